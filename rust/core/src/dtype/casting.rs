@@ -1,0 +1,99 @@
+//! Which conversions a copy may make.
+
+use std::str::FromStr;
+
+use super::{Class, DType, Scalar};
+use crate::error::{Error, Result, bail};
+
+/// How much a cast may lose; the levels are NumPy's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Casting {
+    /// The types are identical.
+    No,
+    /// Only the byte order may change.
+    Equiv,
+    /// Every value survives. As in NumPy, 64-bit integers count as fitting `float64`.
+    Safe,
+    /// Safe casts, and narrowing within a kind or into a higher one.
+    #[default]
+    SameKind,
+    /// Any numeric cast.
+    Unsafe,
+}
+
+const NAMES: [(Casting, &str); 5] = [
+    (Casting::No, "no"),
+    (Casting::Equiv, "equiv"),
+    (Casting::Safe, "safe"),
+    (Casting::SameKind, "same_kind"),
+    (Casting::Unsafe, "unsafe"),
+];
+
+impl FromStr for Casting {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match NAMES.iter().find(|(_, known)| *known == name) {
+            Some(&(casting, _)) => Ok(casting),
+            None => bail!(
+                Layout,
+                "casting must be 'no', 'equiv', 'safe', 'same_kind' or 'unsafe', not '{name}'"
+            ),
+        }
+    }
+}
+
+impl Casting {
+    /// The strictest level that allows the cast, if there is a cast at all.
+    fn needed(from: &DType, to: &DType) -> Option<Self> {
+        if from == to {
+            return Some(Self::No);
+        }
+        let (from, to) = (from.scalar()?, to.scalar()?);
+        Some(if from == to {
+            Self::Equiv
+        } else if keeps_every_value(from, to) {
+            Self::Safe
+        } else if from.class() <= to.class() {
+            Self::SameKind
+        } else {
+            Self::Unsafe
+        })
+    }
+
+    #[inline]
+    pub(crate) fn check(self, from: &DType, to: &DType) -> Result<()> {
+        match Self::needed(from, to) {
+            Some(needed) if needed <= self => Ok(()),
+            Some(needed) => bail!(
+                DType,
+                "cannot cast {from} to {to} under casting='{}'. Pass casting='{}'.",
+                NAMES[self as usize].1,
+                NAMES[needed as usize].1
+            ),
+            None => bail!(
+                DType,
+                "cannot cast {from} to {to}: only numeric types convert. \
+                 Use .reinterpret('uint8') to copy the bytes."
+            ),
+        }
+    }
+}
+
+fn keeps_every_value(from: Scalar, to: Scalar) -> bool {
+    use Class::*;
+    let wider = to.part_size() > from.part_size();
+    match (from.class(), to.class()) {
+        // It has neither a zero nor a sign, and reaches far beyond float16.
+        _ if to == Scalar::F8E8M0Fnu => false,
+        _ if from == Scalar::F8E8M0Fnu && to == Scalar::F16 => false,
+        (Bool, _) => true,
+        (Unsigned, Unsigned | Signed) | (Signed, Signed) | (Float, Float) | (Complex, Complex) => {
+            wider
+        }
+        (Unsigned | Signed, Float | Complex) => wider || to.part_size() == 8,
+        (Float, Complex) => to.part_size() >= from.size(),
+        _ => false,
+    }
+}

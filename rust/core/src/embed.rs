@@ -1,0 +1,87 @@
+//! What the Python binding needs beyond the public API. It changes without notice.
+
+use std::{ops::Range, time::Duration};
+
+pub use crate::blocking::{Blocking, set_blocking};
+use crate::{Casting, DType, Handle, Layout, Memory, Mode, Result, View};
+
+/// A view inside a new lease that [`unmap`] can end at any time.
+#[inline]
+pub fn map(
+    view: &View,
+    mode: Mode,
+    nbytes: Option<usize>,
+    timeout: Option<Duration>,
+) -> Result<View> {
+    // Such a lease could end under a slice that a window inside it had lent, so there are none.
+    view.memory().export();
+    view.leased(mode, nbytes, timeout, true)
+}
+
+/// Ends a lease that [`map`] took.
+#[inline]
+pub fn unmap(window: &View) {
+    window.scope().filter(|scope| scope.revocable).into_iter().for_each(|scope| scope.unmap());
+}
+
+/// Whether the view lies inside a window.
+pub fn is_in_window(view: &View) -> bool {
+    view.scope().is_some()
+}
+
+/// Fails if the view's window has ended or its memory was lost.
+#[inline]
+pub fn check_open(view: &View) -> Result<()> {
+    view.check_open()
+}
+
+/// Fails unless `casting` allows the cast.
+pub fn check_cast(casting: Casting, from: &DType, to: &DType) -> Result<()> {
+    casting.check(from, to)
+}
+
+/// Sets every element to `item`, the bytes of one of the view's own type.
+pub fn fill(view: &View, item: &[u8]) -> Result<()> {
+    view.fill_with(item, view.dtype())
+}
+
+/// This library's memory that holds all of `addresses`, and where in it they start.
+pub fn memory_containing(addresses: &Range<usize>) -> Option<(Memory, usize)> {
+    Memory::containing(addresses)
+}
+
+/// A number that no other live memory has.
+pub fn memory_id(memory: &Memory) -> usize {
+    memory.id()
+}
+
+/// `view`, inside the window that its address was exported from.
+pub fn inside(view: View, origin: &View) -> View {
+    view.inside(origin)
+}
+
+/// Lays out anew the bytes of `view`, which has no gaps. `layout` counts from its lowest byte.
+pub fn relay(view: &View, dtype: DType, layout: Layout) -> Result<View> {
+    view.relaid(dtype, layout, view.layout().span())
+}
+
+/// Whether other processes can attach the memory.
+pub fn has_handle(memory: &Memory) -> bool {
+    memory.has_handle()
+}
+
+/// A handle that holds the memory until it is received.
+pub fn send(memory: &Memory) -> Result<Handle> {
+    memory.send()
+}
+
+/// Attaches a handle's bytes, or gives a memory whose every use says why it could not.
+pub fn receive(handle: &[u8]) -> Memory {
+    let attached = Handle::from_bytes(handle).and_then(|handle| Memory::attach(&handle));
+    attached.unwrap_or_else(|error| Memory::lost(error.to_string()))
+}
+
+/// Waits, for at most `patience`, until all that [`send`] gave out has been received.
+pub fn wait_for_receivers(patience: Duration) -> Result<()> {
+    crate::memory::wait_for_receivers(patience)
+}

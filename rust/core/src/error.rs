@@ -1,0 +1,128 @@
+//! The crate's one error type.
+
+use std::{any::Any, fmt, io};
+
+/// The result of every fallible operation in this crate.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, for programs. The message gives people the numbers and the remedy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A bad shape, stride, bound, byte count, mode or pattern, or an overflow.
+    Layout,
+    /// An axis that the layout does not have.
+    Axis {
+        /// The axis asked for.
+        axis: isize,
+        /// The number of axes.
+        ndim: usize,
+    },
+    /// An index out of range, or too many of them.
+    Index,
+    /// The operation is possible only by copying.
+    NeedsCopy,
+    /// An unknown type, the wrong type, or a refused cast.
+    DType,
+    /// Typed access to items that are not aligned for their type.
+    Misaligned,
+    /// Safe typed access to memory that code outside Rust's rules could be writing.
+    Foreign,
+    /// A write through a read-only view.
+    ReadOnly,
+    /// Access through an unmapped window, or to memory that is gone.
+    Closed,
+    /// Another lease holds the bytes; [`Error::conflicts`] says which.
+    Alias,
+    /// The overlap solver ran out of steps.
+    TooHard,
+    /// The allocator refused.
+    OutOfMemory,
+    /// The operating system refused; [`Error::os_error`] has its code.
+    Os,
+    /// The embedding program asked a wait to stop.
+    Interrupted,
+}
+
+/// An [`ErrorKind`] and a message that names the operation, the numbers and the remedy.
+pub struct Error(Box<Parts>);
+
+struct Parts {
+    kind: ErrorKind,
+    message: String,
+    /// What a higher layer attaches, so that this module need not know its types.
+    detail: Option<Box<dyn Any + Send + Sync>>,
+}
+
+impl Error {
+    #[cold]
+    #[doc(hidden)]
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Box::new(Parts { kind, message: message.into(), detail: None }))
+    }
+
+    #[doc(hidden)]
+    pub fn with_detail(mut self, detail: impl Any + Send + Sync) -> Self {
+        self.0.detail = Some(Box::new(detail));
+        self
+    }
+
+    #[doc(hidden)]
+    pub fn detail<T: Any>(&self) -> Option<&T> {
+        self.0.detail.as_ref()?.downcast_ref()
+    }
+
+    #[cold]
+    pub(crate) fn os(doing: impl fmt::Display, cause: impl Into<io::Error>) -> Self {
+        let cause = cause.into();
+        Self::new(ErrorKind::Os, format!("{doing}: {cause}")).with_detail(cause)
+    }
+
+    /// The class of the failure.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The operating system's own error, for [`ErrorKind::Os`].
+    pub fn os_error(&self) -> Option<&io::Error> {
+        self.detail()
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {}", self.0.kind, self.0.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Builds an [`Error`] from a kind and a format string.
+macro_rules! error {
+    ($kind:ident, $($message:tt)+) => {
+        $crate::Error::new($crate::ErrorKind::$kind, format!($($message)+))
+    };
+}
+
+/// Returns an [`Error`] built from a kind and a format string.
+macro_rules! bail {
+    ($($args:tt)+) => { return Err($crate::error::error!($($args)+)) };
+}
+
+pub(crate) use {bail, error};
+
+/// Prints a shape or strides as Python would: `(3,)`, `(2, 3)`.
+pub(crate) struct Tuple<'a, T>(pub &'a [T]);
+
+impl<T: fmt::Display> fmt::Display for Tuple<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let items: Vec<_> = self.0.iter().map(T::to_string).collect();
+        write!(f, "({}{})", items.join(", "), if items.len() == 1 { "," } else { "" })
+    }
+}

@@ -1,0 +1,133 @@
+//! Operations that regroup the same bytes.
+
+use super::{Dims, Layout, Order, check_rank};
+use crate::error::{Result, Tuple, bail};
+
+impl Layout {
+    /// The same elements, in C order, under another shape. One length may be -1, to be inferred.
+    ///
+    /// It succeeds exactly when NumPy's `reshape(copy=False)` does.
+    #[inline]
+    pub fn reshape(&self, shape: &[isize]) -> Result<Self> {
+        check_rank(shape.len())?;
+        let (mut lens, mut known, mut unknown) = (Dims::new(), 1_usize, None);
+        for (axis, &len) in shape.iter().enumerate() {
+            if len >= 0 {
+                known = known.saturating_mul(len as usize);
+            } else if unknown.replace(axis).is_some() {
+                bail!(Layout, "cannot reshape to {}: only one length can be -1", Tuple(shape));
+            }
+            lens.push(len as usize);
+        }
+        let size = self.size();
+        match unknown {
+            Some(axis) if known > 0 && size.is_multiple_of(known) => lens[axis] = size / known,
+            None if known == size => {}
+            _ => bail!(
+                Layout,
+                "cannot reshape {}, which has {size} elements, to {}",
+                Tuple(&self.shape),
+                Tuple(shape)
+            ),
+        }
+        self.reshaped(&lens)
+    }
+
+    /// `reshape`, for a shape known to have the same size.
+    #[inline]
+    pub(crate) fn reshaped(&self, shape: &[usize]) -> Result<Self> {
+        if shape == self.shape() {
+            return Ok(self.clone());
+        }
+        if self.block > 1 {
+            let whole = shape.last().is_some_and(|len| len.is_multiple_of(self.block));
+            self.keep_blocks(whole, "give that shape to")?;
+        }
+        if self.is_empty() {
+            return Self::blocked(shape, (self.itemsize, self.block), None, self.offset);
+        }
+        let strides = Dims::from_elem(0, shape.len());
+        let mut out = Self { shape: shape.into(), strides, ..*self };
+        // From the inside out, deal the old axes' items to the new ones. `left` items remain,
+        // `stride` apart; an old axis joins them only if it continues that progression.
+        let mut old = self.axes().rev().filter(|&(count, _)| count > 1);
+        let (mut left, mut stride) = old.next().unwrap_or((1, self.itemsize as isize));
+        for axis in (0..shape.len()).rev() {
+            let count = out.count(axis);
+            while left != count && !left.is_multiple_of(count) {
+                let (outer, outer_stride) = old.next().expect("the sizes are equal");
+                if left == 1 {
+                    stride = outer_stride;
+                } else if stride.checked_mul(left as isize) != Some(outer_stride) {
+                    let run = stride as i128 * left as i128;
+                    bail!(
+                        NeedsCopy,
+                        "cannot reshape {} with strides {} to {} without copying: runs are \
+                         {outer_stride} bytes apart but {run} long. Use .copy().reshape{2}.",
+                        Tuple(&self.shape),
+                        Tuple(&self.strides),
+                        Tuple(shape)
+                    );
+                }
+                left *= outer;
+            }
+            out.strides[axis] = stride;
+            left = if left == count { 1 } else { left / count };
+            // It wraps only once no items are left to step over.
+            stride = stride.wrapping_mul(count as isize);
+        }
+        Ok(out)
+    }
+
+    /// The same bytes as items of `itemsize`, rescaling the last axis as `ndarray.view` does.
+    pub fn reinterpret(&self, itemsize: usize) -> Result<Self> {
+        self.reinterpret_blocks(itemsize, 1)
+    }
+
+    #[inline]
+    pub(crate) fn reinterpret_blocks(&self, itemsize: usize, block: usize) -> Result<Self> {
+        let mut out = self.clone();
+        if (itemsize, block) == (self.itemsize, self.block) {
+            return Ok(out);
+        }
+        let Some((count, stride)) = self.axes().next_back() else {
+            bail!(
+                Layout,
+                "cannot reinterpret a 0-d item of {} bytes as items of {itemsize}. \
+                 Use .reshape(1) first.",
+                self.itemsize
+            );
+        };
+        let (last, bytes) = (self.ndim() - 1, count * self.itemsize);
+        if itemsize != self.itemsize {
+            if count != 1 && stride != self.itemsize as isize && !self.is_empty() {
+                bail!(
+                    NeedsCopy,
+                    "cannot reinterpret {}-byte items as {itemsize}-byte ones: the last axis has \
+                     stride {stride}, so it is not contiguous. Use .copy() first.",
+                    self.itemsize
+                );
+            }
+            out.strides[last] = itemsize as isize;
+        }
+        if itemsize == 0 || !bytes.is_multiple_of(itemsize) {
+            bail!(Layout, "the last axis's {bytes} bytes do not divide into items of {itemsize}");
+        }
+        out.shape[last] = (bytes / itemsize).saturating_mul(block);
+        Self { itemsize, block, ..out }.checked()
+    }
+
+    /// The layout of one part of each item: a C-ordered `shape` of `itemsize`-byte items that
+    /// starts `offset` bytes in and ends inside it.
+    pub(crate) fn part(&self, offset: usize, shape: &[usize], itemsize: usize) -> Result<Self> {
+        let inner = Self::contiguous(shape, itemsize, Order::C)?;
+        let mut out = Self { itemsize, ..self.clone() };
+        inner.axes().for_each(|(len, stride)| out.push(len, stride));
+        out.advanced(offset as isize).checked()
+    }
+
+    /// `len` bytes in a row from `start`.
+    pub(crate) fn bytes(start: usize, len: usize) -> Result<Self> {
+        Self::new(&[len], 1, &[1], start)
+    }
+}

@@ -1,0 +1,111 @@
+//! A window's lease, shared by every view derived from the window.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
+
+use super::{Mode, Request, acquire, table};
+use crate::{
+    error::{Result, bail},
+    layout::Layout,
+    memory::Memory,
+    raw::fork,
+};
+
+/// Windows nest at most this deep, which bounds every walk along a chain of them.
+const MAX_DEPTH: usize = 256;
+
+pub(crate) struct Scope {
+    pub(super) lease: table::WindowLease,
+    pub(super) memory: Memory,
+    parent: Option<Arc<Scope>>,
+    /// The leased bytes.
+    pub layout: Layout,
+    pub mode: Mode,
+    /// Set only under the table's lock.
+    pub(super) unmapped: AtomicBool,
+    /// The short leases held through this window or one inside it. Changed only under that lock.
+    pub(super) running: AtomicUsize,
+    /// Whether [`unmap`](Self::unmap) may end it while views still refer to it.
+    pub revocable: bool,
+}
+
+impl Scope {
+    /// Leases `layout`, waiting up to `timeout` (`None`: for ever) for other windows to end.
+    #[inline]
+    pub fn open(
+        memory: &Memory,
+        parent: Option<&Arc<Scope>>,
+        (layout, mode): (Layout, Mode),
+        timeout: Option<Duration>,
+        revocable: bool,
+    ) -> Result<Arc<Self>> {
+        if parent.is_some_and(|parent| parent.chain().count() >= MAX_DEPTH) {
+            bail!(Layout, "windows nest at most {MAX_DEPTH} deep");
+        }
+        let request = Request { memory, scope: parent.map(Arc::as_ref), layout: &layout, mode };
+        let lease = acquire(&[request], true, timeout, false, |held| held.keep())?;
+        Ok(Arc::new(Self {
+            lease,
+            memory: memory.clone(),
+            parent: parent.cloned(),
+            layout,
+            mode,
+            unmapped: AtomicBool::new(false),
+            running: AtomicUsize::new(0),
+            revocable,
+        }))
+    }
+
+    #[inline]
+    pub(super) fn id(&self) -> u64 {
+        self.lease.id
+    }
+
+    /// This window and those around it.
+    #[inline]
+    pub(super) fn chain(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |scope| scope.parent.as_deref())
+    }
+
+    #[inline]
+    pub(super) fn is_inherited(&self) -> bool {
+        self.lease.generation != fork::generation()
+    }
+
+    #[inline]
+    pub fn is_closed(&self) -> bool {
+        self.is_inherited() || self.chain().any(|scope| scope.unmapped.load(Ordering::Acquire))
+    }
+
+    #[inline]
+    pub fn check_open(&self) -> Result<()> {
+        if self.is_closed() {
+            let why =
+                if self.is_inherited() { "belongs to the parent process" } else { "was unmapped" };
+            bail!(Closed, "the window on {} {why}. Map the view again.", self.layout);
+        }
+        Ok(())
+    }
+
+    /// Refuses new access, waits for running operations, and ends the lease and those inside it.
+    #[inline]
+    pub fn unmap(&self) {
+        if !self.is_inherited() {
+            table::end_window(self);
+        }
+    }
+}
+
+impl Drop for Scope {
+    #[inline]
+    fn drop(&mut self) {
+        if !*self.unmapped.get_mut() {
+            self.unmap();
+        }
+    }
+}

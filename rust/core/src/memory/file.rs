@@ -1,0 +1,127 @@
+//! Mapped files and shared segments.
+
+use std::{
+    fs::{File, OpenOptions},
+    io,
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
+    path::Path,
+    str::FromStr,
+    sync::{Arc, OnceLock},
+};
+
+use rustix::fs::{FallocateFlags, OFlags};
+
+use super::{Backing, Inner, Memory, MemoryKind, available, control::sealed_memfd, segments};
+use crate::{
+    blocking,
+    error::{Error, Result, bail},
+    raw::Region,
+};
+
+/// How a file is mapped. It parses from `np.memmap`'s names.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum FileMode {
+    /// `"r"`: views are read-only. The pages underneath are private and writable, so a consumer
+    /// that ignores the flag can neither crash nor change the file.
+    #[default]
+    Read,
+    /// `"r+"`: writes reach the file.
+    ReadWrite,
+    /// `"c"`: writes stay in this mapping.
+    CopyOnWrite,
+}
+
+impl FromStr for FileMode {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name {
+            "r" => Ok(Self::Read),
+            "r+" => Ok(Self::ReadWrite),
+            "c" => Ok(Self::CopyOnWrite),
+            _ => bail!(Layout, "a file's mode must be 'r', 'r+' or 'c', not '{name}'"),
+        }
+    }
+}
+
+impl FileMode {
+    pub(super) fn open(self, path: &Path) -> io::Result<File> {
+        // Opening a FIFO would otherwise wait for a writer.
+        let flags = OFlags::NONBLOCK.bits() as i32;
+        OpenOptions::new().read(true).write(self == Self::ReadWrite).custom_flags(flags).open(path)
+    }
+}
+
+impl Inner {
+    /// Maps `len` bytes of `file`, or all of them.
+    pub(super) fn map(
+        file: Arc<File>,
+        len: Option<usize>,
+        mode: FileMode,
+        kind: MemoryKind,
+    ) -> Result<Self> {
+        let status = file.metadata().map_err(|cause| Error::os("cannot map the file", cause))?;
+        if !status.is_file() {
+            let code = if status.is_dir() { libc::EISDIR } else { libc::ENODEV };
+            return Err(Error::os("only regular files map", io::Error::from_raw_os_error(code)));
+        }
+        let size = status.len() as usize;
+        if let Some(len) = len.filter(|&len| len > size) {
+            bail!(Closed, "the file has shrunk from {len} bytes to {size}");
+        }
+        let region = Region::map(&file, len.unwrap_or(size), mode == FileMode::ReadWrite)?;
+        let identity = (status.dev(), status.ino());
+        Ok(Self::new(
+            region,
+            kind,
+            Some(Backing { file, identity, mode, segment: OnceLock::new() }),
+        ))
+    }
+}
+
+impl Memory {
+    /// Maps the whole of the file at `path`. Pages are read only when they are used.
+    pub fn map_file(path: impl AsRef<Path>, mode: FileMode) -> Result<Self> {
+        let path = path.as_ref();
+        let file = mode
+            .open(path)
+            .map_err(|cause| Error::os(format_args!("cannot open '{}'", path.display()), cause))?;
+        Self::from_file(file, mode)
+    }
+
+    /// Maps the whole of an open file or memfd.
+    pub fn from_file(file: File, mode: FileMode) -> Result<Self> {
+        Ok(Self(Arc::new(Inner::map(Arc::new(file), None, mode, MemoryKind::File)?)))
+    }
+
+    /// `nbytes` zeroed bytes that other processes can [`attach`](Self::attach).
+    ///
+    /// The pages are committed now, so using them cannot fail later. The segment cannot be
+    /// shrunk, has no name to leak, and lives while any process holds it.
+    pub fn shared(nbytes: usize) -> Result<Self> {
+        let refused = |why: &str, cause: io::Error| {
+            Error::os(format_args!("cannot allocate {nbytes} bytes of shared memory{why}"), cause)
+        };
+        // The kernel would rather kill some process than refuse.
+        if let Some(free) = available::bytes().filter(|&free| free < nbytes as u64) {
+            let cause = io::Error::from_raw_os_error(libc::ENOMEM);
+            return Err(refused(&format!(" with {free} available"), cause));
+        }
+        let file = sealed_memfd("strideview", nbytes).map_err(|cause| refused("", cause))?;
+        blocking::detached(|| commit(&file, 0, nbytes)).map_err(|cause| refused("", cause))?;
+        let inner = Inner::map(Arc::new(file), None, FileMode::ReadWrite, MemoryKind::Shared)?;
+        let memory = Self(Arc::new(inner));
+        segments::publish(&memory)?;
+        Ok(memory)
+    }
+}
+
+/// Backs `len` bytes of a memfd with pages. A signal undoes a call, so each does only a little.
+pub(super) fn commit(file: &File, start: usize, len: usize) -> io::Result<()> {
+    const STEP: usize = 1 << 20;
+    (start..start + len).step_by(STEP).try_for_each(|at| {
+        let len = STEP.min(start + len - at) as u64;
+        let step = || rustix::fs::fallocate(file, FallocateFlags::empty(), at as u64, len);
+        Ok(rustix::io::retry_on_intr(step)?)
+    })
+}

@@ -1,0 +1,219 @@
+//! Shared ownership of runs of bytes, and what identifies those bytes.
+
+mod available;
+mod control;
+mod exported;
+mod file;
+mod handle;
+mod segments;
+
+use std::{
+    fmt,
+    fs::File,
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use bytemuck::Pod;
+
+pub(crate) use control::Control;
+pub use file::FileMode;
+pub use handle::Handle;
+use segments::Segment;
+pub(crate) use segments::wait_for_receivers;
+
+use crate::{
+    error::{Result, bail},
+    raw::Region,
+};
+
+/// Where a memory's bytes come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum MemoryKind {
+    /// This library's allocation, or a `Vec` that it took over.
+    Heap,
+    /// Lent by another owner.
+    Foreign,
+    /// A mapped file.
+    File,
+    /// A segment that other processes can attach, and whose leases they all see.
+    Shared,
+}
+
+impl fmt::Display for MemoryKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Heap => "heap",
+            Self::Foreign => "foreign",
+            Self::File => "file",
+            Self::Shared => "shared",
+        })
+    }
+}
+
+/// A reference-counted run of bytes. It lives as long as any view of it does.
+#[derive(Clone)]
+pub struct Memory(Arc<Inner>);
+
+struct Inner {
+    region: Region,
+    kind: MemoryKind,
+    writable: bool,
+    place: Place,
+    backing: Option<Backing>,
+    /// Whether code outside the leases may have the address.
+    exported: AtomicBool,
+    /// Why the bytes never arrived, if this stands in for another process's memory.
+    lost: Option<String>,
+}
+
+/// The file under a mapping.
+struct Backing {
+    file: Arc<File>,
+    identity: Identity,
+    mode: FileMode,
+    /// Set once another process can ask for the file.
+    segment: OnceLock<Arc<Segment>>,
+}
+
+/// A file's device and inode.
+type Identity = (u64, u64);
+
+/// Where a memory's byte 0 lies. Bytes with the same domain and position are the same bytes.
+#[derive(Clone, Copy)]
+pub(crate) struct Place {
+    /// 0 for this process's addresses, a hash with its top bit set for a file, and otherwise the
+    /// number of the window that the bytes are reached through.
+    pub domain: u64,
+    pub base: usize,
+}
+
+impl Inner {
+    fn new(region: Region, kind: MemoryKind, backing: Option<Backing>) -> Self {
+        let place = match &backing {
+            Some(Backing { identity, mode: FileMode::Read | FileMode::ReadWrite, .. }) => {
+                let mut hasher = DefaultHasher::new();
+                identity.hash(&mut hasher);
+                Place { domain: hasher.finish() | 1 << 63, base: 0 }
+            }
+            _ => Place { domain: 0, base: region.as_ptr().addr() },
+        };
+        let writable =
+            region.is_writable() && backing.as_ref().is_none_or(|b| b.mode != FileMode::Read);
+        let exported = AtomicBool::new(kind == MemoryKind::Foreign);
+        Self { region, kind, writable, place, backing, exported, lost: None }
+    }
+}
+
+impl Drop for Inner {
+    #[inline]
+    fn drop(&mut self) {
+        if *self.exported.get_mut() && self.kind != MemoryKind::Foreign {
+            exported::forget(&self.region);
+        }
+        if let Some(segment) = self.backing.as_mut().and_then(|backing| backing.segment.take()) {
+            segments::release(segment);
+        }
+    }
+}
+
+impl Memory {
+    /// `nbytes` zeroed bytes, aligned to at least 64.
+    pub fn heap(nbytes: usize) -> Result<Self> {
+        Region::zeroed(nbytes).map(Self::owned)
+    }
+
+    /// Takes over a vector's items without copying them.
+    pub fn from_vec<T: Pod + Send + Sync>(items: Vec<T>) -> Self {
+        Self::owned(Region::from_vec(items))
+    }
+
+    pub(crate) fn owned(region: Region) -> Self {
+        Self(Arc::new(Inner::new(region, MemoryKind::Heap, None)))
+    }
+
+    pub(crate) fn foreign(region: Region) -> Self {
+        Self(Arc::new(Inner::new(region, MemoryKind::Foreign, None)))
+    }
+
+    /// Stands in for shared memory that could not be attached. Every layout fits it, and every
+    /// use of it fails with `why`.
+    pub(crate) fn lost(why: String) -> Self {
+        let mut inner = Inner::new(Region::from_vec(Vec::<u8>::new()), MemoryKind::Shared, None);
+        inner.lost = Some(why);
+        Self(Arc::new(inner))
+    }
+
+    /// Where the bytes come from.
+    pub fn kind(&self) -> MemoryKind {
+        self.0.kind
+    }
+
+    /// The length in bytes.
+    #[inline]
+    pub fn nbytes(&self) -> usize {
+        self.0.region.len()
+    }
+
+    /// Whether views of it may write.
+    #[inline]
+    pub fn is_writable(&self) -> bool {
+        self.0.writable
+    }
+
+    #[inline]
+    pub(crate) fn region(&self) -> &Region {
+        &self.0.region
+    }
+
+    #[inline]
+    pub(crate) fn place(&self) -> Place {
+        self.0.place
+    }
+
+    /// A number that no other live memory has.
+    #[inline]
+    pub(crate) fn id(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
+    pub(crate) fn is_lost(&self) -> bool {
+        self.0.lost.is_some()
+    }
+
+    #[inline]
+    pub(crate) fn check_present(&self) -> Result<()> {
+        match &self.0.lost {
+            Some(why) => bail!(Closed, "this view's memory was lost in transit: {why}"),
+            None => Ok(()),
+        }
+    }
+
+    /// Whether nothing but this library's leased operations can reach the bytes.
+    pub(crate) fn is_private(&self) -> bool {
+        self.0.kind == MemoryKind::Heap && !self.0.exported.load(Ordering::Acquire)
+    }
+
+    /// Whether both map one file. A copy-on-write mapping shows the others' writes too.
+    #[inline]
+    pub(crate) fn maps_same_file(&self, other: &Self) -> bool {
+        matches!((&self.0.backing, &other.0.backing), (Some(a), Some(b)) if a.identity == b.identity)
+    }
+
+    /// The page that this memory's processes share, if leases on it cross processes.
+    #[inline]
+    pub(crate) fn control(&self) -> Option<&Control> {
+        let backing = self.0.backing.as_ref().filter(|_| self.0.kind == MemoryKind::Shared)?;
+        Some(&backing.segment.get()?.control)
+    }
+}
+
+impl fmt::Debug for Memory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Memory({}, {} bytes)", self.kind(), self.nbytes())
+    }
+}

@@ -1,0 +1,164 @@
+//! Bounded linear Diophantine equations: find `0 <= x[i] <= bound[i]` with `Σ coef[i] x[i] = sum`.
+//!
+//! The terms, largest coefficient first, are cut in two. The left part's total must be a multiple
+//! of its gcd, leave a multiple of the right part's gcd, and be within reach of both: an
+//! arithmetic progression. Each value in it gives two smaller, independent problems. Cutting where
+//! the progression is shortest separates rows from columns, so ordinary slices take a few steps
+//! however long they are. The general problem is NP-hard, hence the budget.
+
+use smallvec::SmallVec;
+
+/// `coef` times a number from 0 to `bound`. The terms of one problem total less than 2^64.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Term {
+    pub coef: u64,
+    pub bound: u64,
+}
+
+pub(super) type Terms<T = Term> = SmallVec<[T; 12]>;
+
+/// The budget ran out before there was an answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Undecided;
+
+/// The steps that are left, and where to ask for more when they run out.
+pub(super) struct Budget<'a> {
+    pub steps: u64,
+    pub refill: Option<&'a mut dyn FnMut() -> u64>,
+}
+
+impl Budget<'_> {
+    #[inline]
+    pub fn of(steps: u64) -> Self {
+        Self { steps, refill: None }
+    }
+
+    #[inline]
+    fn spend(&mut self, work: u64) -> Result<(), Undecided> {
+        if self.steps < work {
+            self.steps += self.refill.as_mut().map_or(0, |refill| refill());
+        }
+        self.steps = self.steps.checked_sub(work).ok_or(Undecided)?;
+        Ok(())
+    }
+}
+
+/// Solves for `terms`, which have non-zero coefficients in descending order.
+pub(super) fn solve(
+    terms: &[Term],
+    sum: u64,
+    budget: &mut Budget,
+) -> Result<Option<Terms<u64>>, Undecided> {
+    // A term that only lengthens the progression of the smaller ones merges into it.
+    let mut merged = Terms::new();
+    let mut group: Terms<usize> = Terms::from_elem(0, terms.len());
+    for (i, term) in terms.iter().enumerate().rev() {
+        match merged.last_mut() {
+            Some(Term { coef, bound })
+                if term.coef - *coef <= *coef * *bound && term.coef.is_multiple_of(*coef) =>
+            {
+                *bound += term.bound * (term.coef / *coef);
+            }
+            _ => merged.push(*term),
+        }
+        group[i] = merged.len();
+    }
+    merged.reverse();
+    let mut totals = Terms::from_elem(0, merged.len());
+    if !search(&merged, sum, &mut totals, budget)? {
+        return Ok(None);
+    }
+    let share = |(term, group): (&Term, usize)| {
+        let total = &mut totals[merged.len() - group];
+        let x = term.bound.min(*total / term.coef);
+        *total -= x * term.coef;
+        x
+    };
+    Ok(Some(terms.iter().zip(group).map(share).collect()))
+}
+
+/// On success, `totals[i]` is what term `i` contributes.
+fn search(
+    terms: &[Term],
+    sum: u64,
+    totals: &mut [u64],
+    budget: &mut Budget,
+) -> Result<bool, Undecided> {
+    budget.spend(1)?;
+    match *terms {
+        [] => return Ok(sum == 0),
+        [Term { coef, bound }] => {
+            totals[0] = sum;
+            return Ok(sum <= coef * bound && sum.is_multiple_of(coef));
+        }
+        _ => {}
+    }
+    let mut work = 0;
+    let cut = best_cut(terms, sum, &mut work);
+    budget.spend(work)?;
+    let Some(cut) = cut else { return Ok(false) };
+    let (left, right) = terms.split_at(cut.at);
+    let (left_totals, right_totals) = totals.split_at_mut(cut.at);
+    for total in (0..=cut.more).map(|i| cut.first + i * cut.step) {
+        if search(right, sum - total, right_totals, budget)?
+            && search(left, total, left_totals, budget)?
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// The totals that `terms[..at]` might have: `first`, and `more` others `step` apart.
+struct Cut {
+    at: usize,
+    first: u64,
+    step: u64,
+    more: u64,
+}
+
+/// The cut with the fewest candidates, or `None` if some cut has none.
+fn best_cut(terms: &[Term], sum: u64, work: &mut u64) -> Option<Cut> {
+    let reach = |terms: &[Term]| terms.iter().map(|term| term.coef * term.bound).sum::<u64>();
+    let divisor = |terms: &[Term]| terms.iter().rev().fold(0, |g, term| gcd(term.coef, g));
+    let mut best: Option<Cut> = None;
+    for at in 1..terms.len() {
+        *work += terms.len() as u64;
+        let (left, right) = terms.split_at(at);
+        let (low, high) = (sum.saturating_sub(reach(right)), sum.min(reach(left)));
+        let (a, width) = (divisor(left), high.checked_sub(low)?);
+        // When the range alone leaves a couple of candidates, trying them beats the algebra.
+        let (base, step) =
+            if width / 2 < a { (0, a.into()) } else { meet(a, divisor(right), sum)? };
+        let first = base + u128::from(low).saturating_sub(base).div_ceil(step) * step;
+        let more = (u128::from(high).checked_sub(first)? / step) as u64;
+        if best.as_ref().is_none_or(|best| more < best.more) {
+            // If there is a second candidate, the step to it fits.
+            best = Some(Cut { at, first: first as u64, step: step as u64, more });
+        }
+        if more <= 1 {
+            break;
+        }
+    }
+    best
+}
+
+/// The multiples of `a` that differ from `sum` by a multiple of `b`: the lowest, and their step.
+fn meet(a: u64, b: u64, sum: u64) -> Option<(u128, u128)> {
+    // Extended Euclid, keeping `a * x ≡ g (mod b)`.
+    let ((mut g, mut x), (mut next, mut next_x)) = ((a, 1_i128), (b, 0_i128));
+    while next != 0 {
+        let q = g / next;
+        (g, x, next, next_x) = (next, next_x, g - q * next, x - i128::from(q) * next_x);
+    }
+    let period = u128::from(b / g);
+    let times = x.rem_euclid(period as i128) as u128 * u128::from(sum / g) % period;
+    sum.is_multiple_of(g).then_some((u128::from(a) * times, u128::from(a) * period))
+}
+
+pub(crate) fn gcd(mut a: u64, mut b: u64) -> u64 {
+    while b != 0 {
+        (a, b) = (b, a % b);
+    }
+    a
+}

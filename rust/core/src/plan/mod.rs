@@ -1,0 +1,107 @@
+//! Turns a copy between two layouts into a few passes of simple kernels. No pointers here.
+//!
+//! A [`Job`] normalises the axes and cuts them into cache-sized tiles. Each distinct tile shape
+//! compiles to a [`Program`]: a short pipeline of [`Pass`]es from the source, perhaps through
+//! scratch, to the destination. A pass is one [`Kernel`] applied at every place of a [`Walk`].
+
+mod job;
+mod pass;
+mod program;
+mod shuffle;
+mod transpose;
+
+use smallvec::SmallVec;
+
+pub(crate) use job::{Job, Operand, Tile, tune};
+pub(crate) use pass::{Convert, Factors, Kernel, Offsets, Pass, Walk, permute};
+pub(crate) use program::{Buffer, Program, SCRATCH_BYTES};
+pub(crate) use shuffle::Shuffle;
+pub(crate) use transpose::Transpose;
+
+/// Bytes in one lane of a vector: what SSE2 and NEON hold, and what AVX2 shuffles within.
+pub(crate) const LANE: usize = 16;
+
+/// Bytes in a cache line.
+pub(crate) const LINE: usize = 64;
+
+/// What the planner may assume of the instruction set.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Caps {
+    /// Lanes in a vector.
+    pub lanes: usize,
+    /// Whether the bytes of a lane can be rearranged in one instruction.
+    pub shuffles: bool,
+    /// Whether stores can bypass the cache.
+    pub streams: bool,
+}
+
+/// One loop of a copy, with each operand's stride. Operand 0 is the destination.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Axis<const N: usize = 2> {
+    pub len: usize,
+    pub strides: [isize; N],
+}
+
+pub(crate) type Axes<const N: usize = 2> = SmallVec<[Axis<N>; 8]>;
+
+impl<const N: usize> Axis<N> {
+    /// Walks the axis from its other end, moving `origin` there.
+    fn reverse(&mut self, origin: &mut [isize; N]) {
+        for (origin, stride) in origin.iter_mut().zip(&mut self.strides) {
+            *origin += (self.len - 1) as isize * *stride;
+            *stride = -*stride;
+        }
+    }
+}
+
+/// Drops axes of length 1, makes the destination ascend, orders the axes from its innermost
+/// outwards, and fuses neighbours that are one progression in every operand.
+#[inline]
+fn normalise<const N: usize>(
+    axes: impl IntoIterator<Item = Axis<N>>,
+    origin: &mut [isize; N],
+) -> Axes<N> {
+    let mut sorted = Axes::new();
+    for mut axis in axes.into_iter().filter(|axis| axis.len > 1) {
+        if axis.strides[0] < 0 {
+            axis.reverse(origin);
+        }
+        sorted.push(axis);
+    }
+    sorted.sort_unstable_by_key(|axis| axis.strides[0]);
+    sorted.dedup_by(|outer, inner| {
+        let len = inner.len as isize;
+        let fuses = (0..N).all(|i| inner.strides[i].checked_mul(len) == Some(outer.strides[i]));
+        if fuses {
+            inner.len *= outer.len;
+        }
+        fuses
+    });
+    sorted
+}
+
+/// Every `origin + Σ index[i] * stride[i]`, with the first axis varying fastest.
+#[inline]
+fn spread<T, A>(origin: T, axes: impl IntoIterator<Item = (usize, T)>) -> SmallVec<A>
+where
+    T: Copy + std::ops::Add<Output = T>,
+    A: smallvec::Array<Item = T>,
+{
+    let mut all = SmallVec::<A>::new();
+    all.push(origin);
+    for (len, stride) in axes {
+        let inner = all.len();
+        all.resize(inner * len, origin);
+        let all = all.as_mut_slice();
+        if inner == 1 {
+            let mut at = origin;
+            for slot in &mut all[1..] {
+                at = at + stride;
+                *slot = at;
+            }
+        } else {
+            (inner..all.len()).for_each(|i| all[i] = all[i - inner] + stride);
+        }
+    }
+    all
+}

@@ -1,0 +1,67 @@
+//! Plans register transposes, for copies whose two sides are contiguous along different axes.
+
+use smallvec::SmallVec;
+
+use super::{Axes, Axis, Caps, Kernel, LANE, Pass, Walk, spread};
+
+/// A matrix whose columns are contiguous in the source and whose rows are contiguous in the
+/// destination. The tables let several short axes act as one long one.
+#[derive(Clone, Debug)]
+pub(crate) struct Transpose {
+    pub size: usize,
+    /// How many lanes of a vector to use: all or one.
+    pub lanes: usize,
+    /// Where each column starts in the source.
+    pub columns: SmallVec<[isize; 32]>,
+    /// Where each row starts in the destination.
+    pub rows: SmallVec<[isize; 32]>,
+}
+
+impl Transpose {
+    /// The columns and rows that the kernel takes at once, if it has items of this size.
+    pub const fn block(size: usize, lanes: usize) -> Option<(usize, usize)> {
+        match size {
+            1 | 2 | 4 | 8 | 16 => Some((lanes * LANE / size, LANE / size)),
+            // Widened to four bytes; eight rows are the fewest that two whole lanes can load.
+            3 => Some((lanes * 4, 8)),
+            _ => None,
+        }
+    }
+}
+
+pub(super) fn plan(
+    size: usize,
+    axes: &[Axis],
+    mut origin: [isize; 2],
+    lanes: usize,
+    caps: Caps,
+) -> Option<Pass> {
+    let (least_columns, least_rows) = Transpose::block(size, lanes)?;
+    if (size == 3 && !caps.shuffles) || least_columns < 2 {
+        return None;
+    }
+    // Grow each side's contiguous run by the axis that continues it, the shorter run first, since
+    // an axis that would suit both can join only one.
+    let mut rest = Axes::from_slice(axes);
+    let (mut runs, mut lens) = ([Axes::<2>::new(), Axes::new()], [1, 1]);
+    loop {
+        let next = |side: usize| {
+            let continues = |axis: &Axis| axis.strides[side].unsigned_abs() == lens[side] * size;
+            rest.iter().position(continues).map(|i| (side, i))
+        };
+        let shorter = usize::from(lens[1] * least_columns < lens[0] * least_rows);
+        let Some((side, i)) = next(shorter).or_else(|| next(1 - shorter)) else { break };
+        let mut axis = rest.remove(i);
+        if axis.strides[side] < 0 {
+            axis.reverse(&mut origin);
+        }
+        lens[side] *= axis.len;
+        runs[side].push(axis);
+    }
+    if lens[0] < least_columns || lens[1] < least_rows.max(2) {
+        return None;
+    }
+    let table = |side: usize| spread(0, runs[side].iter().map(|a| (a.len, a.strides[1 - side])));
+    let kernel = Transpose { size, lanes, columns: table(0), rows: table(1) };
+    Some(Pass { kernel: Kernel::Transpose(kernel.into()), walk: Walk::over(origin.into(), &rest) })
+}

@@ -1,0 +1,167 @@
+//! Casts and scales contiguous rows. The loops are plain Rust, which the compiler vectorises.
+
+use std::ops::{Add, Mul};
+
+use super::{
+    Places,
+    element::{Brain, Half, Number, Truth},
+    vector::Vector,
+};
+use crate::{
+    dtype::{Scalar, float8::Float8},
+    plan::{Convert, Factors},
+};
+
+/// Evaluates `$body` with `$T` as the [`Number`] of a scalar that is not a one-byte float.
+macro_rules! with_number {
+    ($scalar:expr, $T:ident => $body:expr) => {
+        with_number!(@ $scalar, $T, $body, Bool Truth, U8 u8, U16 u16, U32 u32, U64 u64, I8 i8, I16 i16,
+            I32 i32, I64 i64, F16 Half, Bf16 Brain, F32 f32, F64 f64, C64 [f32; 2], C128 [f64; 2])
+    };
+    (@ $scalar:expr, $T:ident, $body:expr, $($variant:ident $type:ty),*) => {
+        match $scalar {
+            $(Scalar::$variant => { type $T = $type; $body })*
+            other => unreachable!("{other:?} converts only to and from F32"),
+        }
+    };
+}
+
+/// # Safety
+///
+/// A checked pass of this kernel, whose `factors` are valid if it has any.
+pub(super) unsafe fn run<V: Vector>(
+    places: Places,
+    row: &Convert,
+    factors: Option<[*const u8; 2]>,
+) {
+    use Scalar::*;
+    let &Convert { from, to, count, .. } = row;
+    // SAFETY: the same contract; every type below has the size of the scalar that selects it.
+    unsafe {
+        if let Some(kind) = row.factors {
+            let scale = match (from, to) {
+                (U8, F32) => scale::<V, u8, f32>,
+                (I8, F32) => scale::<V, i8, f32>,
+                (U16, F32) => scale::<V, u16, f32>,
+                (I16, F32) => scale::<V, i16, f32>,
+                (Bf16, F32) => scale::<V, Brain, f32>,
+                (F32, F32) => scale::<V, f32, f32>,
+                (F64, F64) => scale::<V, f64, f64>,
+                _ => unreachable!("no kernel scales {from:?} into {to:?}"),
+            };
+            return scale(places, count, kind, factors.expect("a scaling pass has factors"));
+        }
+        match (from, to, Float8::of(from), Float8::of(to)) {
+            (_, F32, Some(format), _) => rows::<V>(
+                places,
+                #[inline(always)]
+                move |dst, src| map(dst, src, 0..count, |_, x| format.decode(x)),
+            ),
+            (F32, _, _, Some(format)) => rows::<V>(
+                places,
+                #[inline(always)]
+                move |dst, src| map(dst, src, 0..count, |_, x| format.encode(x)),
+            ),
+            (F32, F16, ..) => rows::<V>(
+                places,
+                #[inline(always)]
+                move |dst, src| {
+                    map(dst, src, V::narrow_halves(dst, src, count)..count, cast::<f32, Half>)
+                },
+            ),
+            (F16, F32, ..) => rows::<V>(
+                places,
+                #[inline(always)]
+                move |dst, src| {
+                    map(dst, src, V::widen_halves(dst, src, count)..count, cast::<Half, f32>)
+                },
+            ),
+            _ => {
+                let row: unsafe fn(*mut u8, *const u8, usize) =
+                    with_number!(from, S => with_number!(to, D => cast_row::<V, S, D>));
+                places.for_each(|dst, src| row(dst, src, count));
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn cast<S: Number, D: Number>(_index: usize, x: S) -> D {
+    D::narrow(x.widen())
+}
+
+#[inline(always)]
+unsafe fn rows<V: Vector>(places: Places, row: impl FnMut(*mut u8, *const u8)) {
+    // SAFETY: the caller has the instruction set.
+    unsafe {
+        V::enter(
+            #[inline(always)]
+            move || places.for_each(row),
+        )
+    }
+}
+
+/// # Safety
+///
+/// The elements in `range` are valid at both pointers.
+#[inline(always)]
+unsafe fn map<S: Number, D: Number>(
+    dst: *mut u8,
+    src: *const u8,
+    range: std::ops::Range<usize>,
+    convert: impl Fn(usize, S) -> D,
+) {
+    for i in range {
+        // SAFETY: the caller's promise, and any bytes are a valid `Number`.
+        unsafe {
+            dst.cast::<D>()
+                .add(i)
+                .write_unaligned(convert(i, src.cast::<S>().add(i).read_unaligned()))
+        }
+    }
+}
+
+unsafe fn cast_row<V: Vector, S: Number, D: Number>(dst: *mut u8, src: *const u8, count: usize) {
+    // SAFETY: the caller has the instruction set, and `count` valid elements on each side.
+    unsafe {
+        V::enter(
+            #[inline(always)]
+            move || map(dst, src, 0..count, cast::<S, D>),
+        )
+    }
+}
+
+/// Multiplies and adds with a rounding each, as NumPy's `x * scale + bias` does.
+unsafe fn scale<V: Vector, S: Number, F: Number + Mul<Output = F> + Add<Output = F>>(
+    places: Places,
+    count: usize,
+    kind: Factors,
+    factors: [*const u8; 2],
+) {
+    let [mut scale, mut bias] = factors.map(<*const u8>::cast::<F>);
+    // SAFETY: a checked pass, with one factor for each row or for each element, in walk order.
+    unsafe {
+        match kind {
+            Factors::PerRow => rows::<V>(
+                places,
+                #[inline(always)]
+                move |dst, src| {
+                    let (a, b) = (scale.read_unaligned(), bias.read_unaligned());
+                    map(dst, src, 0..count, |i, x| cast::<S, F>(i, x) * a + b);
+                    (scale, bias) = (scale.add(1), bias.add(1));
+                },
+            ),
+            Factors::PerElement => rows::<V>(
+                places,
+                #[inline(always)]
+                move |dst, src| {
+                    map(dst, src, 0..count, |i, x| {
+                        cast::<S, F>(i, x) * scale.add(i).read_unaligned()
+                            + bias.add(i).read_unaligned()
+                    });
+                    (scale, bias) = (scale.add(count), bias.add(count));
+                },
+            ),
+        }
+    }
+}

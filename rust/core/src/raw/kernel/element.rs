@@ -1,0 +1,150 @@
+//! Casts of one number, with NumPy's results, in a form that vectorises.
+
+/// A number on its way from one type to another. Inlining leaves only the arm that is used.
+#[derive(Clone, Copy)]
+pub(super) enum Wide {
+    Signed(i64),
+    Unsigned(u64),
+    Single(f32, f32),
+    Double(f64, f64),
+}
+
+use Wide::*;
+
+/// A scalar's bytes.
+///
+/// # Safety
+///
+/// Every bit pattern is a valid value.
+pub(super) unsafe trait Number: Copy {
+    fn widen(self) -> Wide;
+    fn narrow(wide: Wide) -> Self;
+}
+
+/// Truncates as x86 does, and so as NumPy does there: NaN and overflow give the lowest integer.
+macro_rules! truncate {
+    ($value:expr, $float:ty => $int:ty) => {{
+        let lowest = <$int>::MIN as $float;
+        let value = if $value.abs() < -lowest { $value } else { lowest };
+        // SAFETY: the value is finite and its integer part is in range.
+        unsafe { value.to_int_unchecked::<$int>() }
+    }};
+}
+
+macro_rules! number {
+    ($type:ty, $this:ident => $widen:expr, $wide:ident => $narrow:expr) => {
+        // SAFETY: it is made of integers or floats alone.
+        unsafe impl Number for $type {
+            #[inline(always)]
+            fn widen(self) -> Wide {
+                let $this = self;
+                $widen
+            }
+
+            #[inline(always)]
+            fn narrow($wide: Wide) -> Self {
+                $narrow
+            }
+        }
+    };
+}
+
+macro_rules! integers {
+    ($($type:ty: $variant:ident via $via:ty),*) => {$(
+        number!($type, x => $variant(x.into()), wide => match wide {
+            Signed(x) => x as _,
+            Unsigned(x) => x as _,
+            Single(x, _) => truncate!(x, f32 => $via) as _,
+            Double(x, _) => truncate!(x, f64 => $via) as _,
+        });
+    )*};
+}
+
+integers!(u8: Unsigned via i32, u16: Unsigned via i32, u32: Unsigned via i64);
+integers!(i8: Signed via i32, i16: Signed via i32, i32: Signed via i32, i64: Signed via i64);
+
+number!(u64, x => Unsigned(x), wide => match wide {
+    Signed(x) => x as _,
+    Unsigned(x) => x,
+    _ => match f64::narrow(wide) {
+        x if x >= 0.0 => x as _,
+        x => i64::narrow(Double(x, 0.0)) as _,
+    },
+});
+
+macro_rules! floats {
+    ($($type:ty: $variant:ident),*) => {$(
+        number!($type, x => $variant(x, 0.0), wide => <[$type; 2]>::narrow(wide)[0]);
+        number!([$type; 2], x => $variant(x[0], x[1]), wide => match wide {
+            Signed(x) => [x as _, 0.0],
+            Unsigned(x) => [x as _, 0.0],
+            Single(re, im) => [re as _, im as _],
+            Double(re, im) => [re as _, im as _],
+        });
+    )*};
+}
+
+floats!(f32: Single, f64: Double);
+
+/// Any byte but zero is true.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(super) struct Truth(u8);
+
+number!(Truth, x => Unsigned((x.0 != 0).into()), wide => Self(u8::from(match wide {
+    Signed(x) => x != 0,
+    Unsigned(x) => x != 0,
+    Single(re, im) => (re != 0.0) | (im != 0.0),
+    Double(re, im) => (re != 0.0) | (im != 0.0),
+})));
+
+/// `bfloat16`. Like ml_dtypes, it takes everything by way of `f32`.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(super) struct Brain(u16);
+
+number!(Brain, x => Single(f32::from_bits(u32::from(x.0) << 16), 0.0), wide => {
+    let value = f32::narrow(wide);
+    let bits = value.to_bits();
+    let rounded = bits.wrapping_add(0x7fff + (bits >> 16 & 1));
+    Self((if value.is_nan() { bits & 0x8000_0000 | 0x7fc0_0000 } else { rounded } >> 16) as u16)
+});
+
+/// `float16`. The `half` crate's conversions branch, and so do not vectorise.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(super) struct Half(u16);
+
+/// The difference between the exponent biases of `f32` and `f16`, in place.
+const REBIAS: u32 = (127 - 15) << 23;
+
+number!(Half, x => {
+    let (sign, code) = (u32::from(x.0 & 0x8000) << 16, u32::from(x.0 & 0x7fff));
+    let magnitude = match code {
+        // The last bit of 0.5 weighs as much as the smallest subnormal.
+        ..0x0400 => (f32::from_bits(0.5_f32.to_bits() + code) - 0.5).to_bits(),
+        0x7c00.. => (code << 13) + 2 * REBIAS,
+        _ => (code << 13) + REBIAS,
+    };
+    Single(f32::from_bits(sign | magnitude), 0.0)
+}, wide => {
+    let value = match wide {
+        Double(x, _) => rounded_to_odd(x),
+        _ => f32::narrow(wide),
+    };
+    let (sign, bits) = (value.to_bits() >> 16 & 0x8000, value.abs().to_bits());
+    let code = match bits {
+        ..0x3880_0000 => (value.abs() + 0.5).to_bits().wrapping_sub(0.5_f32.to_bits()),
+        0x7f80_0001.. => 0x7e00 | bits >> 13 & 0x3ff,
+        _ => ((bits.wrapping_sub(REBIAS) + 0xfff + (bits >> 13 & 1)) >> 13).min(0x7c00),
+    };
+    Self((sign | code) as u16)
+});
+
+/// The `f32` that rounds to the same `f16` as `x` does: inexact results get an odd last bit.
+#[inline(always)]
+fn rounded_to_odd(x: f64) -> f32 {
+    const DROPPED: u64 = (1 << 29) - 1;
+    let bits = x.to_bits();
+    f64::from_bits(bits & !DROPPED | u64::from(bits & DROPPED != 0) << 29) as f32
+}

@@ -1,0 +1,100 @@
+//! Which instruction set the kernels use.
+
+use std::sync::OnceLock;
+
+use super::vector::{Portable, Vector};
+#[cfg(target_arch = "x86_64")]
+use super::x86::{Avx2, Sse2};
+use crate::{
+    error::{Result, error},
+    plan::Caps,
+};
+
+/// An instruction set. Holding one proves that this CPU has it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Isa(pub(super) Set);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Set {
+    Scalar,
+    #[cfg(target_arch = "x86_64")]
+    Sse2,
+    #[cfg(target_arch = "x86_64")]
+    Avx2,
+}
+
+/// Evaluates `$body` with `$V` as the vector type of an [`Isa`].
+macro_rules! with_vector {
+    ($isa:expr, $V:ident => $body:expr) => {
+        match $isa.0 {
+            Set::Scalar => {
+                type $V = Portable;
+                $body
+            }
+            #[cfg(target_arch = "x86_64")]
+            Set::Sse2 => {
+                type $V = Sse2;
+                $body
+            }
+            #[cfg(target_arch = "x86_64")]
+            Set::Avx2 => {
+                type $V = Avx2;
+                $body
+            }
+        }
+    };
+}
+
+pub(super) use with_vector;
+
+/// Every name that `STRIDEVIEW_SIMD` takes on any machine, and how wide it is.
+const WIDTHS: [(&str, u8); 5] =
+    [("scalar", 0), ("sse2", 1), ("neon", 1), ("avx2", 2), ("avx512", 3)];
+
+fn width(name: &str) -> Option<u8> {
+    WIDTHS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|&(_, width)| width)
+}
+
+impl Isa {
+    /// Those that this CPU has, the best last.
+    pub fn available() -> Vec<Self> {
+        let sets = [
+            Some(Set::Scalar),
+            #[cfg(target_arch = "x86_64")]
+            Some(Set::Sse2),
+            #[cfg(target_arch = "x86_64")]
+            Avx2::is_available().then_some(Set::Avx2),
+        ];
+        sets.into_iter().flatten().map(Self).collect()
+    }
+
+    /// The best that `STRIDEVIEW_SIMD` allows. The variable is read once.
+    #[inline]
+    pub fn chosen() -> Result<Self> {
+        static CHOSEN: OnceLock<Result<Isa, String>> = OnceLock::new();
+        let chosen = CHOSEN.get_or_init(|| {
+            let name = std::env::var("STRIDEVIEW_SIMD").unwrap_or_default();
+            let cap = if name.is_empty() { width("avx512") } else { width(&name) };
+            Self::available().into_iter().rfind(|isa| width(isa.name()) <= cap).ok_or(name)
+        });
+        chosen.as_ref().copied().map_err(|name| {
+            let known = WIDTHS.map(|(name, _)| name).join(", ");
+            error!(Layout, "STRIDEVIEW_SIMD is '{name}'; it must be one of {known}")
+        })
+    }
+
+    pub fn name(self) -> &'static str {
+        match self.0 {
+            Set::Scalar => "scalar",
+            #[cfg(target_arch = "x86_64")]
+            Set::Sse2 => "sse2",
+            #[cfg(target_arch = "x86_64")]
+            Set::Avx2 => "avx2",
+        }
+    }
+
+    #[inline]
+    pub fn caps(self) -> Caps {
+        with_vector!(self, V => V::CAPS)
+    }
+}

@@ -1,0 +1,224 @@
+//! Runs passes, after checking that they stay inside their spans.
+//!
+//! Every kernel is written once over [`Vector`], uses raw pointers, tolerates any alignment, and
+//! writes only the bytes of the destination's elements. A shuffle also loads the bytes between
+//! the source's elements, inside its span, and discards them.
+//!
+//! The kernels share one safety contract, "a checked pass": the CPU has `V`'s instruction set,
+//! and at every place of the walk the bytes that [`footprint`] names are valid.
+
+mod convert;
+mod element;
+mod isa;
+mod moves;
+mod shuffle;
+mod transpose;
+mod vector;
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
+use std::ops::Range;
+
+pub(crate) use isa::Isa;
+use isa::{Set, with_vector};
+use vector::{Portable, Vector};
+#[cfg(target_arch = "x86_64")]
+use x86::{Avx2, Sse2};
+
+use super::Span;
+use crate::plan::{Factors, Kernel, LANE, Offsets, Pass, Transpose, Walk};
+
+/// A position in a span.
+pub(crate) type Cursor<'a> = (Span<'a>, isize);
+
+/// The offsets that a pass touches, from its origin. They are wide enough not to overflow.
+pub(crate) struct Reach {
+    dst: Range<i128>,
+    src: Range<i128>,
+    factors: Range<i128>,
+}
+
+/// A pass and how far it reaches.
+pub(crate) struct Measured<P = Pass> {
+    pass: P,
+    reach: Reach,
+}
+
+/// From the lowest of `offsets` to `size` bytes after the highest.
+#[inline]
+fn hull(offsets: impl Iterator<Item = isize>, size: usize) -> Range<i128> {
+    let (low, high) = offsets.fold((isize::MAX, isize::MIN), |(l, h), at| (l.min(at), h.max(at)));
+    assert!(low <= high, "a pass has nothing to do");
+    low as i128..high as i128 + size as i128
+}
+
+/// The destination and source bytes that a kernel touches at one place.
+#[inline]
+fn footprint(kernel: &Kernel) -> [Range<i128>; 2] {
+    let run = |count: usize, size: usize| 0..count.checked_mul(size).expect("a run fits") as i128;
+    match kernel {
+        &Kernel::Move(size) | &Kernel::Stream(size) => [run(1, size), run(1, size)],
+        &Kernel::Repeat { size, count } => [run(count.max(1), size), run(1, size)],
+        Kernel::Convert(row) => [run(row.count, row.to.size()), run(row.count, row.from.size())],
+        Kernel::Shuffle(shuffle) => {
+            [hull(shuffle.stores.iter().copied(), LANE), hull(shuffle.loads.iter().copied(), LANE)]
+        }
+        Kernel::Transpose(matrix) => {
+            let Transpose { size, columns, rows, .. } = &**matrix;
+            [
+                hull(rows.iter().copied(), columns.len() * size),
+                hull(columns.iter().copied(), rows.len() * size),
+            ]
+        }
+    }
+}
+
+impl<P: std::borrow::Borrow<Pass>> Measured<P> {
+    #[inline]
+    pub fn new(pass: P) -> Self {
+        let Pass { kernel, walk } = pass.borrow();
+        let side = |footprint: Range<i128>, of: fn(&Offsets) -> isize| {
+            let starts = hull(walk.starts.iter().map(of), 0);
+            let stepped = of(&walk.step) as i128 * walk.count.saturating_sub(1) as i128;
+            let last = of(&walk.last) as i128;
+            starts.start + stepped.min(last).min(0) + footprint.start
+                ..starts.end + stepped.max(last).max(0) + footprint.end
+        };
+        let [dst, src] = footprint(kernel);
+        let factors = match kernel {
+            Kernel::Convert(row) if row.factors == Some(Factors::PerElement) => dst.end,
+            Kernel::Convert(row) => row.to.size() as i128,
+            _ => 0,
+        };
+        let reach = Reach {
+            factors: 0..factors * walk.places() as i128,
+            dst: side(dst, |at| at.dst),
+            src: side(src, |at| at.src),
+        };
+        Self { pass, reach }
+    }
+}
+
+/// Runs passes on one thread.
+pub(crate) struct Runner {
+    isa: Isa,
+    streamed: bool,
+}
+
+impl Runner {
+    #[inline]
+    pub fn new(isa: Isa) -> Self {
+        Self { isa, streamed: false }
+    }
+
+    /// Runs a pass from the given origins. Panics if it would leave a span.
+    #[inline]
+    pub fn run<P: std::borrow::Borrow<Pass>>(
+        &mut self,
+        Measured { pass, reach }: &Measured<P>,
+        [dst, src]: [Cursor; 2],
+        factors: Option<[Cursor; 2]>,
+        ahead: &mut Ahead,
+    ) {
+        let Pass { kernel, walk } = pass.borrow();
+        let dst = dst.0.pointer(dst.1, &reach.dst, true);
+        let src = src.0.pointer(src.1, &reach.src, false).cast_const();
+        let factors = factors
+            .map(|f| f.map(|(span, at)| span.pointer(at, &reach.factors, false).cast_const()));
+        self.streamed |= matches!(kernel, Kernel::Stream(_));
+        let places = Places { dst, src, walk };
+        // SAFETY: `Isa` proves the instruction set, and `pointer` has checked the whole reach.
+        // `drop` fences the streaming stores, which only ever go to finished output.
+        unsafe { with_vector!(self.isa, V => dispatch::<V>(kernel, places, factors, ahead)) }
+    }
+}
+
+impl Drop for Runner {
+    #[inline]
+    fn drop(&mut self) {
+        if self.streamed {
+            vector::fence();
+        }
+    }
+}
+
+/// # Safety
+///
+/// A checked pass, whose `factors` are valid if it has any.
+unsafe fn dispatch<V: Vector>(
+    kernel: &Kernel,
+    places: Places,
+    factors: Option<[*const u8; 2]>,
+    ahead: &mut Ahead,
+) {
+    // SAFETY: the same contract.
+    unsafe {
+        match kernel {
+            &Kernel::Move(size) => moves::copy::<V>(places, size, ahead),
+            &Kernel::Stream(size) => moves::stream::<V>(places, size, ahead),
+            &Kernel::Repeat { size, count } => moves::repeat::<V>(places, size, count),
+            Kernel::Transpose(matrix) => transpose::run::<V>(places, matrix, ahead),
+            Kernel::Shuffle(shuffle) => shuffle::run::<V>(places, shuffle),
+            // With one lane, plain Rust already compiles to the best that the CPU can do.
+            Kernel::Convert(row) if const { V::LANES == 1 } => {
+                convert::run::<Portable>(places, row, factors)
+            }
+            Kernel::Convert(row) => convert::run::<V>(places, row, factors),
+        }
+    }
+}
+
+/// A walk, placed in memory.
+#[derive(Clone, Copy)]
+struct Places<'a> {
+    dst: *mut u8,
+    src: *const u8,
+    walk: &'a Walk,
+}
+
+impl Places<'_> {
+    #[inline(always)]
+    fn at(&self, offsets: Offsets) -> (*mut u8, *const u8) {
+        (self.dst.wrapping_offset(offsets.dst), self.src.wrapping_offset(offsets.src))
+    }
+
+    #[inline(always)]
+    fn for_each(&self, mut kernel: impl FnMut(*mut u8, *const u8)) {
+        let &Walk { count, step, last, .. } = self.walk;
+        for &start in self.walk.starts.as_slice() {
+            let (mut dst, mut src) = self.at(start);
+            for _ in 0..count {
+                kernel(dst, src);
+                (dst, src) = (dst.wrapping_offset(step.dst), src.wrapping_offset(step.src));
+            }
+            let (dst, src) = self.at(start + last);
+            kernel(dst, src);
+        }
+    }
+}
+
+/// The next tile's source, fetched a little at a time while this tile is worked on.
+#[derive(Default)]
+pub(crate) struct Ahead<'a> {
+    base: usize,
+    lines: &'a [isize],
+    /// Lines to fetch for each 2^16 bytes that the kernels move.
+    rate: usize,
+}
+
+impl<'a> Ahead<'a> {
+    /// Spreads `lines`, which count from address `base`, over `work` bytes of kernel output.
+    pub fn new(base: usize, lines: &'a [isize], work: usize) -> Self {
+        Self { base, lines, rate: (lines.len() << 16).div_ceil(work.max(1)) }
+    }
+
+    #[inline(always)]
+    fn advance(&mut self, bytes: usize) {
+        let count = bytes.wrapping_mul(self.rate).div_ceil(1 << 16).min(self.lines.len());
+        let (now, later) = self.lines.split_at(count);
+        for &line in now {
+            vector::prefetch(std::ptr::without_provenance(self.base.wrapping_add_signed(line)));
+        }
+        self.lines = later;
+    }
+}

@@ -1,0 +1,137 @@
+//! The vector operations that the kernels are written in, and their portable form.
+
+use crate::plan::{Caps, LANE};
+
+/// [`LANES`](Self::LANES) lanes of 16 bytes. Operations act on each lane apart.
+///
+/// # Safety
+///
+/// Every method needs a CPU with the implementor's instruction set. Pointers may have any
+/// alignment unless the method says otherwise, and must be valid for the bytes that it names.
+pub(super) trait Vector: Copy {
+    const CAPS: Caps;
+    const LANES: usize = Self::CAPS.lanes;
+    const BYTES: usize = Self::LANES * LANE;
+
+    /// A vector of one lane in the same instruction set.
+    type Lane: Vector;
+
+    /// Runs `work`, which should be inlined, in a function compiled for the instruction set.
+    #[inline(never)]
+    unsafe fn enter(work: impl FnOnce()) {
+        work()
+    }
+
+    /// Loads lane `i` from `at(i)`.
+    unsafe fn load_lanes(at: impl Fn(usize) -> *const u8) -> Self;
+
+    /// Stores lane `i` at `at(i)`.
+    #[inline(always)]
+    unsafe fn store_lanes(self, at: impl Fn(usize) -> *mut u8) {
+        const { assert!(Self::LANES == 1) };
+        // SAFETY: with one lane, this is the caller's promise.
+        unsafe { self.store(at(0)) }
+    }
+
+    #[inline(always)]
+    unsafe fn load(at: *const u8) -> Self {
+        // SAFETY: the caller's promise; a vector is `BYTES` plain bytes.
+        unsafe { at.cast::<Self>().read_unaligned() }
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, at: *mut u8) {
+        // SAFETY: as for `load`.
+        unsafe { at.cast::<Self>().write_unaligned(self) }
+    }
+
+    /// Stores past the cache. `at` is aligned to `BYTES`, and [`fence`] follows before anything
+    /// else touches those bytes.
+    #[inline(always)]
+    unsafe fn stream(self, at: *mut u8) {
+        // SAFETY: the caller promises more than this needs.
+        unsafe { self.store(at) }
+    }
+
+    /// Stores the first 12 bytes of every lane, back to back: `12 * LANES` bytes.
+    #[inline(always)]
+    unsafe fn store_twelves(self, at: *mut u8) {
+        const { assert!(Self::LANES == 1) };
+        // SAFETY: the caller's promise, and the vector has 16 bytes.
+        unsafe { at.copy_from_nonoverlapping((&raw const self).cast(), 12) }
+    }
+
+    /// Interleaves items of `SIZE` bytes: those of the low halves, and those of the high halves.
+    unsafe fn zip<const SIZE: usize>(self, other: Self) -> [Self; 2];
+
+    /// Byte `i` becomes byte `mask[i]` of its lane, or zero for `Shuffle::NOTHING`.
+    unsafe fn shuffle(self, mask: Self) -> Self;
+
+    unsafe fn or(self, other: Self) -> Self;
+
+    /// Converts as many leading `f32`s of a row to `f16` as the hardware can; returns how many.
+    #[inline(always)]
+    unsafe fn narrow_halves(_dst: *mut u8, _src: *const u8, _count: usize) -> usize {
+        0
+    }
+
+    /// The reverse of [`narrow_halves`](Self::narrow_halves).
+    #[inline(always)]
+    unsafe fn widen_halves(_dst: *mut u8, _src: *const u8, _count: usize) -> usize {
+        0
+    }
+}
+
+/// Orders this thread's streaming stores before its later ones.
+#[inline]
+pub(super) fn fence() {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 CPU has SSE.
+    unsafe {
+        std::arch::x86_64::_mm_sfence()
+    }
+}
+
+/// Starts fetching a cache line into the second-level cache. Any address is allowed.
+#[inline(always)]
+pub(super) fn prefetch(at: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and every x86-64 CPU has it.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T1>(at.cast())
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = at;
+}
+
+/// Plain Rust, for any CPU.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(super) struct Portable(pub [u8; LANE]);
+
+impl Vector for Portable {
+    const CAPS: Caps = Caps { lanes: 1, shuffles: false, streams: false };
+    type Lane = Self;
+
+    #[inline(always)]
+    unsafe fn load_lanes(at: impl Fn(usize) -> *const u8) -> Self {
+        // SAFETY: with one lane, this is the caller's promise.
+        unsafe { Self::load(at(0)) }
+    }
+
+    #[inline(always)]
+    unsafe fn zip<const SIZE: usize>(self, other: Self) -> [Self; 2] {
+        let byte = |i: usize| [self, other][i / SIZE % 2].0[i / SIZE / 2 * SIZE + i % SIZE];
+        [Self(std::array::from_fn(byte)), Self(std::array::from_fn(|i| byte(LANE + i)))]
+    }
+
+    unsafe fn shuffle(self, mask: Self) -> Self {
+        Self(mask.0.map(|i| self.0.get(usize::from(i)).copied().unwrap_or(0)))
+    }
+
+    #[inline(always)]
+    unsafe fn or(self, other: Self) -> Self {
+        Self(std::array::from_fn(|i| self.0[i] | other.0[i]))
+    }
+}

@@ -1,0 +1,171 @@
+//! SSE2 and AVX2.
+//!
+//! Each unsafe block here is one intrinsic or a few, whose needs (the instruction set, and valid
+//! pointers) are exactly what [`Vector`] asks of the method's caller.
+
+use std::{arch::x86_64::*, mem::transmute};
+
+use super::vector::{Portable, Vector};
+use crate::plan::Caps;
+
+/// One lane. With `SSSE3` it is the half of an [`Avx2`], and can shuffle.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(super) struct Sse<const SSSE3: bool>(__m128i);
+
+pub(super) type Sse2 = Sse<false>;
+
+impl<const SSSE3: bool> Vector for Sse<SSSE3> {
+    const CAPS: Caps = Caps { lanes: 1, shuffles: SSSE3, streams: true };
+    type Lane = Self;
+
+    #[inline(always)]
+    unsafe fn load_lanes(at: impl Fn(usize) -> *const u8) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { Self::load(at(0)) }
+    }
+
+    #[inline(always)]
+    unsafe fn stream(self, at: *mut u8) {
+        // SAFETY: the caller's promise.
+        unsafe { _mm_stream_si128(at.cast(), self.0) }
+    }
+
+    #[inline(always)]
+    unsafe fn zip<const SIZE: usize>(self, Self(b): Self) -> [Self; 2] {
+        let a = self.0;
+        // SAFETY: the caller's promise.
+        let [low, high] = unsafe {
+            match SIZE {
+                1 => [_mm_unpacklo_epi8(a, b), _mm_unpackhi_epi8(a, b)],
+                2 => [_mm_unpacklo_epi16(a, b), _mm_unpackhi_epi16(a, b)],
+                4 => [_mm_unpacklo_epi32(a, b), _mm_unpackhi_epi32(a, b)],
+                8 => [_mm_unpacklo_epi64(a, b), _mm_unpackhi_epi64(a, b)],
+                _ => [a, b],
+            }
+        };
+        [Self(low), Self(high)]
+    }
+
+    #[inline(always)]
+    unsafe fn shuffle(self, mask: Self) -> Self {
+        // SAFETY: the caller's promise; both vector types are 16 plain bytes.
+        unsafe {
+            if SSSE3 {
+                return Self(_mm_shuffle_epi8(self.0, mask.0));
+            }
+            let [bytes, mask] = transmute::<[Self; 2], [Portable; 2]>([self, mask]);
+            transmute::<Portable, Self>(bytes.shuffle(mask))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn or(self, other: Self) -> Self {
+        // SAFETY: the caller's promise.
+        Self(unsafe { _mm_or_si128(self.0, other.0) })
+    }
+}
+
+/// Two lanes. It also needs F16C.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(super) struct Avx2(__m256i);
+
+impl Avx2 {
+    pub fn is_available() -> bool {
+        is_x86_feature_detected!("avx2") && is_x86_feature_detected!("f16c")
+    }
+}
+
+impl Vector for Avx2 {
+    const CAPS: Caps = Caps { lanes: 2, shuffles: true, streams: true };
+    type Lane = Sse<true>;
+
+    #[inline(never)]
+    #[target_feature(enable = "avx2,f16c")]
+    unsafe fn enter(work: impl FnOnce()) {
+        work()
+    }
+
+    #[inline(always)]
+    unsafe fn load_lanes(at: impl Fn(usize) -> *const u8) -> Self {
+        // SAFETY: the caller's promise.
+        Self(unsafe { _mm256_loadu2_m128i(at(1).cast(), at(0).cast()) })
+    }
+
+    #[inline(always)]
+    unsafe fn store_lanes(self, at: impl Fn(usize) -> *mut u8) {
+        // SAFETY: the caller's promise.
+        unsafe { _mm256_storeu2_m128i(at(1).cast(), at(0).cast(), self.0) }
+    }
+
+    #[inline(always)]
+    unsafe fn stream(self, at: *mut u8) {
+        // SAFETY: the caller's promise.
+        unsafe { _mm256_stream_si256(at.cast(), self.0) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_twelves(self, at: *mut u8) {
+        // SAFETY: the caller's promise; the stores cover 16 bytes and then 8.
+        unsafe {
+            let packed =
+                _mm256_permutevar8x32_epi32(self.0, _mm256_setr_epi32(0, 1, 2, 4, 5, 6, 0, 0));
+            _mm_storeu_si128(at.cast(), _mm256_castsi256_si128(packed));
+            _mm_storel_epi64(at.add(16).cast(), _mm256_extracti128_si256::<1>(packed));
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn zip<const SIZE: usize>(self, Self(b): Self) -> [Self; 2] {
+        let a = self.0;
+        // SAFETY: the caller's promise.
+        let [low, high] = unsafe {
+            match SIZE {
+                1 => [_mm256_unpacklo_epi8(a, b), _mm256_unpackhi_epi8(a, b)],
+                2 => [_mm256_unpacklo_epi16(a, b), _mm256_unpackhi_epi16(a, b)],
+                4 => [_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b)],
+                8 => [_mm256_unpacklo_epi64(a, b), _mm256_unpackhi_epi64(a, b)],
+                _ => [a, b],
+            }
+        };
+        [Self(low), Self(high)]
+    }
+
+    #[inline(always)]
+    unsafe fn shuffle(self, mask: Self) -> Self {
+        // SAFETY: the caller's promise.
+        Self(unsafe { _mm256_shuffle_epi8(self.0, mask.0) })
+    }
+
+    #[inline(always)]
+    unsafe fn or(self, other: Self) -> Self {
+        // SAFETY: the caller's promise.
+        Self(unsafe { _mm256_or_si256(self.0, other.0) })
+    }
+
+    #[inline(always)]
+    unsafe fn narrow_halves(dst: *mut u8, src: *const u8, count: usize) -> usize {
+        for i in 0..count / 8 {
+            // SAFETY: the caller's promise; these eight elements are among the `count`.
+            unsafe {
+                let floats = _mm256_loadu_ps(src.add(32 * i).cast());
+                Sse::<true>(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(floats))
+                    .store(dst.add(16 * i));
+            }
+        }
+        count / 8 * 8
+    }
+
+    #[inline(always)]
+    unsafe fn widen_halves(dst: *mut u8, src: *const u8, count: usize) -> usize {
+        for i in 0..count / 8 {
+            // SAFETY: the caller's promise; these eight elements are among the `count`.
+            unsafe {
+                let halves = _mm_loadu_si128(src.add(16 * i).cast());
+                _mm256_storeu_ps(dst.add(32 * i).cast(), _mm256_cvtph_ps(halves));
+            }
+        }
+        count / 8 * 8
+    }
+}

@@ -1,0 +1,23 @@
+//! All of the crate's unsafe code.
+//!
+//! Two rules make it sound, and each has one home.
+//!
+//! - **Bounds.** A pointer is only ever formed inside a [`Span`], which borrows the [`Region`] that
+//!   keeps it valid. [`kernel`] works out how far each pass reaches and checks that against its
+//!   spans, so a wrong plan panics instead of leaving them.
+//! - **Exclusion.** Callers hold a lease on the bytes that they touch (see `lease`), and threads
+//!   of one copy take disjoint tiles. Code outside the leases, such as NumPy or another process,
+//!   can still write at any time. So these bytes are reached through raw pointers alone, every
+//!   bit pattern is a valid value, and no address or length is ever derived from them. Only
+//!   [`typed`] forms references, and only where it can rule such writers out.
+
+#![allow(unsafe_code)]
+
+pub(crate) mod fork;
+pub(crate) mod kernel;
+pub(crate) mod os;
+pub(crate) mod pool;
+mod region;
+mod typed;
+
+pub(crate) use region::{Region, Span, Words};

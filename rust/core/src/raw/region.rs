@@ -1,0 +1,235 @@
+//! Runs of host memory and their owners.
+
+use std::{
+    alloc, fs::File, marker::PhantomData, ops::Range, ptr::NonNull, sync::atomic::AtomicU64,
+};
+
+use bytemuck::Pod;
+use memmap2::{MmapOptions, MmapRaw};
+
+use crate::{
+    Memory,
+    error::{Error, Result, error},
+};
+
+/// Allocations start on a cache line, which also suits every vector width and JAX.
+const ALIGN: usize = 64;
+
+/// From this size allocations ask for huge pages, as NumPy's do.
+const HUGE_FROM: usize = 4 << 20;
+
+/// A pointer, a length, and whatever keeps them valid.
+pub(crate) struct Region {
+    /// Valid for reads of `len` bytes, and for writes if `writable`, until `_owner` drops.
+    ptr: NonNull<u8>,
+    /// At most `isize::MAX`.
+    len: usize,
+    writable: bool,
+    _owner: Box<dyn Send + Sync>,
+}
+
+// SAFETY: the owner is `Send + Sync`, and the bytes belong to no thread (see the module's rules).
+unsafe impl Send for Region {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Region {}
+
+struct Allocation(NonNull<u8>, alloc::Layout);
+
+// SAFETY: it only frees, which the global allocator allows on any thread.
+unsafe impl Send for Allocation {}
+// SAFETY: it has no methods.
+unsafe impl Sync for Allocation {}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        // SAFETY: `Region::allocate` got this pointer with this layout.
+        unsafe { alloc::dealloc(self.0.as_ptr(), self.1) }
+    }
+}
+
+impl Region {
+    pub fn zeroed(len: usize) -> Result<Self> {
+        Self::allocate(len, true)
+    }
+
+    /// Bytes that the caller writes in full before anything reads them.
+    pub fn unwritten(len: usize) -> Result<Self> {
+        Self::allocate(len, false)
+    }
+
+    fn allocate(len: usize, zeroed: bool) -> Result<Self> {
+        let refused = || error!(OutOfMemory, "cannot allocate {len} bytes");
+        // Aligning by hand keeps the request on `calloc`, which need not touch fresh pages. The
+        // largest ones start on a huge page, so that none of their pages has to be small.
+        let align = if len >= 8 * HUGE_FROM { 2 << 20 } else { ALIGN };
+        let size = len.checked_next_multiple_of(align).and_then(|len| len.checked_add(align));
+        let layout = size.and_then(|n| alloc::Layout::array::<u8>(n).ok()).ok_or_else(refused)?;
+        // SAFETY: the size is not zero.
+        let base =
+            unsafe { if zeroed { alloc::alloc_zeroed(layout) } else { alloc::alloc(layout) } };
+        let base = NonNull::new(base).ok_or_else(refused)?;
+        // SAFETY: this moves less than `align` bytes, and that many were added.
+        let ptr = unsafe { base.add(base.addr().get().wrapping_neg() % align) };
+        #[cfg(target_os = "linux")]
+        if len >= HUGE_FROM {
+            let skip = ptr.addr().get().wrapping_neg() % rustix::param::page_size();
+            let (start, len) = (ptr.as_ptr().wrapping_add(skip), layout.size() - align - skip);
+            // SAFETY: the advice changes no contents. It may be refused, which only costs speed.
+            unsafe { libc::madvise(start.cast(), len, libc::MADV_HUGEPAGE) };
+        }
+        Ok(Self { ptr, len, writable: true, _owner: Box::new(Allocation(base, layout)) })
+    }
+
+    pub fn from_vec<T: Pod + Send + Sync>(mut items: Vec<T>) -> Self {
+        let len = size_of_val(items.as_slice());
+        let ptr = NonNull::new(items.as_mut_ptr().cast()).expect("a Vec's pointer is not null");
+        Self { ptr, len, writable: true, _owner: Box::new(items) }
+    }
+
+    /// Maps the first `len` bytes of `file`, always writably. Writes to a mapping that is not
+    /// `shared` stay in this process, and no swap is set aside for them.
+    pub fn map(file: &File, len: usize, shared: bool) -> Result<Self> {
+        if len == 0 {
+            return Self::zeroed(0);
+        }
+        let mut options = MmapOptions::new();
+        let map = if shared {
+            options.len(len).map_raw(file)
+        } else {
+            // SAFETY: the hazard is a reference into a file that changes, and `MmapRaw` forms none.
+            unsafe { options.len(len).no_reserve_swap().map_copy(file) }.map(MmapRaw::from)
+        };
+        let map = map.map_err(|cause| Error::os(format_args!("cannot map {len} bytes"), cause))?;
+        let ptr = NonNull::new(map.as_mut_ptr()).expect("a mapping is not at address 0");
+        Ok(Self { ptr, len, writable: true, _owner: Box::new(map) })
+    }
+
+    #[inline]
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.ptr.as_ptr()
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub fn is_writable(&self) -> bool {
+        self.writable
+    }
+
+    #[inline]
+    pub fn span(&self) -> Span<'_> {
+        Span {
+            base: self.as_ptr(),
+            start: 0,
+            end: self.len,
+            writable: self.writable,
+            _life: PhantomData,
+        }
+    }
+}
+
+/// A shared mapping that every process treats as atomic words.
+pub(crate) struct Words(Region);
+
+impl Words {
+    /// The file must be sealed against shrinking, and hold `count` words.
+    pub fn map(file: &File, count: usize) -> Result<Self> {
+        Region::map(file, count * size_of::<AtomicU64>(), true).map(Self)
+    }
+}
+
+impl std::ops::Deref for Words {
+    type Target = [AtomicU64];
+
+    fn deref(&self) -> &[AtomicU64] {
+        // SAFETY: the region is page-aligned, writable, and lives as long as `self`. Nothing else
+        // in this process reaches it, and atomics tolerate other processes' writes.
+        unsafe { std::slice::from_raw_parts(self.0.as_ptr().cast(), self.0.len / 8) }
+    }
+}
+
+impl Memory {
+    /// Wraps `len` bytes at `ptr`, which stay valid until `owner` is dropped.
+    ///
+    /// # Safety
+    ///
+    /// Until `owner` is dropped, on any thread, the bytes must be initialised host memory that is
+    /// valid for reads, and for writes if `writable`. No Rust reference may be used to write them
+    /// in that time, nor to read them if `writable`. `len` is at most `isize::MAX`. `ptr` may be
+    /// null only if `len` is 0.
+    pub unsafe fn from_raw_parts(
+        ptr: *mut u8,
+        len: usize,
+        writable: bool,
+        owner: impl Send + Sync + 'static,
+    ) -> Self {
+        let ptr = NonNull::new(ptr).unwrap_or(NonNull::<u128>::dangling().cast());
+        Self::foreign(Region { ptr, len, writable, _owner: Box::new(owner) })
+    }
+}
+
+/// The part of a region, or of a slice, that an operation may touch.
+#[derive(Clone, Copy)]
+pub(crate) struct Span<'a> {
+    /// Bytes `start..end` from here are valid for `'a`, for writes too if `writable`.
+    base: *mut u8,
+    start: usize,
+    end: usize,
+    writable: bool,
+    _life: PhantomData<&'a [u8]>,
+}
+
+// SAFETY: the bytes belong to no thread (see the module's rules).
+unsafe impl Send for Span<'_> {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Span<'_> {}
+
+impl<'a> Span<'a> {
+    pub fn of(bytes: &'a [u8]) -> Self {
+        let base = bytes.as_ptr().cast_mut();
+        Self { base, start: 0, end: bytes.len(), writable: false, _life: PhantomData }
+    }
+
+    pub fn of_mut(bytes: &'a mut [u8]) -> Self {
+        Self {
+            base: bytes.as_mut_ptr(),
+            start: 0,
+            end: bytes.len(),
+            writable: true,
+            _life: PhantomData,
+        }
+    }
+
+    /// Leaves out everything but `range`. Positions still count from the same base.
+    #[inline]
+    pub fn within(self, range: Range<usize>) -> Self {
+        Self { start: self.start.max(range.start), end: self.end.min(range.end), ..self }
+    }
+
+    /// The address that positions count from.
+    #[inline]
+    pub fn address(&self) -> usize {
+        self.base.addr()
+    }
+
+    /// A pointer to position `at`, from which the offsets in `reach` can be read, and written if
+    /// `write`. Panics if they cannot.
+    #[inline]
+    pub(super) fn pointer(&self, at: isize, reach: &Range<i128>, write: bool) -> *mut u8 {
+        let (start, end) = (at as i128 + reach.start, at as i128 + reach.end);
+        assert!(self.start as i128 <= start && end <= self.end as i128, "a copy left its span");
+        assert!(self.writable || !write, "a copy wrote to read-only memory");
+        self.base.wrapping_offset(at)
+    }
+
+    /// Copies out the bytes at `at`.
+    #[inline]
+    pub fn read(&self, at: usize, into: &mut [u8]) {
+        let src = self.pointer(at as isize, &(0..into.len() as i128), false);
+        // SAFETY: `pointer` checked the source, and `into` is a slice of that length.
+        unsafe { src.copy_to(into.as_mut_ptr(), into.len()) }
+    }
+}

@@ -1,0 +1,85 @@
+//! Whether two views share a byte.
+
+use std::ops::Range;
+
+use super::View;
+use crate::{
+    blocking,
+    error::{Result, bail},
+    layout::Dims,
+    overlap::{self, DEFAULT_MAX_WORK, Placed, Undecided},
+};
+
+/// Proof that two views share a byte.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Overlap {
+    /// An element of the first view that has the byte.
+    pub index_a: Vec<usize>,
+    /// An element of the second view that has it.
+    pub index_b: Vec<usize>,
+    /// Where the two spans meet, in the first view's memory.
+    pub span: Range<usize>,
+    /// Whether neither span holds the other.
+    pub partial: bool,
+}
+
+impl View {
+    #[inline]
+    fn placed(&self) -> Placed<'_> {
+        Placed { layout: &self.layout, base: self.memory.place().base }
+    }
+
+    #[inline]
+    fn witness(&self, other: &Self, max_work: u64) -> Result<Option<[Dims<usize>; 2]>> {
+        self.check_open()?;
+        other.check_open()?;
+        if self.memory.place().domain != other.memory.place().domain {
+            return Ok(None);
+        }
+        let (a, b) = (self.placed(), other.placed());
+        let mut answer = overlap::witness(a, b, max_work.min(DEFAULT_MAX_WORK));
+        if answer.is_err() && max_work > DEFAULT_MAX_WORK {
+            answer = blocking::detached(|| overlap::witness_interruptibly(a, b, max_work))?;
+        }
+        match answer {
+            Ok(found) => Ok(found),
+            Err(Undecided) => bail!(
+                TooHard,
+                "cannot tell in {max_work} steps whether {} and {} share a byte. Raise max_work.",
+                self.layout,
+                other.layout
+            ),
+        }
+    }
+
+    /// Whether some byte belongs to an element of each view. The answer is exact, or an error
+    /// once the solver has taken `max_work` steps; see [`DEFAULT_MAX_WORK`].
+    #[inline]
+    pub fn shares_memory(&self, other: &Self, max_work: u64) -> Result<bool> {
+        Ok(self.witness(other, max_work)?.is_some())
+    }
+
+    /// Like [`shares_memory`](Self::shares_memory), and says where.
+    pub fn overlap(&self, other: &Self, max_work: u64) -> Result<Option<Overlap>> {
+        let (a, b, base) = (self.placed().span(), other.placed().span(), self.placed().base);
+        let found = self.witness(other, max_work)?.zip(overlap::intersection(&a, &b));
+        Ok(found.map(|([index_a, index_b], common)| Overlap {
+            index_a: index_a.to_vec(),
+            index_b: index_b.to_vec(),
+            span: common.start - base..common.end - base,
+            partial: overlap::is_partial(&a, &b),
+        }))
+    }
+
+    /// Whether writing this view could change `other`. In doubt, it could.
+    #[inline]
+    pub(super) fn may_change(&self, other: &Self) -> bool {
+        if self.memory.maps_same_file(&other.memory) {
+            let [a, b] = [self, other].map(|view| Placed { layout: &view.layout, base: 0 });
+            return overlap::may_share(a, b);
+        }
+        self.memory.place().domain == other.memory.place().domain
+            && overlap::may_share(self.placed(), other.placed())
+    }
+}

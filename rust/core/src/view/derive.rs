@@ -1,0 +1,158 @@
+//! Views of the same memory. Nothing here copies or reads an element.
+
+use std::ops::Range;
+
+use super::View;
+use crate::{
+    dtype::DType,
+    error::{Result, bail},
+    layout::{Index, Layout},
+    overlap,
+};
+
+/// Methods that are [`Layout`]'s, applied to the view's own.
+macro_rules! geometry {
+    ($($derive:ident $name:ident($($argument:ident: $type:ty),*);)*) => {$(
+        #[doc = concat!("A view with the layout that [`Layout::", stringify!($name), "`] gives.")]
+        #[inline]
+        pub fn $name(&self, $($argument: $type),*) -> Result<Self> {
+            self.$derive(self.layout.$name($($argument),*)?)
+        }
+    )*};
+}
+
+impl View {
+    geometry! {
+        within index(index: &[Index]);
+        within t();
+        within transpose(axes: &[isize]);
+        within swapaxes(a: isize, b: isize);
+        within moveaxis(source: &[isize], destination: &[isize]);
+        within flip(axes: Option<&[isize]>);
+        within squeeze(axes: Option<&[isize]>);
+        within expand_dims(axes: &[isize]);
+        within diagonal(offset: isize, axis1: isize, axis2: isize);
+        within reshape(shape: &[isize]);
+        repeating broadcast_to(shape: &[usize]);
+        repeating sliding_window(size: usize, axis: isize, step: usize);
+    }
+
+    /// `layout` reaches only bytes that this view may, and none twice unless this view does.
+    #[inline]
+    pub(crate) fn within(&self, layout: Layout) -> Result<Self> {
+        self.retyped(self.dtype.clone(), layout)
+    }
+
+    #[inline]
+    fn retyped(&self, dtype: DType, layout: Layout) -> Result<Self> {
+        self.check_open()?;
+        Ok(self.derived(dtype, layout))
+    }
+
+    #[inline]
+    fn derived(&self, dtype: DType, layout: Layout) -> Self {
+        let (memory, scope) = (self.memory.clone(), self.scope.clone());
+        Self { memory, dtype, layout, writable: self.writable, scope }
+    }
+
+    /// Like [`within`](Self::within), for a layout that may reach a byte twice.
+    fn repeating(&self, layout: Layout) -> Result<Self> {
+        let writable = self.writable && !overlap::may_overlap_itself(&layout);
+        Ok(Self { writable, ..self.within(layout)? })
+    }
+
+    fn pieces<I: ExactSizeIterator<Item = Layout>>(
+        &self,
+        layouts: I,
+    ) -> Result<impl ExactSizeIterator<Item = Self> + use<I>> {
+        let whole = self.within(self.layout.clone())?;
+        Ok(layouts.map(move |layout| whole.derived(whole.dtype.clone(), layout)))
+    }
+
+    /// Views of the parts that [`Layout::split`] gives.
+    pub fn split(
+        &self,
+        n: usize,
+        axis: isize,
+    ) -> Result<impl ExactSizeIterator<Item = Self> + use<>> {
+        self.pieces(self.layout.split(n, axis)?)
+    }
+
+    /// Views of the tiles that [`Layout::tiles`] gives.
+    pub fn tiles(&self, shape: &[usize]) -> Result<impl ExactSizeIterator<Item = Self> + use<>> {
+        self.pieces(self.layout.tiles(shape)?)
+    }
+
+    /// The same bytes as another type. The last axis is rescaled if the item size changes.
+    #[inline]
+    pub fn reinterpret(&self, dtype: DType) -> Result<Self> {
+        let layout = self.layout.reinterpret_blocks(dtype.itemsize(), dtype.block_size())?;
+        self.retyped(dtype, layout)
+    }
+
+    /// One field of each record.
+    pub fn field(&self, name: &str) -> Result<Self> {
+        let field = self.dtype.field(name)?;
+        let layout = self.layout.part(field.offset, &field.shape, field.dtype.itemsize())?;
+        self.retyped(field.dtype.clone(), layout)
+    }
+
+    /// The same elements, refusing writes.
+    pub fn as_readonly(&self) -> Self {
+        Self { writable: false, ..self.clone() }
+    }
+
+    /// Flat bytes from the view's lowest, gaps included: `nbytes` of them, or its span.
+    ///
+    /// The length is clamped to the end of the memory, or of the window's leased bytes. A window
+    /// whose bytes have gaps refuses, since the gaps are not its own.
+    pub fn byte_view(&self, nbytes: Option<usize>) -> Result<Self> {
+        self.retyped(DType::of::<u8>(), self.byte_run(nbytes)?)
+    }
+
+    pub(super) fn byte_run(&self, nbytes: Option<usize>) -> Result<Layout> {
+        let span = self.layout.span();
+        let end = match self.scope() {
+            None => self.memory.nbytes(),
+            Some(scope) if overlap::is_gapless(&scope.layout) => scope.layout.span().end,
+            Some(scope) => bail!(
+                Layout,
+                "cannot take a run of bytes in the window on {}: it does not lease the gaps. \
+                 Map it with nbytes= to lease them too.",
+                scope.layout
+            ),
+        };
+        Layout::bytes(span.start, nbytes.unwrap_or(span.len()).min(end.saturating_sub(span.start)))
+    }
+
+    /// Lays out anew bytes that lie in `bounds`, a run that the caller may reach through this view.
+    pub(crate) fn relaid(
+        &self,
+        dtype: DType,
+        layout: Layout,
+        bounds: Range<usize>,
+    ) -> Result<Self> {
+        let end = layout.span().end;
+        if end > bounds.len() {
+            bail!(Layout, "{layout} of {dtype} needs {end} bytes, but there are {}", bounds.len());
+        }
+        let layout = layout.shifted(bounds.start)?;
+        let writable = self.writable && !overlap::may_overlap_itself(&layout);
+        Ok(Self { writable, ..self.retyped(dtype, layout)? })
+    }
+
+    /// Puts this view inside the window of `origin`, if it has one. The caller has seen that the
+    /// view's address came from `origin`; a layout that strays from the leased span stays outside.
+    pub(crate) fn inside(mut self, origin: &Self) -> Self {
+        let (Some(scope), span) = (&origin.scope, self.layout.span()) else { return self };
+        let leased = scope.layout.span();
+        if self.memory.id() == origin.memory.id()
+            && leased.start <= span.start
+            && span.end <= leased.end
+        {
+            self.writable &= origin.writable;
+            self.scope = Some(scope.clone());
+        }
+        self
+    }
+}
