@@ -50,6 +50,17 @@ pub fn memory_containing(addresses: &Range<usize>) -> Option<(Memory, usize)> {
     Memory::containing(addresses)
 }
 
+/// Where `addresses` start in `memory`, if they all lie in it.
+pub fn position_in(memory: &Memory, addresses: &Range<usize>) -> Option<usize> {
+    let base = memory.region().as_ptr().addr();
+    addresses.start.checked_sub(base).filter(|_| addresses.end - base <= memory.nbytes())
+}
+
+/// The same bytes as items of `dtype`.
+pub fn reinterpret(layout: &Layout, dtype: &DType) -> Result<Layout> {
+    layout.reinterpret_blocks(dtype.itemsize(), dtype.block_size())
+}
+
 /// A number that no other live memory has.
 pub fn memory_id(memory: &Memory) -> usize {
     memory.id()

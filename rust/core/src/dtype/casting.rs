@@ -1,6 +1,6 @@
 //! Which conversions a copy may make.
 
-use std::str::FromStr;
+use std::{fmt, str::FromStr};
 
 use super::{Class, DType, Scalar};
 use crate::error::{Error, Result, bail};
@@ -44,6 +44,12 @@ impl FromStr for Casting {
     }
 }
 
+impl fmt::Display for Casting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(NAMES[*self as usize].1)
+    }
+}
+
 impl Casting {
     /// The strictest level that allows the cast, if there is a cast at all.
     fn needed(from: &DType, to: &DType) -> Option<Self> {
@@ -68,9 +74,7 @@ impl Casting {
             Some(needed) if needed <= self => Ok(()),
             Some(needed) => bail!(
                 DType,
-                "cannot cast {from} to {to} under casting='{}'. Pass casting='{}'.",
-                NAMES[self as usize].1,
-                NAMES[needed as usize].1
+                "cannot cast {from} to {to} under casting='{self}'. Pass casting='{needed}'."
             ),
             None => bail!(
                 DType,

@@ -113,6 +113,14 @@ impl Layout {
         if itemsize == 0 || !bytes.is_multiple_of(itemsize) {
             bail!(Layout, "the last axis's {bytes} bytes do not divide into items of {itemsize}");
         }
+        let are_plain = block == 1 && self.block == 1;
+        if are_plain && itemsize < self.itemsize && !self.itemsize.is_multiple_of(itemsize) {
+            bail!(
+                Layout,
+                "{}-byte items do not split into {itemsize}-byte ones. Go by way of uint8.",
+                self.itemsize
+            );
+        }
         out.shape[last] = (bytes / itemsize).saturating_mul(block);
         Self { itemsize, block, ..out }.checked()
     }

@@ -72,6 +72,11 @@ impl Scope {
         std::iter::successors(Some(self), |scope| scope.parent.as_deref())
     }
 
+    /// This window, or else the nearest one around it that is still open.
+    pub fn innermost_open(self: &Arc<Self>) -> Option<&Arc<Self>> {
+        std::iter::successors(Some(self), |scope| scope.parent.as_ref()).find(|s| !s.is_closed())
+    }
+
     #[inline]
     pub(super) fn is_inherited(&self) -> bool {
         self.lease.generation != fork::generation()

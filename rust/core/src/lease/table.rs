@@ -19,7 +19,7 @@ use crate::{
     layout::Layout,
     memory::Place,
     overlap::Placed,
-    raw::fork::{self, ForkLock, Global},
+    raw::fork::{self, Global, global},
 };
 
 struct Lease {
@@ -58,17 +58,10 @@ const EMPTY: Table =
 
 static ENDED: Condvar = Condvar::new();
 
-impl Global for Table {
-    fn instance() -> &'static ForkLock<Self> {
-        static TABLE: ForkLock<Table> = ForkLock::new(EMPTY);
-        &TABLE
-    }
-
-    fn forked(&mut self) {
-        // Freeing the parent's windows would only copy their pages.
-        std::mem::forget(std::mem::replace(self, Table { last: self.last, ..EMPTY }));
-    }
-}
+// Freeing the parent's windows would only copy their pages.
+global!(Table = EMPTY, forked: |table| {
+    std::mem::forget(std::mem::replace(table, Table { last: table.last, ..EMPTY }));
+});
 
 impl Table {
     #[inline]

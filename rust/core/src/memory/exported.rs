@@ -9,20 +9,13 @@ use std::{
 use super::{Inner, Memory};
 use crate::raw::{
     Region,
-    fork::{ForkLock, Global},
+    fork::{Global, global},
 };
 
 /// Each exported memory's end, by its start.
 struct Exported(BTreeMap<usize, (usize, Weak<Inner>)>);
 
-impl Global for Exported {
-    fn instance() -> &'static ForkLock<Self> {
-        static EXPORTED: ForkLock<Exported> = ForkLock::new(Exported(BTreeMap::new()));
-        &EXPORTED
-    }
-
-    fn forked(&mut self) {}
-}
+global!(Exported = Exported(BTreeMap::new()), forked: |_| {});
 
 pub(super) fn forget(region: &Region) {
     if region.len() > 0 {

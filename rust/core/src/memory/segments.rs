@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result, bail},
-    raw::fork::{ForkLock, Global},
+    raw::fork::{Global, global},
 };
 
 /// The two descriptors through which other processes attach.
@@ -39,19 +39,10 @@ struct Segments {
     watched: bool,
 }
 
-impl Global for Segments {
-    fn instance() -> &'static ForkLock<Self> {
-        static SEGMENTS: ForkLock<Segments> =
-            ForkLock::new(Segments { by_id: BTreeMap::new(), watched: false });
-        &SEGMENTS
-    }
-
-    fn forked(&mut self) {
-        self.by_id.values_mut().for_each(|entry| entry.tickets.clear());
-        self.sweep();
-        self.watched = false;
-    }
-}
+global!(Segments = Segments { by_id: BTreeMap::new(), watched: false }, forked: |segments| {
+    segments.by_id.values_mut().for_each(|entry| entry.tickets.clear());
+    segments.watched = segments.sweep();
+});
 
 impl Entry {
     fn is_in_transit(&mut self) -> bool {

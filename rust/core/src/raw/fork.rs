@@ -1,13 +1,14 @@
 //! Process-wide state that survives `fork`.
 //!
 //! A child has only the thread that forked, so a lock that another thread held would stay locked
-//! for ever. Each global is therefore locked across the fork, and told about it in the child.
+//! for ever. Each global is therefore locked across the fork, and told about it in the child. The
+//! handlers are installed as the library loads: a fork could catch a `Once` half done, too.
 
 use std::{
     any::Any,
     cell::RefCell,
     sync::{
-        Mutex, MutexGuard, Once, PoisonError,
+        MutexGuard,
         atomic::{AtomicU32, Ordering::Relaxed},
     },
 };
@@ -15,42 +16,49 @@ use std::{
 /// State with one instance a process. No thread holds two of these locks at once, because a fork
 /// takes them all in no fixed order.
 pub(crate) trait Global: Send + Sized + 'static {
-    fn instance() -> &'static ForkLock<Self>;
+    fn lock() -> MutexGuard<'static, Self>;
 
     /// Runs in the child, to forget what belonged to the parent.
     fn forked(&mut self);
-
-    #[inline]
-    fn lock() -> MutexGuard<'static, Self> {
-        Self::instance().hooked.call_once(|| {
-            // SAFETY: the handlers are functions of this library, which is never unloaded.
-            unsafe {
-                libc::pthread_atfork(Some(before::<Self>), Some(parent), Some(child::<Self>))
-            };
-        });
-        Self::instance().lock()
-    }
 }
 
-pub(crate) struct ForkLock<T> {
-    state: Mutex<T>,
-    hooked: Once,
+/// Implements [`Global`], given the first state and what to do to it in a child.
+macro_rules! global {
+    ($type:ty = $first:expr, forked: $forked:expr) => {
+        impl $crate::raw::fork::Global for $type {
+            #[inline]
+            fn lock() -> std::sync::MutexGuard<'static, Self> {
+                static STATE: std::sync::Mutex<$type> = std::sync::Mutex::new($first);
+                STATE.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+            }
+
+            fn forked(&mut self) {
+                let forked: fn(&mut Self) = $forked;
+                forked(self)
+            }
+        }
+
+        const _: () = {
+            // SAFETY: the loader calls this section's functions, and this one needs no runtime.
+            #[allow(unsafe_code)]
+            #[cfg_attr(target_vendor = "apple", unsafe(link_section = "__DATA,__mod_init_func"))]
+            #[cfg_attr(not(target_vendor = "apple"), unsafe(link_section = ".init_array"))]
+            #[used]
+            static INSTALL: extern "C" fn() = $crate::raw::fork::install::<$type>;
+        };
+    };
 }
 
-impl<T> ForkLock<T> {
-    pub const fn new(state: T) -> Self {
-        Self { state: Mutex::new(state), hooked: Once::new() }
-    }
+pub(crate) use global;
 
-    #[inline]
-    fn lock(&self) -> MutexGuard<'_, T> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+pub(crate) extern "C" fn install<T: Global>() {
+    // SAFETY: the handlers are functions of this library, and the C library drops them with it.
+    unsafe { libc::pthread_atfork(Some(before::<T>), Some(parent), Some(child::<T>)) };
 }
 
 static GENERATION: AtomicU32 = AtomicU32::new(0);
 
-/// A number that is higher in a child than in its parent, once any global has been locked.
+/// A number that is higher in a child than in its parent.
 #[inline]
 pub(crate) fn generation() -> u32 {
     GENERATION.load(Relaxed)
@@ -62,7 +70,7 @@ thread_local! {
 }
 
 extern "C" fn before<T: Global>() {
-    let _ = HELD.try_with(|held| held.borrow_mut().push(Box::new(T::instance().lock())));
+    let _ = HELD.try_with(|held| held.borrow_mut().push(Box::new(T::lock())));
 }
 
 extern "C" fn parent() {

@@ -13,7 +13,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::fork::{ForkLock, Global};
+use super::fork::{Global, global};
 
 /// How long a helper stays awake for the next copy, and how long it then sleeps before it exits.
 const SPIN: Duration = Duration::from_micros(100);
@@ -42,17 +42,10 @@ static OFFERS: AtomicUsize = AtomicUsize::new(0);
 /// Helpers inside the work. It rises only under the lock.
 static WORKING: AtomicUsize = AtomicUsize::new(0);
 
-impl Global for Pool {
-    fn instance() -> &'static ForkLock<Self> {
-        static POOL: ForkLock<Pool> = ForkLock::new(EMPTY);
-        &POOL
-    }
-
-    fn forked(&mut self) {
-        *self = EMPTY;
-        WORKING.store(0, Ordering::Relaxed);
-    }
-}
+global!(Pool = EMPTY, forked: |pool| {
+    *pool = EMPTY;
+    WORKING.store(0, Ordering::Relaxed);
+});
 
 /// Withdraws the work and waits for the helpers inside it, even if the caller unwinds.
 struct Offer;

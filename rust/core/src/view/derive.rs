@@ -7,6 +7,7 @@ use crate::{
     dtype::DType,
     error::{Result, bail},
     layout::{Index, Layout},
+    lease::Scope,
     overlap,
 };
 
@@ -141,11 +142,13 @@ impl View {
         Ok(Self { writable, ..self.retyped(dtype, layout)? })
     }
 
-    /// Puts this view inside the window of `origin`, if it has one. The caller has seen that the
+    /// Puts this view inside the window of `origin`, if that is open. The caller has seen that the
     /// view's address came from `origin`; a layout that strays from the leased span stays outside.
     pub(crate) fn inside(mut self, origin: &Self) -> Self {
-        let (Some(scope), span) = (&origin.scope, self.layout.span()) else { return self };
-        let leased = scope.layout.span();
+        let Some(scope) = origin.scope.as_ref().and_then(Scope::innermost_open) else {
+            return self;
+        };
+        let (span, leased) = (self.layout.span(), scope.layout.span());
         if self.memory.id() == origin.memory.id()
             && leased.start <= span.start
             && span.end <= leased.end

@@ -159,6 +159,15 @@ impl View {
     }
 }
 
+/// All of the memory, as one axis of bytes.
+impl From<Memory> for View {
+    fn from(memory: Memory) -> Self {
+        let layout = Layout::bytes(0, memory.nbytes()).expect("a memory's length fits `isize`");
+        let writable = memory.is_writable();
+        Self { memory, dtype: DType::of::<u8>(), layout, writable, scope: None }
+    }
+}
+
 impl fmt::Debug for View {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "View({}, {}, {:?})", self.dtype, self.layout, self.memory)

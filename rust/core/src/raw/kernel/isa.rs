@@ -1,12 +1,12 @@
 //! Which instruction set the kernels use.
 
-use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::vector::{Portable, Vector};
 #[cfg(target_arch = "x86_64")]
 use super::x86::{Avx2, Sse2};
 use crate::{
-    error::{Result, error},
+    error::{Result, bail},
     plan::Caps,
 };
 
@@ -22,6 +22,18 @@ pub(super) enum Set {
     #[cfg(target_arch = "x86_64")]
     Avx2,
 }
+
+/// Every [`Set`], in order.
+const SETS: &[Set] = &[
+    Set::Scalar,
+    #[cfg(target_arch = "x86_64")]
+    Set::Sse2,
+    #[cfg(target_arch = "x86_64")]
+    Set::Avx2,
+];
+
+/// An index into [`SETS`] once the choice is made. A lock could be caught by a fork.
+static CHOSEN: AtomicUsize = AtomicUsize::new(usize::MAX);
 
 /// Evaluates `$body` with `$V` as the vector type of an [`Isa`].
 macro_rules! with_vector {
@@ -58,29 +70,33 @@ fn width(name: &str) -> Option<u8> {
 impl Isa {
     /// Those that this CPU has, the best last.
     pub fn available() -> Vec<Self> {
-        let sets = [
-            Some(Set::Scalar),
+        let has = |set: &Set| match set {
             #[cfg(target_arch = "x86_64")]
-            Some(Set::Sse2),
-            #[cfg(target_arch = "x86_64")]
-            Avx2::is_available().then_some(Set::Avx2),
-        ];
-        sets.into_iter().flatten().map(Self).collect()
+            Set::Avx2 => Avx2::is_available(),
+            _ => true,
+        };
+        SETS.iter().copied().filter(has).map(Self).collect()
     }
 
-    /// The best that `STRIDEVIEW_SIMD` allows. The variable is read once.
+    /// The best that `STRIDEVIEW_SIMD` allows. The variable is read until it has been valid once.
     #[inline]
     pub fn chosen() -> Result<Self> {
-        static CHOSEN: OnceLock<Result<Isa, String>> = OnceLock::new();
-        let chosen = CHOSEN.get_or_init(|| {
-            let name = std::env::var("STRIDEVIEW_SIMD").unwrap_or_default();
-            let cap = if name.is_empty() { width("avx512") } else { width(&name) };
-            Self::available().into_iter().rfind(|isa| width(isa.name()) <= cap).ok_or(name)
-        });
-        chosen.as_ref().copied().map_err(|name| {
+        match SETS.get(CHOSEN.load(Relaxed)) {
+            Some(&set) => Ok(Self(set)),
+            None => Self::choose(),
+        }
+    }
+
+    #[cold]
+    fn choose() -> Result<Self> {
+        let name = std::env::var("STRIDEVIEW_SIMD").unwrap_or_default();
+        let cap = if name.is_empty() { Some(u8::MAX) } else { width(&name) };
+        let Some(best) = Self::available().into_iter().rfind(|isa| width(isa.name()) <= cap) else {
             let known = WIDTHS.map(|(name, _)| name).join(", ");
-            error!(Layout, "STRIDEVIEW_SIMD is '{name}'; it must be one of {known}")
-        })
+            bail!(Layout, "STRIDEVIEW_SIMD is '{name}'; it must be one of {known}");
+        };
+        CHOSEN.store(best.0 as usize, Relaxed);
+        Ok(best)
     }
 
     pub fn name(self) -> &'static str {

@@ -1,0 +1,45 @@
+# Each target sets up what it needs in .venv. Only Rust, Python 3.11 or later and make come first.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: build test test-interop lint demo bench bench-rust
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet "pip>=25.1"
+
+# One stamp for each dependency group of pyproject.toml.
+.PRECIOUS: .venv/%.installed
+.venv/%.installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --group $*
+	touch $@
+
+build: .venv/test.installed
+	. $(BIN)/activate && maturin develop --release --locked
+
+test: build
+	cargo test --locked -p strideview
+	$(BIN)/pytest --ignore tests/interop
+
+# Against the real PyTorch, JAX, PyAV, Dask, Ray and others: several GB.
+test-interop: build .venv/interop.installed
+	$(BIN)/pytest tests/interop
+
+lint: build .venv/lint.installed
+	cargo fmt --all --check
+	. $(BIN)/activate && cargo clippy --locked --workspace --all-targets -- -D warnings
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/python -m mypy.stubtest strideview --allowlist tests/stubtest-allowlist.txt
+
+# make demo PHOTO=yours.jpg
+demo: build .venv/demo.installed
+	$(BIN)/python docs/examples/photo.py $(if $(PHOTO),"$(PHOTO)")
+
+# Peers that are installed in .venv take part; make test-interop installs them all.
+bench: build .venv/demo.installed
+	$(BIN)/python benches/copies.py --chart docs/copies.svg
+
+bench-rust:
+	cargo bench --locked -p strideview

@@ -1,0 +1,93 @@
+"""How everything here is timed: in turns, within one run, keeping the best."""
+
+import importlib
+import math
+import sys
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+import strideview as sv
+
+Call = Callable[[], object]
+
+
+def optional(name: str) -> Any:
+    """A peer's module, or None if it is not installed."""
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        return None
+
+
+def random_array(shape: Sequence[int], dtype: Any, seed: int = 0) -> Any:
+    """Random finite values, with every page touched."""
+    block = np.random.default_rng(seed).integers(0, 251, 1_000_003).astype(dtype)
+    return np.resize(block, math.prod(shape)).reshape(shape).copy()
+
+
+def race(
+    calls: dict[str, Call], rounds: int = 5, turn: float = 0.03, pause: float = 0.02
+) -> dict[str, float]:
+    """Each call's best time in seconds. The pause lets the last one's idle threads stop spinning."""
+    best = dict.fromkeys(calls, math.inf)
+    for _ in range(rounds):
+        for name, call in calls.items():
+            time.sleep(pause)
+            end, repeats = time.perf_counter() + turn, 1
+            while (start := time.perf_counter()) < end:
+                for _ in range(repeats):
+                    call()
+                took = time.perf_counter() - start
+                best[name] = min(best[name], took / repeats)
+                # Quick calls are timed in batches, so that the clock's own cost drops out.
+                repeats *= 2 if took < 1e-4 else 1
+    return best
+
+
+def floors(nbytes: int) -> dict[str, Call]:
+    """Plain copies of that many bytes: on one thread, and on all if PyTorch is installed."""
+    src, out = random_array([nbytes], "uint8"), np.ones(nbytes, "uint8")
+    calls: dict[str, Call] = {"floor, one thread": lambda: np.copyto(out, src)}
+    if torch := optional("torch"):
+        word = torch.int32 if nbytes % 4 == 0 else torch.uint8
+        tensors = [torch.from_numpy(array).view(word) for array in (out, src)]
+        calls["floor, all threads"] = lambda: tensors[0].copy_(tensors[1])
+    return calls
+
+
+def over_floor(times: dict[str, float]) -> dict[str, float]:
+    """The other times as multiples of the fastest floor."""
+    floor = min(took for name, took in times.items() if name.startswith("floor"))
+    return {name: took / floor for name, took in times.items() if not name.startswith("floor")}
+
+
+def on_one_thread(call: Call) -> Call:
+    threads = sv.get_num_threads()
+
+    def limited() -> None:
+        sv.set_num_threads(1)
+        call()
+        sv.set_num_threads(threads)
+
+    return limited
+
+
+def progress(done: int, total: int, what: str) -> None:
+    print(f"[{done + 1}/{total}] {what}", file=sys.stderr, flush=True)
+
+
+def geometric_mean(values: Iterable[float]) -> float:
+    logs = [math.log(value) for value in values]
+    return math.exp(sum(logs) / len(logs))
+
+
+def print_table(title: str, rows: dict[str, dict[str, float]], digits: int = 2) -> None:
+    """Prints Markdown, with a blank where a contender cannot do the job."""
+    columns = list(dict.fromkeys(name for row in rows.values() for name in row))
+    print(f"\n| {title} | {' | '.join(columns)} |\n|---|{'---:|' * len(columns)}")
+    for name, row in rows.items():
+        cells = (f"{row[column]:.{digits}f}" if column in row else "" for column in columns)
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)

@@ -1,0 +1,82 @@
+"""One checked, zero-copy view over any memory, and copies that change layout at memory speed.
+
+>>> import numpy as np, strideview as sv
+>>> image = sv.view(np.zeros((480, 640, 3), np.uint8))
+>>> planes = image[:, ::-1].transpose(2, 0, 1)  # a view: nothing has moved
+>>> planes.copy().numpy().shape
+(3, 480, 640)
+"""
+
+import warnings as _warnings
+
+from strideview import _native
+from strideview._errors import (
+    AliasError,
+    ClosedError,
+    DeviceError,
+    DTypeError,
+    Error,
+    FormatError,
+    LayoutError,
+    NeedsCopyError,
+    NotHostError,
+    ReadOnlyError,
+    TooHardError,
+)
+from strideview._native import (
+    DType,
+    Layout,
+    Memory,
+    View,
+    Window,
+    __version__,
+    ascontiguousarray,
+    copyto,
+    empty,
+    from_fd,
+    get_num_threads,
+    lease_stats,
+    map_file,
+    overlap,
+    set_num_threads,
+    shares_memory,
+    view,
+    zeros,
+)
+from strideview._processes import attach
+
+__all__ = [
+    "AliasError",
+    "ClosedError",
+    "DType",
+    "DTypeError",
+    "DeviceError",
+    "Error",
+    "FormatError",
+    "Layout",
+    "LayoutError",
+    "Memory",
+    "NeedsCopyError",
+    "NotHostError",
+    "ReadOnlyError",
+    "TooHardError",
+    "View",
+    "Window",
+    "__version__",
+    "ascontiguousarray",
+    "attach",
+    "copyto",
+    "empty",
+    "from_fd",
+    "get_num_threads",
+    "lease_stats",
+    "map_file",
+    "overlap",
+    "set_num_threads",
+    "shares_memory",
+    "view",
+    "zeros",
+]
+
+if _native.DEBUG_BUILD:
+    _warnings.warn("strideview was built without --release, and is slow", RuntimeWarning, 2)

@@ -1,0 +1,68 @@
+"""The exception classes. Each is also the built-in class that a Python user would catch."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from strideview._reports import Conflict
+
+
+class Error(Exception):
+    """The base of every error that strideview defines."""
+
+
+class LayoutError(Error, ValueError):
+    """A bad shape, axis, bound, byte count, mode, axis map or pattern, or an overflow."""
+
+
+class AxisError(LayoutError, np.exceptions.AxisError):
+    """An axis that the view does not have."""
+
+
+class NeedsCopyError(Error, ValueError):
+    """The operation is possible only by copying."""
+
+
+class DTypeError(Error, TypeError):
+    """An unknown type, or a refused cast."""
+
+
+class ReadOnlyError(Error, ValueError):
+    """A write through a read-only view."""
+
+
+class ClosedError(Error, ValueError):
+    """Access through an unmapped window, or to memory that its holder let go of."""
+
+
+class ClosedBufferError(ClosedError, BufferError):
+    """The same, met by a protocol that must refuse with a BufferError."""
+
+
+class FormatError(Error, ValueError):
+    """A file that is not what it should be."""
+
+
+class NotHostError(Error, TypeError):
+    """Host access to memory that needs a window."""
+
+
+class AliasError(Error, RuntimeError):
+    """Other leases hold the bytes; `conflicts` lists them."""
+
+    def __init__(self, message: str, conflicts: Sequence[Conflict] = ()) -> None:
+        super().__init__(message)
+        self.conflicts = list(conflicts)
+
+
+class TooHardError(Error, np.exceptions.TooHardError):
+    """The overlap solver ran out of steps."""
+
+
+class DeviceError(Error, RuntimeError):
+    """A device is missing, or failed."""
+
+
+# Tracebacks and pickles name a public class by where users import it from.
+for _class in [Error, *Error.__subclasses__()]:
+    _class.__module__ = "strideview"

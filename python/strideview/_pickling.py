@@ -1,0 +1,73 @@
+"""Pickles by value.
+
+Stored pickles name `restore` in this module, and every later release must read them: add a
+version, and never change what an old one means.
+"""
+
+import pickle
+from collections.abc import Callable
+from typing import Any
+
+from strideview._errors import FormatError
+from strideview._native import DType, Layout, View, view
+
+VERSION = 1
+
+Reduced = tuple[Callable[..., Any], tuple[Any, ...]]
+
+
+def reduced(kind: str, *state: Any) -> Reduced:
+    """What `__reduce__` returns for something that `RESTORERS[kind]` rebuilds from `state`."""
+    return restore, (VERSION, kind, *state)
+
+
+def restore(version: int, kind: str, *state: Any) -> Any:
+    if version != VERSION or kind not in RESTORERS:
+        raise FormatError(
+            f"this is a pickled {kind} of version {version}, from a newer strideview; "
+            f"this one reads version {VERSION}"
+        )
+    return RESTORERS[kind](*state)
+
+
+def reduce_dtype(spec: object) -> Reduced:
+    return reduced("dtype", spec)
+
+
+def reduce_layout(*state: object) -> Reduced:
+    return reduced("layout", *state)
+
+
+def reduce_view(source: View, protocol: int) -> Reduced:
+    source._check_travels()
+    # A write to the copy of a shared view would be lost to the other processes.
+    readonly = source.readonly or source.memory._has_handle
+    # Fortran order is kept, which also lets it go out of band with no copy.
+    transposed = source.f_contiguous and not source.c_contiguous and source.dtype.block_size == 1
+    rows = source.T if transposed else source
+    data: object
+    if protocol < 5:
+        data = rows.tobytes()
+    else:
+        if not rows.c_contiguous or rows.conflicts("r"):
+            rows = rows.copy()
+        flat = rows.byte_view()
+        data = pickle.PickleBuffer(flat.as_readonly() if readonly else flat)
+    return reduced("view", source.dtype, rows.shape, transposed, data, readonly, protocol >= 5)
+
+
+def _restore_view(
+    dtype: DType, shape: tuple[int, ...], transposed: bool, data: Any, readonly: bool, lent: bool
+) -> View:
+    rows = view(data, dtype, shape, readonly=readonly)
+    # Old protocols carry immutable bytes. A lent buffer is used as it is, read-only or not.
+    if not readonly and not lent:
+        rows = rows.copy()
+    return rows.T if transposed else rows
+
+
+RESTORERS: dict[str, Callable[..., Any]] = {
+    "dtype": DType,
+    "layout": Layout._blocked,
+    "view": _restore_view,
+}

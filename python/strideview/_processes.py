@@ -1,0 +1,81 @@
+"""Views that cross to other processes by reference: handles, and multiprocessing's pickler."""
+
+import weakref
+from dataclasses import dataclass, field
+from multiprocessing import util
+from multiprocessing.reduction import ForkingPickler
+from typing import Any, Self
+
+from strideview import _native
+from strideview._native import DType, Memory, View
+from strideview._pickling import RESTORERS, Reduced, reduce_view, reduced
+
+EXIT_WAIT_SECONDS = 5
+"""How long a process that exits normally waits for the views it sent to be received."""
+
+Geometry = tuple[DType, tuple[int, ...], tuple[int, ...], int, bool]
+
+
+def _geometry(source: View) -> Geometry:
+    return source.dtype, source.shape, source.strides, source.offset, source.readonly
+
+
+@dataclass(frozen=True)
+class Handle:
+    """A picklable token for a view. View.handle makes one, and attach opens it."""
+
+    _token: bytes = field(repr=False)
+    _geometry: Geometry
+
+    @classmethod
+    def _of(cls, source: View, token: bytes) -> Self:
+        return cls(token, _geometry(source))
+
+    def __reduce__(self) -> Reduced:
+        return reduced("handle", self._token, self._geometry)
+
+
+def attach(handle: Handle) -> View:
+    """Open the view that `handle`, from View.handle, names.
+
+    Raises ClosedError if the process that made the handle no longer holds the memory.
+    """
+    if not isinstance(handle, Handle):
+        raise TypeError(f"attach takes what View.handle() gives, not a {type(handle).__name__}")
+    return _native.open_handle(handle._token, True)._lay_out(*handle._geometry)
+
+
+class _Parcel:
+    """A memory on its way. A pickler reduces an object once, so a message needs only one ticket."""
+
+    def __init__(self, memory: Memory) -> None:
+        self.memory = memory
+
+    def __reduce__(self) -> Reduced:
+        return reduced("sent memory", self.memory._send())
+
+
+# Only the memo of a pickler at work keeps a parcel alive.
+_parcels: "weakref.WeakValueDictionary[int, _Parcel]" = weakref.WeakValueDictionary()
+
+
+def _reduce_for_process(source: View) -> Reduced:
+    source._check_travels()
+    if not source.memory._has_handle:
+        return reduce_view(source.as_readonly(), 4)
+    parcel = _parcels.setdefault(hash(source.memory), _Parcel(source.memory))
+    return reduced("sent view", parcel, *_geometry(source))
+
+
+def _wait_at_exit(_: Any = None) -> None:
+    # The priority puts it after the threads that flush queues have been joined.
+    util.Finalize(None, _native.wait_for_receivers, (EXIT_WAIT_SECONDS,), exitpriority=-100)
+
+
+RESTORERS["handle"] = Handle
+# A receiver must not raise: that would hang a Pool.
+RESTORERS["sent memory"] = lambda token: _native.open_handle(token, False)
+RESTORERS["sent view"] = Memory._lay_out
+ForkingPickler.register(View, _reduce_for_process)
+_wait_at_exit()
+util.register_after_fork(_wait_at_exit, _wait_at_exit)

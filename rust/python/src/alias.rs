@@ -1,0 +1,45 @@
+//! `shares_memory` and `overlap`.
+
+use pyo3::{prelude::*, types::PyTuple};
+use strideview::DEFAULT_MAX_WORK;
+
+use crate::{
+    args::{self, Any},
+    error::Result,
+    glue::imported,
+    wrap::wrap,
+};
+
+/// A number of solver steps. As in NumPy, None and negative numbers mean no limit.
+pub(crate) struct MaxWork(u64);
+
+impl FromPyObject<'_, '_> for MaxWork {
+    type Error = PyErr;
+
+    fn extract(steps: Borrowed<PyAny>) -> PyResult<Self> {
+        let steps = if steps.is_none() { -1 } else { args::clamped(&steps)? };
+        Ok(Self(steps.try_into().unwrap_or(u64::MAX)))
+    }
+}
+
+/// Whether some byte belongs to an element of `a` and to an element of `b`.
+///
+/// The answer is exact. After `max_work` solver steps, by default a few milliseconds' worth, it
+/// raises TooHardError. None means no limit, and can be interrupted.
+#[pyfunction]
+#[pyo3(signature = (a, b, max_work=MaxWork(DEFAULT_MAX_WORK)), text_signature = "(a, b, max_work=200000)")]
+pub(crate) fn shares_memory(a: &Any, b: &Any, max_work: MaxWork) -> Result<bool> {
+    Ok(wrap(a)?.shares_memory(&*wrap(b)?, max_work.0)?)
+}
+
+/// None if `a` and `b` share no byte, and otherwise an Overlap that says where they do.
+#[pyfunction]
+#[pyo3(signature = (a, b, max_work=MaxWork(DEFAULT_MAX_WORK)), text_signature = "(a, b, max_work=200000)")]
+pub(crate) fn overlap<'py>(a: &Any<'py>, b: &Any, max_work: MaxWork) -> Result<Option<Any<'py>>> {
+    let (py, Some(found)) = (a.py(), wrap(a)?.overlap(&*wrap(b)?, max_work.0)?) else {
+        return Ok(None);
+    };
+    let (index_a, index_b) = (PyTuple::new(py, found.index_a)?, PyTuple::new(py, found.index_b)?);
+    let fields = (index_a, index_b, (found.span.start, found.span.end), found.partial);
+    Ok(Some(imported!(py, "strideview._reports", "Overlap").call1(fields)?))
+}

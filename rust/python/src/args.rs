@@ -1,0 +1,130 @@
+//! Integers, shapes and axes as arguments. Python's integers have no size limit; these do.
+
+use pyo3::{
+    exceptions::PyOverflowError,
+    prelude::*,
+    types::{PyInt, PyTuple},
+};
+use smallvec::SmallVec;
+use strideview::{MAX_RANK, Order};
+
+use crate::error::{Error, Result, bail, named};
+
+pub(crate) type Any<'py> = Bound<'py, PyAny>;
+pub(crate) type Dims<T> = SmallVec<[T; 8]>;
+
+/// An integer, or `None` if it does not fit 64 bits.
+#[inline]
+pub(crate) fn small_int(number: &Any) -> Result<Option<isize>> {
+    match number.extract() {
+        Ok(number) => Ok(Some(number)),
+        Err(error) if error.is_instance_of::<PyOverflowError>(number.py()) => Ok(None),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// A value for a message. Python refuses to print very long integers.
+pub(crate) fn shown(value: &Any) -> String {
+    value.repr().map_or_else(|_| "a number too long to print".into(), |text| text.to_string())
+}
+
+/// An integer for which all values beyond 64 bits mean the same.
+pub(crate) fn clamped(number: &Any) -> Result<isize> {
+    Ok(match small_int(number)? {
+        Some(number) => number,
+        None if number.lt(0)? => -isize::MAX,
+        None => isize::MAX,
+    })
+}
+
+#[inline]
+pub(crate) fn signed(number: &Any, what: &str) -> Result<isize> {
+    match small_int(number)? {
+        Some(number) => Ok(number),
+        None => bail!(Layout, "{what} {} overflows 2^63", shown(number)),
+    }
+}
+
+#[inline]
+pub(crate) fn unsigned(number: &Any, what: &str) -> Result<usize> {
+    match signed(number, what)? {
+        number @ ..0 => bail!(Layout, "{what} {number} is negative"),
+        number => Ok(number as usize),
+    }
+}
+
+/// A count that is clamped anyway, and so may be of any size.
+pub(crate) fn at_most(number: &Any, what: &str) -> Result<usize> {
+    match clamped(number)? {
+        ..0 => bail!(Layout, "{what} {} is negative", shown(number)),
+        number => Ok(number as usize),
+    }
+}
+
+#[inline]
+pub(crate) fn axis(number: &Any, ndim: usize) -> Result<isize> {
+    let too_large = || Error::from(named(number.py(), "AxisError", (number, ndim)));
+    small_int(number)?.ok_or_else(too_large)
+}
+
+/// An optional axis argument.
+pub(crate) fn axis_or(number: Option<&Any>, default: isize, ndim: usize) -> Result<isize> {
+    number.map_or(Ok(default), |number| axis(number, ndim))
+}
+
+/// One integer, or a sequence of them with one for each axis.
+#[inline]
+pub(crate) fn each<T>(numbers: &Any, convert: impl Fn(&Any) -> Result<T>) -> Result<Dims<T>> {
+    let mut all = Dims::new();
+    let mut push = |number: &Any| {
+        if all.len() == MAX_RANK {
+            let count = numbers.len().map_or("more".into(), |count| count.to_string());
+            bail!(Layout, "the limit is {MAX_RANK} axes, not {count}");
+        }
+        all.push(convert(number)?);
+        Ok::<_, Error>(())
+    };
+    if let Ok(tuple) = numbers.cast_exact::<PyTuple>() {
+        tuple.iter_borrowed().try_for_each(|number| push(&number))?;
+    } else if !numbers.is_instance_of::<PyInt>()
+        && let Ok(mut items) = numbers.try_iter()
+    {
+        items.try_for_each(|number| push(&number?))?;
+    } else {
+        push(numbers)?;
+    }
+    Ok(all)
+}
+
+/// Integers given either as separate arguments or as one sequence.
+#[inline]
+pub(crate) fn spread<T>(
+    args: &Bound<PyTuple>,
+    convert: impl Fn(&Any) -> Result<T>,
+) -> Result<Dims<T>> {
+    if args.len() == 1 { each(&*args.get_borrowed_item(0)?, convert) } else { each(args, convert) }
+}
+
+pub(crate) fn shape(numbers: &Any) -> Result<Dims<usize>> {
+    each(numbers, |number| unsigned(number, "length"))
+}
+
+pub(crate) fn strides(numbers: Option<&Any>) -> Result<Option<Dims<isize>>> {
+    numbers.map(|numbers| each(numbers, |number| signed(number, "stride"))).transpose()
+}
+
+pub(crate) fn offset(number: Option<&Any>) -> Result<usize> {
+    number.map_or(Ok(0), |number| unsigned(number, "offset"))
+}
+
+pub(crate) fn axes(numbers: &Any, ndim: usize) -> Result<Dims<isize>> {
+    each(numbers, |number| axis(number, ndim))
+}
+
+pub(crate) fn order(name: &str) -> Result<Order> {
+    match name {
+        "C" | "c" => Ok(Order::C),
+        "F" | "f" => Ok(Order::F),
+        _ => bail!(Layout, "order must be 'C' or 'F', not '{name}'"),
+    }
+}

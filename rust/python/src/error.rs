@@ -1,0 +1,105 @@
+//! Turns the core's errors into the package's exceptions.
+
+use pyo3::{
+    exceptions::{PyBufferError, PyIndexError, PyMemoryError, PyOSError},
+    prelude::*,
+};
+use strideview::ErrorKind;
+
+use crate::{glue::imported, window::conflict_list};
+
+pub(crate) type Result<T> = std::result::Result<T, Error>;
+
+/// A Python exception. It is boxed so that results stay small on the fast paths.
+pub(crate) struct Error(Box<PyErr>);
+
+/// Returns the exception for an [`ErrorKind`], with a formatted message.
+macro_rules! bail {
+    ($kind:ident, $($message:tt)+) => {
+        return Err(strideview::Error::new(strideview::ErrorKind::$kind, format!($($message)+)).into())
+    };
+}
+
+pub(crate) use bail;
+
+impl From<PyErr> for Error {
+    #[cold]
+    fn from(error: PyErr) -> Self {
+        Self(Box::new(error))
+    }
+}
+
+impl From<Error> for PyErr {
+    #[cold]
+    fn from(error: Error) -> Self {
+        *error.0
+    }
+}
+
+impl From<pyo3::CastError<'_, '_>> for Error {
+    fn from(error: pyo3::CastError) -> Self {
+        PyErr::from(error).into()
+    }
+}
+
+impl From<pyo3::CastIntoError<'_>> for Error {
+    fn from(error: pyo3::CastIntoError) -> Self {
+        PyErr::from(error).into()
+    }
+}
+
+impl From<strideview::Error> for Error {
+    #[cold]
+    fn from(error: strideview::Error) -> Self {
+        Python::attach(|py| exception(py, &error).unwrap_or_else(|failure| failure)).into()
+    }
+}
+
+/// The refusal of an export protocol.
+pub(crate) fn buffer_error(message: impl Into<String>) -> Error {
+    PyBufferError::new_err(message.into()).into()
+}
+
+/// An instance of one of the package's exception classes.
+pub(crate) fn named<'py>(
+    py: Python<'py>,
+    class: &str,
+    args: impl pyo3::call::PyCallArgs<'py>,
+) -> PyErr {
+    let made =
+        py.import("strideview._errors").and_then(|errors| errors.getattr(class)?.call1(args));
+    made.map_or_else(|failure| failure, PyErr::from_value)
+}
+
+fn exception(py: Python, error: &strideview::Error) -> PyResult<PyErr> {
+    let message = error.to_string();
+    let class = match error.kind() {
+        ErrorKind::Axis { axis, ndim } => return Ok(named(py, "AxisError", (axis, ndim))),
+        ErrorKind::Index => return Ok(PyIndexError::new_err(message)),
+        ErrorKind::OutOfMemory => return Ok(PyMemoryError::new_err(message)),
+        ErrorKind::Os => {
+            let code = error.os_error().and_then(std::io::Error::raw_os_error);
+            let message = message.split(" (os error").next().unwrap_or_default().to_owned();
+            // `OSError` picks the subclass for the code.
+            let made = imported!(py, "builtins", "OSError").call1((code, &message));
+            return Ok(if code.is_some() {
+                PyErr::from_value(made?)
+            } else {
+                PyOSError::new_err(message)
+            });
+        }
+        ErrorKind::Alias => {
+            return Ok(named(py, "AliasError", (message, conflict_list(py, error.conflicts())?)));
+        }
+        ErrorKind::NeedsCopy => "NeedsCopyError",
+        ErrorKind::DType => "DTypeError",
+        ErrorKind::ReadOnly => "ReadOnlyError",
+        ErrorKind::Closed => "ClosedError",
+        ErrorKind::TooHard => "TooHardError",
+        _ => match error.detail::<PyErr>() {
+            Some(interruption) => return Ok(interruption.clone_ref(py)),
+            None => "LayoutError",
+        },
+    };
+    Ok(named(py, class, (message,)))
+}

@@ -1,0 +1,77 @@
+//! Elements that another library has described, before they become a view.
+
+use std::{ops::Range, sync::Arc};
+
+use strideview::{DType, Layout, Memory, View};
+
+use crate::{
+    args::Any,
+    error::{Result, bail},
+    memory::Lender,
+};
+
+pub(crate) struct Loan<'py> {
+    /// The lowest byte. The layout's span, which starts at 0, is valid while `lender` lives.
+    start: *mut u8,
+    dtype: DType,
+    layout: Layout,
+    writable: bool,
+    lender: Any<'py>,
+}
+
+impl<'py> Loan<'py> {
+    /// `first` points at element `[0, 0, ...]`. No `strides` means C order.
+    ///
+    /// # Safety
+    ///
+    /// While `lender` lives, the elements and the bytes between them are valid host memory, for
+    /// writes too if `writable`.
+    pub(super) unsafe fn new(
+        first: *mut u8,
+        dtype: DType,
+        (shape, strides): (&[usize], Option<&[isize]>),
+        writable: bool,
+        lender: Any<'py>,
+    ) -> Result<Self> {
+        let (layout, size) = (dtype.layout(shape, None, 0)?, dtype.itemsize());
+        let layout = match strides {
+            Some(strides) if dtype.block_size() == 1 => Layout::from_strides(shape, size, strides)?,
+            Some(strides) => dtype.layout(shape, Some(strides), 0)?,
+            None => layout,
+        };
+        let start = first.addr().checked_sub(layout.offset()).filter(|&start| start > 0);
+        let end = start.and_then(|start| start.checked_add(layout.span().end));
+        if !layout.is_empty() && end.is_none_or(|end| end > isize::MAX as usize) {
+            bail!(Layout, "{layout} at address {first:p} leaves the address space");
+        }
+        Ok(Self { start: first.wrapping_sub(layout.offset()), dtype, layout, writable, lender })
+    }
+
+    pub fn addresses(&self) -> Range<usize> {
+        self.start.addr()..self.start.addr() + self.layout.span().end
+    }
+
+    /// Holds the lender of `memory` instead, if the elements lie in that.
+    pub fn lend_from(&mut self, memory: &crate::memory::PyMemory) {
+        if let Some(lender) = &memory.lender
+            && strideview::embed::position_in(&memory.inner, &self.addresses()).is_some()
+        {
+            self.lender = lender.bind(self.lender.py()).clone();
+        }
+    }
+
+    /// A view of a memory that already has these bytes, from `start`.
+    pub fn within(self, memory: Memory, start: usize) -> Result<View> {
+        let view = View::new(memory, self.dtype, self.layout.shifted(start)?)?;
+        Ok(if self.writable { view } else { view.as_readonly() })
+    }
+
+    /// A view of a new memory that is exactly the span.
+    pub fn into_view(self) -> Result<(View, Lender)> {
+        let (lender, len) = (Arc::new(self.lender.unbind()), self.layout.span().end);
+        // SAFETY: the promise made to `new`. The binding forms no references to a view's bytes.
+        let memory =
+            unsafe { Memory::from_raw_parts(self.start, len, self.writable, lender.clone()) };
+        Ok((View::new(memory, self.dtype, self.layout)?, lender))
+    }
+}

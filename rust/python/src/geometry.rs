@@ -1,0 +1,231 @@
+//! The attributes and operations that `View` and `Layout` share, written once.
+
+use pyo3::{
+    prelude::*,
+    types::{PyList, PySlice, PyTuple},
+};
+use strideview::Order;
+
+use crate::{
+    args::{self, Any},
+    error::{Result, bail},
+    layout::PyLayout,
+    view::PyView,
+};
+
+/// The most pieces that one call lists. Each is a Python object of a few hundred bytes.
+const MAX_PIECES: usize = 1 << 24;
+
+fn list<'py, T: IntoPyObject<'py>>(
+    py: Python<'py>,
+    mut pieces: impl ExactSizeIterator<Item = PyResult<T>>,
+) -> Result<Bound<'py, PyList>> {
+    if pieces.len() > MAX_PIECES {
+        bail!(Layout, "{} pieces are too many: the limit is {MAX_PIECES}", pieces.len());
+    }
+    let list = PyList::empty(py);
+    pieces.try_for_each(|piece| list.append(piece?))?;
+    Ok(list)
+}
+
+fn tile_shape(shape: &Any) -> Result<args::Dims<usize>> {
+    args::each(shape, |len| args::at_most(len, "tile length"))
+}
+
+/// `$class` has a field `inner` with the core's operations, `geometry()` for its layout, and
+/// `with(py, inner)` to wrap a result.
+macro_rules! geometry {
+    ($class:ident) => {
+        #[pymethods]
+        impl $class {
+            /// The length of each axis, in elements.
+            #[getter]
+            fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+                PyTuple::new(py, self.geometry().shape())
+            }
+
+            /// The distance in bytes between neighbours along each axis.
+            #[getter]
+            fn strides<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+                PyTuple::new(py, self.geometry().strides())
+            }
+
+            /// The byte position of element [0, 0, ...] in the memory.
+            #[getter]
+            fn offset(&self) -> usize {
+                self.geometry().offset()
+            }
+
+            /// Bytes in an item; for a block type, in a block.
+            #[getter]
+            fn itemsize(&self) -> usize {
+                self.geometry().itemsize()
+            }
+
+            /// The number of axes.
+            #[getter]
+            fn ndim(&self) -> usize {
+                self.geometry().ndim()
+            }
+
+            /// The number of elements.
+            #[getter]
+            fn size(&self) -> usize {
+                self.geometry().size()
+            }
+
+            /// The bytes that the elements would take if packed.
+            #[getter]
+            fn nbytes(&self) -> usize {
+                self.geometry().nbytes()
+            }
+
+            /// Whether the elements lie in C order with no gaps.
+            #[getter]
+            fn c_contiguous(&self) -> bool {
+                self.geometry().is_contiguous(Order::C)
+            }
+
+            /// Whether the elements lie in Fortran order with no gaps.
+            #[getter]
+            fn f_contiguous(&self) -> bool {
+                self.geometry().is_contiguous(Order::F)
+            }
+
+            /// The axes in reverse order.
+            #[getter(T)]
+            fn t(&self, py: Python) -> Result<Self> {
+                Ok(self.with(py, self.inner.t()?))
+            }
+
+            /// Make axes[i] the new axis i, or reverse the axes if none are given.
+            #[pyo3(signature = (*axes))]
+            fn transpose(&self, py: Python, axes: &Bound<PyTuple>) -> Result<Self> {
+                let count = axes.len();
+                if count == 0 || (count == 1 && axes.get_borrowed_item(0)?.is_none()) {
+                    return self.t(py);
+                }
+                let axes = args::spread(axes, |axis| args::axis(axis, self.ndim()))?;
+                Ok(self.with(py, self.inner.transpose(&axes)?))
+            }
+
+            /// Exchange two axes.
+            fn swapaxes(&self, py: Python, axis1: &Any, axis2: &Any) -> Result<Self> {
+                let (a, b) = (args::axis(axis1, self.ndim())?, args::axis(axis2, self.ndim())?);
+                Ok(self.with(py, self.inner.swapaxes(a, b)?))
+            }
+
+            /// Move axes to new places; the others keep their order.
+            fn moveaxis(&self, py: Python, source: &Any, destination: &Any) -> Result<Self> {
+                let from = args::axes(source, self.ndim())?;
+                Ok(self
+                    .with(py, self.inner.moveaxis(&from, &args::axes(destination, self.ndim())?)?))
+            }
+
+            /// Reverse the elements along the given axes, or along all.
+            #[pyo3(signature = (axis=None))]
+            fn flip(&self, py: Python, axis: Option<&Any>) -> Result<Self> {
+                let axes = axis.map(|axis| args::axes(axis, self.ndim())).transpose()?;
+                Ok(self.with(py, self.inner.flip(axes.as_deref())?))
+            }
+
+            /// Drop the given axes, which have length 1, or all that have.
+            #[pyo3(signature = (axis=None))]
+            fn squeeze(&self, py: Python, axis: Option<&Any>) -> Result<Self> {
+                let axes = axis.map(|axis| args::axes(axis, self.ndim())).transpose()?;
+                Ok(self.with(py, self.inner.squeeze(axes.as_deref())?))
+            }
+
+            /// Insert axes of length 1, numbered as in the result.
+            fn expand_dims(&self, py: Python, axis: &Any) -> Result<Self> {
+                Ok(self.with(py, self.inner.expand_dims(&args::axes(axis, self.ndim() + 1)?)?))
+            }
+
+            /// Replace two axes with a last one that holds the elements [i, i + offset].
+            #[pyo3(signature = (offset=None, axis1=None, axis2=None))]
+            #[pyo3(text_signature = "($self, offset=0, axis1=0, axis2=1)")]
+            fn diagonal(
+                &self,
+                py: Python,
+                offset: Option<&Any>,
+                axis1: Option<&Any>,
+                axis2: Option<&Any>,
+            ) -> Result<Self> {
+                let (offset, ndim) = (offset.map_or(Ok(0), args::clamped)?, self.ndim());
+                let (a, b) = (args::axis_or(axis1, 0, ndim)?, args::axis_or(axis2, 1, ndim)?);
+                Ok(self.with(py, self.inner.diagonal(offset, a, b)?))
+            }
+
+            /// Repeat axes of length 1, and add leading ones, to reach a shape.
+            ///
+            /// A view that repeats an element is read-only.
+            fn broadcast_to(&self, py: Python, shape: &Any) -> Result<Self> {
+                Ok(self.with(py, self.inner.broadcast_to(&args::shape(shape)?)?))
+            }
+
+            /// The same elements, in C order, under another shape. One length may be -1.
+            ///
+            /// Raises NeedsCopyError exactly where NumPy's reshape would copy.
+            #[pyo3(signature = (*shape))]
+            fn reshape(&self, py: Python, shape: &Bound<PyTuple>) -> Result<Self> {
+                let shape = args::spread(shape, |len| args::signed(len, "length"))?;
+                Ok(self.with(py, self.inner.reshape(&shape)?))
+            }
+
+            /// Windows of `size` elements along an axis, `step` apart, as a new last axis.
+            ///
+            /// A view whose windows overlap is read-only.
+            #[pyo3(signature = (size, axis=None, step=None))]
+            #[pyo3(text_signature = "($self, size, axis=-1, step=1)")]
+            fn sliding_window(
+                &self,
+                py: Python,
+                size: &Any,
+                axis: Option<&Any>,
+                step: Option<&Any>,
+            ) -> Result<Self> {
+                let (size, axis) =
+                    (args::unsigned(size, "size")?, args::axis_or(axis, -1, self.ndim())?);
+                let step = step.map_or(Ok(1), |step| args::at_most(step, "step"))?;
+                Ok(self.with(py, self.inner.sliding_window(size, axis, step)?))
+            }
+
+            /// Cut an axis into a list of n parts, as np.array_split does.
+            #[pyo3(signature = (n, axis=None), text_signature = "($self, n, axis=0)")]
+            fn split<'py>(
+                &self,
+                py: Python<'py>,
+                n: &Any,
+                axis: Option<&Any>,
+            ) -> Result<Bound<'py, PyList>> {
+                let (n, axis) =
+                    (args::unsigned(n, "part count")?, args::axis_or(axis, 0, self.ndim())?);
+                list(py, self.inner.split(n, axis)?.map(|part| Ok(self.with(py, part))))
+            }
+
+            /// A list of disjoint tiles that cover everything, in C order.
+            ///
+            /// `shape` names the leading axes. Tiles at the far edges are smaller.
+            fn tiles<'py>(&self, py: Python<'py>, shape: &Any) -> Result<Bound<'py, PyList>> {
+                list(py, self.inner.tiles(&tile_shape(shape)?)?.map(|tile| Ok(self.with(py, tile))))
+            }
+
+            /// The index, a tuple of slices, of each tile that tiles(shape) gives.
+            fn tile_slices<'py>(&self, py: Python<'py>, shape: &Any) -> Result<Bound<'py, PyList>> {
+                let slice = |range: &std::ops::Range<usize>| {
+                    py.get_type::<PySlice>().call1((range.start, range.end))
+                };
+                let tiles = self.geometry().tile_slices(&tile_shape(shape)?)?;
+                list(
+                    py,
+                    tiles.map(|ranges| {
+                        PyTuple::new(py, ranges.iter().map(slice).collect::<PyResult<Vec<_>>>()?)
+                    }),
+                )
+            }
+        }
+    };
+}
+
+geometry!(PyLayout);
+geometry!(PyView);

@@ -1,0 +1,51 @@
+//! The `strideview._native` module. It converts arguments and delegates to the core crate.
+
+mod alias;
+mod args;
+mod copy;
+mod dtype;
+mod error;
+mod export;
+mod ffi;
+mod geometry;
+mod glue;
+mod index;
+mod layout;
+mod make;
+mod memory;
+mod scalar;
+mod settings;
+mod share;
+mod view;
+mod window;
+mod wrap;
+
+#[pyo3::pymodule]
+mod _native {
+    #[pymodule_export]
+    use crate::{
+        alias::{overlap, shares_memory},
+        copy::{ascontiguousarray, copyto},
+        dtype::{PyDType, describe_opaque},
+        ffi::Pin,
+        layout::PyLayout,
+        make::{empty, from_fd, map_file, view, zeros},
+        memory::PyMemory,
+        settings::{get_num_threads, instruction_set, set_num_threads},
+        share::{open_handle, wait_for_receivers},
+        view::PyView,
+        window::{PyWindow, lease_stats},
+    };
+
+    #[pymodule_export]
+    #[allow(non_upper_case_globals)]
+    const __version__: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_export]
+    const DEBUG_BUILD: bool = cfg!(debug_assertions);
+
+    #[pymodule_init]
+    fn init() {
+        crate::settings::release_the_gil_when_blocking();
+    }
+}

@@ -1,0 +1,70 @@
+//! `strideview.Memory`.
+
+use std::sync::Arc;
+
+use pyo3::{PyTraverseError, PyVisit, prelude::*, types::PyMemoryView};
+use strideview::{Memory, embed};
+
+use crate::args::Any;
+
+/// The Python object that keeps foreign bytes valid. The core's memory holds it too.
+pub(crate) type Lender = Arc<Py<PyAny>>;
+
+/// The run of bytes under a view. It lives as long as any view or export of it does.
+#[pyclass(name = "Memory", module = "strideview", frozen, weakref)]
+pub(crate) struct PyMemory {
+    pub inner: Memory,
+    /// One reference, however many share the `Arc`, so only this object shows it to the garbage
+    /// collector. Whatever holds the core's memory beyond one call holds this object too.
+    pub lender: Option<Lender>,
+}
+
+#[pymethods]
+impl PyMemory {
+    /// "heap", "shared", "file", or "foreign" for the bytes of a wrapped object.
+    #[getter]
+    fn kind(&self) -> String {
+        self.inner.kind().to_string()
+    }
+
+    /// The length in bytes.
+    #[getter]
+    fn nbytes(&self) -> usize {
+        self.inner.nbytes()
+    }
+
+    /// Whether the CPU can reach the bytes without a window.
+    #[getter]
+    fn host_visible(&self) -> bool {
+        true
+    }
+
+    /// The object that lent the bytes, or None if this library made them.
+    #[getter]
+    fn backend<'py>(&self, py: Python<'py>) -> PyResult<Option<Any<'py>>> {
+        let Some(lender) = &self.lender else { return Ok(None) };
+        // The private memoryview stays private: releasing it would end the loan.
+        let lender = lender.bind(py);
+        Ok(Some(if lender.is_instance_of::<PyMemoryView>() {
+            lender.getattr("obj")?
+        } else {
+            lender.clone()
+        }))
+    }
+
+    fn __eq__(&self, other: &Self) -> bool {
+        self.__hash__() == other.__hash__()
+    }
+
+    fn __hash__(&self) -> usize {
+        embed::memory_id(&self.inner) >> 4
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<strideview.Memory {}, {} bytes>", self.kind(), self.nbytes())
+    }
+
+    fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
+        visit.call(self.lender.as_deref())
+    }
+}

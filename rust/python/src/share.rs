@@ -1,0 +1,88 @@
+//! The native half of handles and pickling; `_pickling.py` and `_processes.py` have the rest.
+
+use std::time::Duration;
+
+use pyo3::{exceptions::PyTypeError, prelude::*};
+use strideview::{DType, Handle, Memory, View, embed};
+
+use crate::{
+    args::{self, Any},
+    dtype,
+    error::Result,
+    glue::imported,
+    memory::PyMemory,
+    view::PyView,
+};
+
+#[pymethods]
+impl PyView {
+    /// A small picklable token that attach() opens in another process of the same user.
+    ///
+    /// It works for shared memory and for files opened "r" or "r+", while this process holds the
+    /// memory.
+    fn handle<'py>(slf: &Bound<'py, Self>) -> Result<Any<'py>> {
+        slf.get()._check_travels()?;
+        let token = slf.get().inner.memory().handle()?.to_bytes();
+        Ok(imported!(slf.py(), "strideview._processes", "Handle")
+            .call_method1("_of", (slf, token))?)
+    }
+
+    fn __reduce_ex__<'py>(slf: &Bound<'py, Self>, protocol: i32) -> PyResult<Any<'py>> {
+        imported!(slf.py(), "strideview._pickling", "reduce_view").call1((slf, protocol))
+    }
+
+    fn _check_travels(&self) -> Result<()> {
+        if embed::is_in_window(&self.inner) {
+            let message = "a window cannot leave its process, nor can a view derived from one. \
+                           Send the view that was mapped, or a .copy().";
+            return Err(PyTypeError::new_err(message).into());
+        }
+        Ok(embed::check_open(&self.inner)?)
+    }
+}
+
+#[pymethods]
+impl PyMemory {
+    #[getter]
+    fn _has_handle(&self) -> bool {
+        embed::has_handle(&self.inner)
+    }
+
+    /// A token that holds the memory until it is received.
+    fn _send(&self) -> Result<Vec<u8>> {
+        Ok(embed::send(&self.inner)?.to_bytes())
+    }
+
+    /// One view of this memory, for a receiver.
+    fn _lay_out(
+        slf: &Bound<Self>,
+        dtype: &Any,
+        shape: &Any,
+        strides: &Any,
+        offset: &Any,
+        readonly: bool,
+    ) -> Result<PyView> {
+        let (dtype, strides): (DType, _) = (dtype::parse(dtype)?, args::strides(Some(strides))?);
+        let layout =
+            dtype.layout(&args::shape(shape)?, strides.as_deref(), args::offset(Some(offset))?)?;
+        let view = View::new(slf.get().inner.clone(), dtype, layout)?;
+        Ok(PyView {
+            inner: if readonly { view.as_readonly() } else { view },
+            memory: slf.clone().unbind(),
+        })
+    }
+}
+
+/// The memory that a token names. Unless `strict`, a failure is kept for the memory's first use.
+#[pyfunction]
+pub(crate) fn open_handle(token: &[u8], strict: bool) -> Result<PyMemory> {
+    let inner =
+        if strict { Memory::attach(&Handle::from_bytes(token)?)? } else { embed::receive(token) };
+    Ok(PyMemory { inner, lender: None })
+}
+
+/// Wait, for at most `seconds`, until every view that this process sent has been received.
+#[pyfunction]
+pub(crate) fn wait_for_receivers(seconds: u64) -> Result<()> {
+    Ok(embed::wait_for_receivers(Duration::from_secs(seconds))?)
+}

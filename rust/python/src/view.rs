@@ -1,0 +1,157 @@
+//! `strideview.View`: its attributes, and the operations that never copy.
+
+use pyo3::{
+    PyTraverseError, PyVisit,
+    exceptions::PyTypeError,
+    prelude::*,
+    types::{PyString, PyTuple},
+};
+use strideview::{Layout, View, embed};
+
+use crate::{
+    args::{self, Any},
+    copy,
+    dtype::{self, PyDType},
+    error::Result,
+    glue::imported,
+    index,
+    layout::PyLayout,
+    memory::{Lender, PyMemory},
+    scalar,
+};
+
+/// Typed, strided elements in some memory, which the view keeps alive.
+///
+/// Make one with view, zeros, empty, map_file or from_fd. Indexing and the other geometry
+/// operations give a view of the same memory, or raise; none of them copies.
+#[pyclass(name = "View", module = "strideview", frozen, subclass, weakref)]
+pub(crate) struct PyView {
+    pub inner: View,
+    pub memory: Py<PyMemory>,
+}
+
+impl PyView {
+    /// The first view of a memory.
+    pub fn new(py: Python, inner: View, lender: Option<Lender>) -> Result<Self> {
+        let memory = Py::new(py, PyMemory { inner: inner.memory().clone(), lender })?;
+        Ok(Self { inner, memory })
+    }
+
+    #[inline]
+    pub fn geometry(&self) -> &Layout {
+        self.inner.layout()
+    }
+
+    /// Another view of the same memory.
+    #[inline]
+    pub fn with(&self, py: Python, inner: View) -> Self {
+        Self { inner, memory: self.memory.clone_ref(py) }
+    }
+
+    /// What a subscript selects, and whether that is one element rather than a view.
+    #[inline]
+    fn select(&self, key: &Any) -> Result<(View, bool)> {
+        if let Ok(name) = key.cast_exact::<PyString>() {
+            return Ok((self.inner.field(name.to_str()?)?, false));
+        }
+        let index = index::parse(key)?;
+        Ok((self.inner.index(&index)?, index::is_element(&index, self.geometry().ndim())))
+    }
+}
+
+#[pymethods]
+impl PyView {
+    /// The type of the items.
+    #[getter]
+    fn dtype(&self) -> PyDType {
+        PyDType(self.inner.dtype().clone())
+    }
+
+    /// Whether writes through the view are refused.
+    #[getter]
+    fn readonly(&self) -> bool {
+        self.inner.is_readonly()
+    }
+
+    /// Whether every item is aligned for its type. Copies work either way.
+    #[getter]
+    fn aligned(&self) -> bool {
+        self.inner.is_aligned()
+    }
+
+    /// The address of element [0, 0, ...]. It is valid while this view lives.
+    #[getter]
+    fn data_ptr(&self) -> Result<usize> {
+        Ok(self.inner.data_ptr()?.expose_provenance())
+    }
+
+    /// Where the elements lie in the memory.
+    #[getter]
+    fn layout(&self) -> PyLayout {
+        PyLayout { inner: self.geometry().clone() }
+    }
+
+    /// The memory under the view.
+    #[getter(memory)]
+    fn get_memory(&self) -> &Py<PyMemory> {
+        &self.memory
+    }
+
+    /// The same bytes as another type, rescaling the last axis as ndarray.view does.
+    fn reinterpret(&self, py: Python, dtype: &Any) -> Result<Self> {
+        Ok(self.with(py, self.inner.reinterpret(dtype::parse(dtype)?)?))
+    }
+
+    /// Flat uint8 from the view's lowest byte, gaps included: `nbytes` of them, or its span.
+    ///
+    /// The length is clamped to the end of the memory, or of a window's leased bytes.
+    #[pyo3(signature = (nbytes=None))]
+    fn byte_view(&self, py: Python, nbytes: Option<&Any>) -> Result<Self> {
+        let nbytes = nbytes.map(|nbytes| args::at_most(nbytes, "nbytes")).transpose()?;
+        Ok(self.with(py, self.inner.byte_view(nbytes)?))
+    }
+
+    /// The same elements, refusing writes.
+    fn as_readonly(&self, py: Python) -> Result<Self> {
+        embed::check_open(&self.inner)?;
+        Ok(self.with(py, self.inner.as_readonly()))
+    }
+
+    fn __getitem__<'py>(&self, key: &Any<'py>) -> Result<Any<'py>> {
+        match self.select(key)? {
+            (element, true) => scalar::read(key.py(), &element),
+            (view, false) => Ok(Bound::new(key.py(), self.with(key.py(), view))?.into_any()),
+        }
+    }
+
+    fn __setitem__(&self, key: &Any, value: &Any) -> Result<()> {
+        copy::assign(&self.select(key)?.0, value)
+    }
+
+    fn __len__(&self) -> PyResult<usize> {
+        let len = self.inner.shape().first().copied();
+        len.ok_or_else(|| PyTypeError::new_err("a 0-d view has no length. Use .item()."))
+    }
+
+    fn __iter__<'py>(slf: &Bound<'py, Self>) -> PyResult<Any<'py>> {
+        let rows = imported!(slf.py(), "builtins", "range").call1((slf.get().__len__()?,))?;
+        imported!(slf.py(), "builtins", "map").call1((slf.getattr("__getitem__")?, rows))
+    }
+
+    fn __repr__(slf: &Bound<Self>) -> PyResult<String> {
+        let (py, view) = (slf.py(), &slf.get().inner);
+        let (shape, strides) =
+            (PyTuple::new(py, view.shape())?, PyTuple::new(py, view.layout().strides())?);
+        let state = match (embed::check_open(view).is_ok(), view.is_readonly()) {
+            (false, _) => ", closed",
+            (true, true) => ", read-only",
+            (true, false) => "",
+        };
+        let (class, dtype, kind) = (slf.get_type().name()?, view.dtype(), view.memory().kind());
+        Ok(format!("<strideview.{class} {dtype} {shape}, strides {strides}, {kind}{state}>"))
+    }
+
+    fn __traverse__(&self, visit: PyVisit) -> std::result::Result<(), PyTraverseError> {
+        visit.call(&self.memory)
+    }
+}

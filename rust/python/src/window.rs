@@ -1,0 +1,108 @@
+//! `View.map`, `strideview.Window`, and reports on leases.
+
+use std::time::Duration;
+
+use pyo3::{prelude::*, types::PyTuple};
+use strideview::{Conflict, embed};
+
+use crate::{
+    args::{self, Any},
+    error::{Result, bail},
+    glue::imported,
+    layout::PyLayout,
+    view::PyView,
+};
+
+/// A view that holds a lease on its bytes. View.map makes one.
+///
+/// Views derived from it, and NumPy arrays exported from it, are inside the lease. It ends at
+/// unmap, on leaving a `with` block, or when the window and all of those are gone.
+#[pyclass(name = "Window", module = "strideview", frozen, extends = PyView)]
+pub(crate) struct PyWindow;
+
+#[pymethods]
+impl PyWindow {
+    /// Whether the lease has ended. Access then raises ClosedError.
+    #[getter]
+    fn closed(slf: &Bound<Self>) -> bool {
+        embed::check_open(&slf.as_super().get().inner).is_err()
+    }
+
+    /// End the lease, and those inside it, once running operations have finished.
+    ///
+    /// Calling it again does nothing. Arrays that were exported stay valid, but unguarded.
+    fn unmap(slf: &Bound<Self>) {
+        embed::unmap(&slf.as_super().get().inner);
+    }
+
+    fn __enter__(slf: Bound<Self>) -> Result<Bound<Self>> {
+        embed::check_open(&slf.as_super().get().inner)?;
+        Ok(slf)
+    }
+
+    #[pyo3(signature = (_kind, _value, _traceback, /))]
+    fn __exit__(slf: &Bound<Self>, _kind: &Any, _value: &Any, _traceback: &Any) {
+        Self::unmap(slf);
+    }
+}
+
+#[pymethods]
+impl PyView {
+    /// Lease the view's bytes, for reading ("r") or writing ("w"), and return a Window.
+    ///
+    /// There are many readers or one writer, byte for byte. A conflicting window raises AliasError,
+    /// after `timeout` seconds; None waits for ever. With `nbytes`, the lease is on the whole run
+    /// byte_view(nbytes), gaps included. With host=False it is the lease alone, which for host
+    /// memory is the same thing.
+    #[pyo3(signature = (mode="r", *, timeout=Some(0.0), nbytes=None, host=true))]
+    #[pyo3(text_signature = "($self, mode='r', *, timeout=0, nbytes=None, host=True)")]
+    fn map<'py>(
+        &self,
+        py: Python<'py>,
+        mode: &str,
+        timeout: Option<f64>,
+        nbytes: Option<&Any>,
+        #[allow(unused_variables)] host: bool,
+    ) -> Result<Bound<'py, PyWindow>> {
+        let timeout = match timeout {
+            Some(0.0) => Some(Duration::ZERO),
+            Some(seconds @ 0.0..) => Duration::try_from_secs_f64(seconds).ok(),
+            Some(seconds) => bail!(Layout, "timeout must be None or at least 0, not {seconds}"),
+            None => None,
+        };
+        let nbytes = nbytes.map(|nbytes| args::at_most(nbytes, "nbytes")).transpose()?;
+        let view = self.with(py, embed::map(&self.inner, mode.parse()?, nbytes, timeout)?);
+        Ok(Bound::new(py, PyClassInitializer::from(view).add_subclass(PyWindow))?)
+    }
+
+    /// A list of the live windows that would refuse map(mode) now, each as a Conflict.
+    #[pyo3(signature = (mode="r"))]
+    fn conflicts<'py>(&self, py: Python<'py>, mode: &str) -> Result<Vec<Any<'py>>> {
+        Ok(conflict_list(py, &self.inner.conflicts(mode.parse()?)?)?)
+    }
+}
+
+pub(crate) fn conflict_list<'py>(
+    py: Python<'py>,
+    conflicts: &[Conflict],
+) -> PyResult<Vec<Any<'py>>> {
+    let report = |Conflict { layout, mode, pid, span, partial, .. }: &Conflict| {
+        let (layout, span) =
+            (PyLayout { inner: layout.clone() }, PyTuple::new(py, [span.start, span.end])?);
+        imported!(py, "strideview._reports", "Conflict").call1((
+            layout,
+            mode.to_string(),
+            pid,
+            span,
+            partial,
+        ))
+    };
+    conflicts.iter().map(report).collect()
+}
+
+/// Count the leases that this process holds, and the memories that they are on.
+#[pyfunction]
+pub(crate) fn lease_stats(py: Python<'_>) -> PyResult<Any<'_>> {
+    let stats = strideview::lease_stats();
+    imported!(py, "strideview._reports", "LeaseStats").call1((stats.leases, stats.memories))
+}

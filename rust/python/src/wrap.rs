@@ -1,0 +1,136 @@
+//! Views of other libraries' objects.
+
+use pyo3::{
+    exceptions::PyTypeError,
+    prelude::*,
+    types::{PyMemoryView, PyType},
+};
+use strideview::{View, embed};
+
+use crate::{
+    args::Any,
+    error::Result,
+    ffi::{self, Loan, Pin},
+    glue::imported,
+    memory::Lender,
+    view::PyView,
+};
+
+/// A view of some object, for the length of one call or to be kept.
+pub(crate) enum Wrapped<'a, 'py> {
+    Same(&'a PyView),
+    /// In the memory of a view that the object came from.
+    Traced(View, Bound<'py, PyView>),
+    New(View, Option<Lender>),
+}
+
+impl std::ops::Deref for Wrapped<'_, '_> {
+    type Target = View;
+
+    #[inline]
+    fn deref(&self) -> &View {
+        match self {
+            Self::Same(view) => &view.inner,
+            Self::Traced(view, _) | Self::New(view, _) => view,
+        }
+    }
+}
+
+impl Wrapped<'_, '_> {
+    /// Keeps `view`, which was derived from this one.
+    pub fn keep(self, py: Python, view: View) -> Result<PyView> {
+        match self {
+            Self::Same(same) => Ok(same.with(py, view)),
+            Self::Traced(_, origin) => Ok(origin.get().with(py, view)),
+            Self::New(_, lender) => PyView::new(py, view, lender),
+        }
+    }
+}
+
+#[inline]
+pub(crate) fn wrap<'a, 'py>(object: &'a Any<'py>) -> Result<Wrapped<'a, 'py>> {
+    match try_wrap(object)? {
+        Some(wrapped) => Ok(wrapped),
+        None => Err(PyTypeError::new_err(format!(
+            "cannot view a {}: it offers no buffer, DLPack or array interface. Use np.asarray first.",
+            object.get_type().name()?
+        ))
+        .into()),
+    }
+}
+
+/// `None` if the object has no memory to show, like a number or a list.
+#[inline]
+pub(crate) fn try_wrap<'a, 'py>(object: &'a Any<'py>) -> Result<Option<Wrapped<'a, 'py>>> {
+    match object.cast::<PyView>() {
+        Ok(view) => Ok(Some(Wrapped::Same(view.get()))),
+        Err(_) => borrow(object)?.map(|loan| settle(object, loan)).transpose(),
+    }
+}
+
+fn borrow<'py>(object: &Any<'py>) -> Result<Option<Loan<'py>>> {
+    if let Some(array) = ffi::Array::of(object)? {
+        return array.loan().map(Some);
+    }
+    // The buffers of NumPy's scalars do not all say what they are.
+    let is_scalar = object.get_type().is_subclass(imported!(object.py(), "numpy", "generic"))?;
+    if !is_scalar && ffi::has_buffer(object) {
+        return ffi::buffer_loan(object).map(Some);
+    }
+    let array = imported!(object.py(), "strideview._foreign", "as_array").call1((object,))?;
+    ffi::Array::of(&array)?.map(|array| array.loan()).transpose()
+}
+
+fn settle<'a, 'py>(object: &Any<'py>, mut loan: Loan<'py>) -> Result<Wrapped<'a, 'py>> {
+    let addresses = loan.addresses();
+    if let Some(origin) = trace(object)? {
+        let (view, memory) = (&origin.get().inner, origin.get().memory.get());
+        if let Some(start) = embed::position_in(view.memory(), &addresses) {
+            if memory.lender.is_none() || embed::is_in_window(view) {
+                let traced = embed::inside(loan.within(view.memory().clone(), start)?, view);
+                return Ok(Wrapped::Traced(traced, origin));
+            }
+            // Wrapping in circles must not build a chain of owners too long to free.
+            loan.lend_from(memory);
+        }
+    }
+    Ok(match embed::memory_containing(&addresses) {
+        Some((memory, start)) => Wrapped::New(loan.within(memory, start)?, None),
+        None => {
+            let (view, lender) = loan.into_view()?;
+            Wrapped::New(view, Some(lender))
+        }
+    })
+}
+
+/// The view that an array or a memoryview was exported from, if its chain of bases shows one.
+fn trace<'py>(object: &Any<'py>) -> Result<Option<Bound<'py, PyView>>> {
+    /// NumPy collapses chains of arrays, so real ones are a few links long.
+    const MAX_LINKS: usize = 64;
+    let (py, mut link) = (object.py(), object.clone());
+    for _ in 0..MAX_LINKS {
+        let next = if let Some(array) = ffi::Array::of(&link)? {
+            array.base()
+        } else if let Ok(view) = link.cast::<PyView>() {
+            return Ok(Some(view.clone()));
+        } else if let Ok(pin) = link.cast_exact::<Pin>() {
+            return Ok(Some(pin.get().0.bind(py).clone()));
+        } else if link.is_instance_of::<PyMemoryView>() {
+            link.getattr("obj").ok()
+        } else if is_stride_trick(&link.get_type()) {
+            link.getattr("base").ok()
+        } else {
+            None
+        };
+        match next {
+            Some(next) => link = next,
+            None => break,
+        }
+    }
+    Ok(None)
+}
+
+/// `as_strided` and `sliding_window_view` put an object of this class in the chain.
+fn is_stride_trick(class: &Bound<PyType>) -> bool {
+    class.name().is_ok_and(|name| name == "DummyArray")
+}

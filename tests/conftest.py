@@ -1,0 +1,21 @@
+import gc
+
+import numpy as np
+import pytest
+
+import strideview as sv
+
+pytest.register_assert_rewrite("support")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(20261225)
+
+
+@pytest.fixture(autouse=True)
+def no_lease_outlives_its_test():
+    yield
+    if sv.lease_stats().leases:
+        gc.collect()
+    assert sv.lease_stats().leases == 0

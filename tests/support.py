@@ -1,0 +1,93 @@
+"""Generators and oracles that several test files share."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+
+import strideview as sv
+
+NUMBERS = "? u1 u2 u4 u8 i1 i2 i4 i8 f2 f4 f8 c8 c16".split()  # noqa: SIM905
+
+
+def run(code, *args, timeout=60, **env):
+    """Runs what would crash or hang if it regressed in a process of its own; returns its output."""
+    source = "import gc, os, sys, numpy as np, strideview as sv\n" + textwrap.dedent(code)
+    done = subprocess.run(
+        [sys.executable, "-c", source, *map(str, args)],
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        env=os.environ | env,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def random_shape(rng, most):
+    shape = []
+    for _ in range(rng.integers(6)):
+        length = min(most, rng.choice([rng.integers(1, 5), rng.integers(2, 40), rng.integers(300)]))
+        shape.append(int(length))
+        most = max(1, most // max(1, length))
+    return tuple(int(n) for n in rng.permutation(shape))
+
+
+def random_slice(rng, length):
+    start, stop = (rng.choice([None, int(rng.integers(-length - 2, length + 3))]) for _ in "ab")
+    return slice(start, stop, rng.choice([None, None, 1, 2, 3, -1, -2]))
+
+
+def scattered(rng, shape, dtype):
+    """Random bytes, and a permuted, stepped, flipped, padded and misaligned array within them."""
+    dtype = np.dtype(dtype)
+    strides, stride = [0] * len(shape), dtype.itemsize
+    for axis in rng.permutation(len(shape)):
+        stride = int(rng.choice([stride] * 6 + [2 * stride, stride + dtype.itemsize, stride + 1]))
+        strides[axis] = -stride if rng.random() < 0.2 else stride
+        stride *= max(1, shape[axis])
+    offset = int(rng.integers(64, 80))
+    offset += sum(-s * max(0, n - 1) for n, s in zip(shape, strides, strict=True) if s < 0)
+    memory = np.frombuffer(bytearray(rng.bytes(stride + 160)), np.uint8)
+    return memory, np.ndarray(shape, dtype, memory, offset, strides)
+
+
+def twin(memory, array):
+    """A copy of `memory`, and the same array within the copy."""
+    other = memory.copy()
+    offset = array.ctypes.data - memory.ctypes.data if array.size else 0
+    return other, np.ndarray(array.shape, array.dtype, other, offset, array.strides)
+
+
+def byte_set(view):
+    """The address of every byte of every element, with repeats: the brute-force oracle."""
+    at = np.array(view.data_ptr)
+    for length, stride in zip((*view.shape, view.itemsize), (*view.strides, 1), strict=True):
+        at = at[..., None] + np.arange(length) * stride
+    return at.ravel().tolist()
+
+
+def random_view(rng, memory, writable=False):
+    """A small view, with any strides, that fits in the bytes of `memory`."""
+    while True:
+        ndim = rng.integers(4)
+        shape, strides = rng.integers(1, 6, ndim), rng.integers(-24, 25, ndim)
+        dtype, offset = f"V{rng.choice([1, 1, 2, 3, 4, 8])}", rng.integers(memory.nbytes)
+        try:
+            view = sv.view(memory, dtype, shape, strides=strides, offset=offset)
+        except sv.LayoutError:
+            continue
+        if not (writable and view.readonly):
+            return view
+
+
+def descriptors():
+    """What this process has open or mapped of the library's segments."""
+    links = []
+    for fd in os.listdir("/proc/self/fd"):
+        if os.path.lexists(f"/proc/self/fd/{fd}"):
+            links.append(os.readlink(f"/proc/self/fd/{fd}"))
+    with open("/proc/self/maps") as maps:
+        return [line for line in (*links, *maps) if "memfd:strideview" in line]

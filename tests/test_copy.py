@@ -1,0 +1,276 @@
+"""Copies, casts and assignments, against NumPy."""
+
+import itertools
+import threading
+import warnings
+
+import numpy as np
+import pytest
+from support import NUMBERS, random_shape, run, scattered, twin
+
+import strideview as sv
+
+
+def test_copies_between_any_layouts_write_numpys_bytes_and_no_others(rng):
+    for case in range(2500):
+        shape = random_shape(rng, 300_000 if case % 25 == 0 else 3000)
+        dtype = rng.choice(["u1", "u1", "i2", "V3", "i4", "i8", "V16", "V7"])
+        memory, dst = scattered(rng, shape, dtype)
+        own = tuple(1 if rng.random() < 0.1 else n for n in shape)[rng.random() < 0.1 :]
+        _, src = scattered(rng, own, dtype)
+        expected, same = twin(memory, dst)
+        np.copyto(same, src)
+        sv.copyto(dst, src)
+        assert (memory == expected).all(), (shape, dst.strides, src.strides)
+
+
+def samples(rng, dtype):
+    """Values that every type can hold some rounding of; NumPy leaves other casts undefined."""
+    values = np.concatenate([[0, 1, 127, 0.5, 2.5], rng.random(200) * 127])
+    return (values + 1j * values[::-1] if dtype.kind == "c" else values).astype(dtype)
+
+
+@pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning")
+def test_every_cast_gives_numpys_values_and_refusals(rng):
+    dtypes = [np.dtype(code) for code in [*NUMBERS, ">i2", ">f4", ">c16"]]
+    for source, target in itertools.product(dtypes, dtypes):
+        src = samples(rng, source)
+        if source.kind in "iu" or target.kind in "bfc":
+            with np.errstate(all="ignore"):
+                src = np.concatenate([src, np.frombuffer(rng.bytes(4800), source)]).astype(source)
+        with np.errstate(all="ignore"):
+            expected = src.astype(target)
+        actual = sv.view(src).copy(dtype=target).numpy()
+        np.testing.assert_array_equal(actual, expected, f"{source} to {target}", strict=True)
+        for casting in ("no", "equiv", "safe", "same_kind", "unsafe"):
+            if np.can_cast(source, target, casting):
+                sv.copyto(actual, src, casting=casting)
+            else:
+                with pytest.raises(sv.DTypeError, match=casting):
+                    sv.copyto(actual, src, casting=casting)
+
+
+def test_casts_between_any_layouts_write_no_other_bytes(rng):
+    for case in range(600):
+        shape = random_shape(rng, 100_000 if case % 25 == 0 else 2000)
+        memory, dst = scattered(rng, shape, rng.choice(["f2", "f4", ">f8", "i4", "u1", "c8"]))
+        _, src = scattered(rng, shape, rng.choice(["u1", ">i2", "i8"]))
+        expected, same = twin(memory, dst)
+        with np.errstate(over="ignore"):
+            same[...] = src
+        sv.view(dst)[...] = src
+        assert (memory == expected).all(), (shape, dst.dtype, src.dtype)
+
+
+def test_dropping_an_imaginary_part_warns():
+    with pytest.warns(np.exceptions.ComplexWarning):
+        assert sv.view(np.array([1 + 2j])).copy(dtype="float32").tolist() == [1]
+
+
+def test_scale_and_bias_give_numpys_float32_arithmetic(rng):
+    for _ in range(300):
+        shape = random_shape(rng, 20_000)
+        _, src = scattered(rng, shape, rng.choice(["u1", "i2", ">u2"]))
+        _, dst = scattered(rng, shape, rng.choice(["f2", "f4"]))
+        scale, bias = (
+            rng.random([n if rng.random() < 0.3 else 1 for n in shape], "f4") / 2 for _ in "ab"
+        )
+        sv.copyto(dst, src, scale=scale, bias=bias)
+        np.testing.assert_array_equal(dst, (src.astype("f4") * scale + bias).astype(dst.dtype))
+
+
+def test_scale_and_bias_may_be_numbers_lists_absent_or_the_destination():
+    dst = np.zeros(2)
+    sv.copyto(dst, np.array([2**40 + 1, 3]), scale=[1, 2], bias=0.5)
+    assert dst.tolist() == [2**40 + 1.5, 6.5]
+    sv.copyto(dst, 2, bias=dst[::-1])
+    assert dst.tolist() == [8.5, 2**40 + 3.5]
+    sv.copyto(dst, -0.0, scale=3)
+    assert np.signbit(dst).all()
+
+
+def test_overlapping_copies_read_first():
+    a = np.arange(8).reshape(2, 4)
+    sv.copyto(a[:, 1:], a[:, :-1])
+    assert a[0].tolist() == [0, 0, 1, 2]
+    a = np.arange(16).reshape(4, 4)
+    sv.copyto(a[:3, :3], a[:3, :3].T)
+    assert a[1].tolist() == [1, 5, 9, 7]
+
+
+def test_any_two_parts_of_one_memory_copy_as_if_apart(rng):
+    for _ in range(600):
+        shape = random_shape(rng, 5000)
+        arrays = [scattered(rng, shape, rng.choice(["i2", "i2", "i4"])) for _ in "ab"]
+        memory = max((memory for memory, _ in arrays), key=len)
+        dst, src = (
+            np.ndarray(
+                shape, a.dtype, memory, (a.ctypes.data - m.ctypes.data) * bool(a.size), a.strides
+            )
+            for m, a in arrays
+        )
+        expected, same = twin(memory, dst)
+        same[...] = src.copy()
+        sv.copyto(dst, src)
+        assert (memory == expected).all()
+
+
+@pytest.mark.parametrize("mode", ["r", "r+", "c"])
+def test_two_mappings_of_one_file_overlap(tmp_path, mode):
+    values = np.arange(100_000, dtype="int32")
+    values.tofile(tmp_path / "file")
+    dst, src = (sv.map_file(tmp_path / "file", "int32", mode=m) for m in ("r+", mode))
+    sv.copyto(dst, src[::-1])
+    assert (dst.numpy() == values[::-1]).all()
+
+
+VALUES = [
+    *[3, -1, 300, 2**63, 2**70, 1.5, 1e300, float("nan"), True, 1j, "7", None],
+    *[np.float64(300), np.int64(-1), [1, 2, 3], [1.5], [[1, 2, 3]], [1, 2], [300], np.array([1.9])],
+]
+
+
+@pytest.mark.parametrize("dtype", ["?", "u1", ">i2", "i8", "u8", "f2", "f4", "c8", "U2", "m8[s]"])
+def test_python_values_convert_as_in_numpy(dtype):
+    def outcome(library, operation, value):
+        array = np.zeros(3, dtype)
+        target = array if library is np else sv.view(array)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                if operation == "copyto":
+                    library.copyto(target, value)
+                else:
+                    target[...] = value
+        except (TypeError, ValueError, OverflowError) as error:
+            return [
+                kind for kind in (TypeError, ValueError, OverflowError) if isinstance(error, kind)
+            ]
+        return array.tobytes()
+
+    for operation, value in itertools.product(["copyto", "assign"], VALUES):
+        assert outcome(sv, operation, value) == outcome(np, operation, value), (operation, value)
+
+
+def test_fill_writes_elements_and_not_padding():
+    view = sv.zeros((3, 5), "int16", row_align=16)
+    for value in (7, 7.9, np.float32(7), np.array(7), "7"):
+        view.fill(0)
+        view.fill(value)
+        assert view.byte_view(48).reinterpret("int16").tolist() == ([7] * 5 + [0] * 3) * 3
+
+
+def test_text_dates_and_records_are_assigned_and_cast_by_numpy():
+    words = sv.zeros(2, "S3")
+    words[0], words[1:] = b"abcd", np.array(["é".encode()])
+    assert words.tolist() == [b"abc", b"\xc3\xa9"]
+    days = sv.view(np.array(["2026-12-25"], "M8[D]"))
+    assert days.copy(dtype="M8[s]").numpy()[0] == np.datetime64("2026-12-25T00:00:00")
+    records = sv.zeros(2, "i1,f4")
+    records.fill((1, 2.5))
+    assert records.tolist() == [(1, 2.5)] * 2
+
+
+def test_copying_some_fields_leaves_the_others():
+    dst, src = np.zeros(500, "i1,i4,i2"), np.ones(500, "i1,i4,i2")
+    sv.copyto(dst[["f0", "f2"]], src[["f0", "f2"]])
+    assert dst.tolist() == [(1, 0, 1)] * 500
+
+
+def test_copy_gives_new_writable_memory_in_the_order_asked():
+    view = sv.view(np.arange(3)).broadcast_to((2, 3))
+    copy = view.copy("F", dtype="float32", memory="shared")
+    assert (copy.strides, copy.readonly, copy.memory.kind) == ((4, 8), False, "shared")
+    assert copy.tolist() == view.tolist() and copy.copy().memory.kind == "heap"
+
+
+@pytest.mark.parametrize("dtype", [None, "float32", "U", object])
+@pytest.mark.parametrize(
+    "x",
+    [np.eye(3), np.eye(3)[::-1], np.array(3), 4, [[1, 2]], np.array([1, None])[:1], bytearray(2)],
+)
+def test_ascontiguousarray_is_numpys(x, dtype):
+    ours, theirs = sv.ascontiguousarray(x, dtype), np.ascontiguousarray(x, dtype)
+    np.testing.assert_array_equal(ours, theirs, strict=True)
+    assert type(ours) is np.ndarray and ours.flags.c_contiguous
+    assert (ours is x) == (theirs is x)
+
+
+@pytest.mark.parametrize("simd", ["scalar", "sse2", "avx2"])
+def test_the_environment_caps_the_instruction_set_and_threads(simd):
+    code = """
+        a = np.arange(700 * 900 * 3, dtype="u1").reshape(700, 900, 3).transpose(1, 0, 2)[::-1]
+        assert (sv.ascontiguousarray(a) == a).all()
+        print(sv._native.instruction_set(), sv.get_num_threads())
+    """
+    chosen, threads = run(code, STRIDEVIEW_SIMD=simd, STRIDEVIEW_NUM_THREADS="5").split()
+    widths = {"scalar": 0, "sse2": 1, "neon": 1, "avx2": 2}
+    assert widths[chosen] <= widths[simd] and threads == "5"
+
+
+def test_the_default_thread_count_respects_affinity():
+    code = """
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        print(sv.get_num_threads())
+    """
+    assert run(code, STRIDEVIEW_NUM_THREADS="") == "1"
+
+
+def test_a_large_copy_lets_other_threads_run():
+    code = """
+        import threading
+        sys.setswitchinterval(1000)
+        src, dst, seen = sv.zeros((3000, 3000)), sv.zeros((3000, 3000)), []
+        go = threading.Event()
+        threading.Thread(target=lambda: (go.wait(), seen.append(1))).start()
+        go.set()
+        while not seen:
+            sv.copyto(dst, src.T)
+        print("ran")
+    """
+    assert run(code) == "ran"
+
+
+def test_threads_copy_at_once():
+    src, wrong = np.arange(1_000_000).reshape(1000, 1000), []
+
+    def work():
+        wrong.extend(1 for _ in range(20) if (sv.ascontiguousarray(src.T) != src.T).any())
+
+    threads = [threading.Thread(target=work) for _ in range(4)]
+    for method in (threading.Thread.start, threading.Thread.join):
+        list(map(method, threads))
+    assert not wrong
+
+
+def test_the_pool_survives_forks_in_the_middle_of_copies():
+    code = """
+        import threading
+        sv.set_num_threads(4)
+        a = np.arange(1 << 20).reshape(1024, 1024)
+        def copy():
+            while True:
+                sv.view(a).T.copy()
+        threading.Thread(target=copy, daemon=True).start()
+        for _ in range(30):
+            if os.fork() == 0:
+                right = (sv.view(a).T.copy().numpy() == a.T).all()
+                sv.view(a).fill(0)
+                os._exit(0 if right and len(os.listdir("/proc/self/task")) > 1 else 1)
+            assert os.wait()[1] == 0
+        print("done")
+    """
+    assert run(code) == "done"
+
+
+def test_a_copy_of_interleaved_but_disjoint_views_needs_no_buffer():
+    code = """
+        import resource
+        sv.set_num_threads(2)
+        view = sv.zeros((4096, 4096, 2), "float32")
+        view.fill(1)
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        sv.copyto(view[..., 0], view[..., 1].T)
+        sv.copyto(view[..., 0], view[..., 1].reinterpret("int32").T, scale=2)
+        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
+    """
+    assert int(run(code)) <= 2 * 1024 + 1024  # KiB: scratch, and the pages of the kernels' code
