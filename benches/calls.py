@@ -4,7 +4,6 @@ import timeit
 
 import method
 import numpy as np
-
 import strideview as sv
 
 # Each is strideview's statement and NumPy's.

@@ -6,7 +6,6 @@ import sys
 import textwrap
 
 import numpy as np
-
 import strideview as sv
 
 NUMBERS = "? u1 u2 u4 u8 i1 i2 i4 i8 f2 f4 f8 c8 c16".split()  # noqa: SIM905

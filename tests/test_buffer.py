@@ -7,9 +7,8 @@ import weakref
 
 import numpy as np
 import pytest
-from support import NUMBERS, run
-
 import strideview as sv
+from support import NUMBERS, run
 
 
 class Buffer(ctypes.Structure):

@@ -6,9 +6,8 @@ import warnings
 
 import numpy as np
 import pytest
-from support import NUMBERS, random_shape, run, scattered, twin
-
 import strideview as sv
+from support import NUMBERS, random_shape, run, scattered, twin
 
 
 def test_copies_between_any_layouts_write_numpys_bytes_and_no_others(rng):

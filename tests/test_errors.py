@@ -4,9 +4,8 @@ import pickle
 
 import numpy as np
 import pytest
-from support import run
-
 import strideview as sv
+from support import run
 
 V = sv.zeros((2, 3), "int8")
 DATA = bytearray(1024)

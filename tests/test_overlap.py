@@ -2,9 +2,8 @@
 
 import numpy as np
 import pytest
-from support import byte_set, random_slice, random_view, run
-
 import strideview as sv
+from support import byte_set, random_slice, random_view, run
 
 
 def test_answers_and_witnesses_match_brute_force(rng):

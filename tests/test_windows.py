@@ -8,9 +8,8 @@ import threading
 
 import numpy as np
 import pytest
-from support import byte_set, random_view, run
-
 import strideview as sv
+from support import byte_set, random_view, run
 
 
 @pytest.mark.parametrize("memory", ["heap", "shared"])

@@ -23,10 +23,13 @@ from strideview._errors import (
     ReadOnlyError,
     TooHardError,
 )
+from strideview._files import load
 from strideview._native import (
+    AxisMap,
     DType,
     Layout,
     Memory,
+    NamedView,
     View,
     Window,
     __version__,
@@ -38,6 +41,8 @@ from strideview._native import (
     lease_stats,
     map_file,
     overlap,
+    planes,
+    save,
     set_num_threads,
     shares_memory,
     view,
@@ -47,6 +52,7 @@ from strideview._processes import attach
 
 __all__ = [
     "AliasError",
+    "AxisMap",
     "ClosedError",
     "DType",
     "DTypeError",
@@ -56,6 +62,7 @@ __all__ = [
     "Layout",
     "LayoutError",
     "Memory",
+    "NamedView",
     "NeedsCopyError",
     "NotHostError",
     "ReadOnlyError",
@@ -70,8 +77,11 @@ __all__ = [
     "from_fd",
     "get_num_threads",
     "lease_stats",
+    "load",
     "map_file",
     "overlap",
+    "planes",
+    "save",
     "set_num_threads",
     "shares_memory",
     "view",

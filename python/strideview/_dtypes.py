@@ -18,7 +18,9 @@ def describe(spec: Any) -> "tuple[str, bool] | _native.DType":
         return str(spec).removeprefix("torch."), False
     if isinstance(spec, str) and spec in ("<bfloat16", ">bfloat16"):
         return "bfloat16", not np.dtype(spec[0] + "u2").isnative
-    if isinstance(spec, str) and spec.startswith(("float4_", "float6_", "int2", "int4", "uint4")):
+    if isinstance(spec, str) and spec.startswith(
+        ("float4_", "float6_", "float8_", "int2", "int4", "uint4")
+    ):
         spec = getattr(_ml_dtypes(spec), spec, spec)
     try:
         dtype = np.dtype(spec)
@@ -32,8 +34,7 @@ def describe(spec: Any) -> "tuple[str, bool] | _native.DType":
 def _describe(dtype: np.dtype[Any], depth: int) -> "tuple[str, bool] | _native.DType":
     if depth > MAX_DEPTH:
         raise DTypeError(f"records nest at most {MAX_DEPTH} deep")
-    is_number = issubclass(dtype.type, np.bool | np.number) and dtype.char not in "gGm"
-    if dtype.names is None and (is_number or dtype.name.startswith(("bfloat16", "float8_"))):
+    if dtype.names is None and _native.is_scalar(dtype.name):
         return dtype.name, not dtype.isnative
     fields = []
     for name in dtype.names or ():

@@ -27,6 +27,10 @@ class DTypeError(Error, TypeError):
     """An unknown type, or a refused cast."""
 
 
+class DTypeBufferError(DTypeError, BufferError):
+    """The same, met by a protocol that must refuse with a BufferError."""
+
+
 class ReadOnlyError(Error, ValueError):
     """A write through a read-only view."""
 

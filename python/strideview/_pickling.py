@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from strideview._errors import FormatError
-from strideview._native import DType, Layout, View, view
+from strideview._native import AxisMap, DType, Layout, View, view
 
 VERSION = 1
 
@@ -28,14 +28,6 @@ def restore(version: int, kind: str, *state: Any) -> Any:
             f"this one reads version {VERSION}"
         )
     return RESTORERS[kind](*state)
-
-
-def reduce_dtype(spec: object) -> Reduced:
-    return reduced("dtype", spec)
-
-
-def reduce_layout(*state: object) -> Reduced:
-    return reduced("layout", *state)
 
 
 def reduce_view(source: View, protocol: int) -> Reduced:
@@ -67,6 +59,7 @@ def _restore_view(
 
 
 RESTORERS: dict[str, Callable[..., Any]] = {
+    "axis map": lambda text, sizes: AxisMap(text, **sizes),
     "dtype": DType,
     "layout": Layout._blocked,
     "view": _restore_view,

@@ -73,7 +73,7 @@ pub fn inside(view: View, origin: &View) -> View {
 
 /// Lays out anew the bytes of `view`, which has no gaps. `layout` counts from its lowest byte.
 pub fn relay(view: &View, dtype: DType, layout: Layout) -> Result<View> {
-    view.relaid(dtype, layout, view.layout().span())
+    view.relaid(dtype, layout)
 }
 
 /// Whether other processes can attach the memory.

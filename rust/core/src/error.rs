@@ -36,6 +36,8 @@ pub enum ErrorKind {
     Alias,
     /// The overlap solver ran out of steps.
     TooHard,
+    /// A file that is not what it should be.
+    Format,
     /// The allocator refused.
     OutOfMemory,
     /// The operating system refused; [`Error::os_error`] has its code.

@@ -30,6 +30,8 @@ mod error;
 mod layout;
 
 // Pure algorithms.
+mod axes;
+mod formats;
 mod overlap;
 mod plan;
 
@@ -44,13 +46,19 @@ mod memory;
 // The public face.
 #[doc(hidden)]
 pub mod embed;
+mod io;
+mod named;
 mod view;
 
+pub use axes::{AxisMap, Pattern};
 pub use dtype::{Casting, DType, Element, Field, Scalar};
 pub use engine::{instruction_set, num_threads, set_num_threads};
 pub use error::{Error, ErrorKind, Result};
+pub use formats::{Value, pixels::PixelFormat};
+pub use io::Tensors;
 pub use layout::{Index, Layout, MAX_RANK, Order, Slice, Tiles};
 pub use lease::{Conflict, LeaseStats, Mode, lease_stats};
 pub use memory::{FileMode, Handle, Memory, MemoryKind};
+pub use named::NamedView;
 pub use overlap::DEFAULT_MAX_WORK;
 pub use view::{Allocation, Overlap, View, Window};

@@ -3,7 +3,7 @@
 use pyo3::{
     exceptions::PyOverflowError,
     prelude::*,
-    types::{PyInt, PyTuple},
+    types::{PyDict, PyInt, PyString, PyTuple},
 };
 use smallvec::SmallVec;
 use strideview::{MAX_RANK, Order};
@@ -119,6 +119,24 @@ pub(crate) fn offset(number: Option<&Any>) -> Result<usize> {
 
 pub(crate) fn axes(numbers: &Any, ndim: usize) -> Result<Dims<isize>> {
     each(numbers, |number| axis(number, ndim))
+}
+
+pub(crate) fn size(number: &Any) -> Result<usize> {
+    unsigned(number, "size")
+}
+
+/// Calls `then` with keyword arguments whose values are numbers.
+pub(crate) fn with_named<T>(
+    keywords: Option<&Bound<PyDict>>,
+    convert: impl Fn(&Any) -> Result<usize>,
+    then: impl FnOnce(&[(&str, usize)]) -> strideview::Result<T>,
+) -> Result<T> {
+    let items: Dims<_> = keywords.into_iter().flatten().collect();
+    let mut named = Dims::new();
+    for (name, number) in &items {
+        named.push((name.cast::<PyString>()?.to_str()?, convert(number)?));
+    }
+    Ok(then(&named)?)
 }
 
 pub(crate) fn order(name: &str) -> Result<Order> {

@@ -95,6 +95,12 @@ pub(crate) fn to_numpy<'py>(py: Python<'py>, dtype: &DType) -> Result<Any<'py>> 
     })
 }
 
+/// Whether the core has a number of that name.
+#[pyfunction]
+pub(crate) fn is_scalar(name: &str) -> bool {
+    Scalar::ALL.iter().any(|scalar| scalar.name() == name)
+}
+
 /// The DType of a NumPy dtype that is not a number. Each field is (name, dtype, offset, shape).
 #[pyfunction]
 pub(crate) fn describe_opaque(
@@ -176,6 +182,6 @@ impl PyDType {
             Some(tag) => tag.numpy.bind(py).clone(),
             None => PyString::new(py, &self.name()).into_any(),
         };
-        imported!(py, "strideview._pickling", "reduce_dtype").call1((spec,))
+        imported!(py, "strideview._pickling", "reduced").call1(("dtype", spec))
     }
 }

@@ -95,6 +95,7 @@ fn exception(py: Python, error: &strideview::Error) -> PyResult<PyErr> {
         ErrorKind::DType => "DTypeError",
         ErrorKind::ReadOnly => "ReadOnlyError",
         ErrorKind::Closed => "ClosedError",
+        ErrorKind::Format => "FormatError",
         ErrorKind::TooHard => "TooHardError",
         _ => match error.detail::<PyErr>() {
             Some(interruption) => return Ok(interruption.clone_ref(py)),

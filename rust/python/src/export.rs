@@ -1,13 +1,13 @@
-//! Hands views to NumPy.
+//! Hands views to NumPy and, through DLPack, to other frameworks.
 
 use pyo3::{prelude::*, types::PyTuple};
-use strideview::embed;
+use strideview::{MemoryKind, Order, embed};
 
 use crate::{
     args::Any,
     dtype,
-    error::{Result, bail},
-    ffi::Pin,
+    error::{Result, bail, buffer_error},
+    ffi::{Capsule, Pin, dlpack_refusal},
     glue::imported,
     view::PyView,
 };
@@ -35,6 +35,85 @@ impl PyView {
             }
             _ => to_array(slf),
         }
+    }
+
+    /// A PyTorch tensor of the same memory, or NeedsCopyError saying why there is none.
+    ///
+    /// copy=None copies if need be, and copy=True always. PyTorch ignores read-only flags, so a
+    /// read-only view is shared only if it is a file opened "r", which a write cannot harm.
+    #[pyo3(signature = (*, copy=Some(false)), text_signature = "($self, *, copy=False)")]
+    fn torch<'py>(slf: &Bound<'py, Self>, copy: Option<bool>) -> PyResult<Any<'py>> {
+        let memory = slf.get().inner.memory();
+        let harmless = memory.kind() == MemoryKind::File && !memory.is_writable();
+        imported!(slf.py(), "strideview._frameworks", "to_torch").call1((slf, copy, harmless))
+    }
+
+    /// A JAX array of the same memory, or NeedsCopyError saying why there is none.
+    ///
+    /// copy=None copies if need be, and copy=True always. JAX takes the values to be constant, so
+    /// do not write to memory that it shares.
+    #[pyo3(signature = (*, copy=Some(false)), text_signature = "($self, *, copy=False)")]
+    fn jax<'py>(slf: &Bound<'py, Self>, copy: Option<bool>) -> PyResult<Any<'py>> {
+        imported!(slf.py(), "strideview._frameworks", "to_jax").call1((slf, copy))
+    }
+
+    /// A DLPack capsule. It never has negative strides or misaligned data, which abort PyTorch.
+    ///
+    /// It holds a copy only if copy=True, or if copy=None and the view is read-only.
+    #[pyo3(signature = (*, stream=None, max_version=None, dl_device=None, copy=None))]
+    fn __dlpack__<'py>(
+        slf: &Bound<'py, Self>,
+        stream: Option<&Any>,
+        max_version: Option<(i64, i64)>,
+        dl_device: Option<(i32, i32)>,
+        copy: Option<bool>,
+    ) -> Result<Any<'py>> {
+        let (py, view) = (slf.py(), &slf.get().inner);
+        if stream.is_some()
+            || dl_device.is_some_and(|device| device != slf.get().__dlpack_device__())
+        {
+            return Err(buffer_error(
+                "the view is on the CPU, which has no streams, and stays there",
+            ));
+        }
+        let versioned = max_version.is_some_and(|(major, _)| major >= 1);
+        let refusal = dlpack_refusal(py, view)?;
+        // No write can be lost, and the capsule can say that it is a copy.
+        let may_copy = copy.is_none() && view.is_readonly() && versioned;
+        if copy == Some(true) || (refusal.is_some() && may_copy) {
+            let copy = Bound::new(py, slf.get()._native_copy(py)?)?;
+            return Capsule { versioned, copied: true }.of(&copy);
+        }
+        let refusal = refusal.or((view.is_readonly() && !versioned)
+            .then_some("it is read-only, which a consumer of DLPack before 1.0 cannot be told"));
+        match refusal {
+            Some(why) => Err(buffer_error(format!(
+                "cannot export {}: {why}. Use .copy(), or pass copy=True.",
+                view.layout()
+            ))),
+            None => Capsule { versioned, copied: false }.of(slf),
+        }
+    }
+
+    fn __dlpack_device__(&self) -> (i32, i32) {
+        (1, 0)
+    }
+
+    /// Why DLPack cannot carry the view as it is, if it cannot.
+    fn _dlpack_refusal(&self, py: Python) -> Result<Option<&'static str>> {
+        dlpack_refusal(py, &self.inner)
+    }
+
+    /// A capsule with no read-only flag, for a consumer that the caller knows to be harmless.
+    fn _capsule<'py>(slf: &Bound<'py, Self>) -> Result<Any<'py>> {
+        Capsule { versioned: false, copied: false }.of(slf)
+    }
+
+    /// A packed copy in the machine's byte order.
+    fn _native_copy(&self, py: Python) -> Result<Self> {
+        let dtype = self.inner.dtype();
+        let native = if dtype.is_swapped() { dtype.byte_swapped() } else { dtype.clone() };
+        Self::new(py, self.inner.copy_as(native, Order::C)?, None)
     }
 
     #[pyo3(signature = (dtype=None, copy=None))]

@@ -2,7 +2,7 @@
 
 use pyo3::{
     prelude::*,
-    types::{PyList, PySlice, PyTuple},
+    types::{PyDict, PyList, PySlice, PyString, PyTuple},
 };
 use strideview::Order;
 
@@ -170,6 +170,23 @@ macro_rules! geometry {
             fn reshape(&self, py: Python, shape: &Bound<PyTuple>) -> Result<Self> {
                 let shape = args::spread(shape, |len| args::signed(len, "length"))?;
                 Ok(self.with(py, self.inner.reshape(&shape)?))
+            }
+
+            /// Split, reorder and merge axes by an einops pattern, such as "b (h p) w -> b p h w".
+            ///
+            /// Keywords give the sizes that the shape leaves open. Raises NeedsCopyError where einops
+            /// would copy.
+            #[pyo3(signature = (pattern, /, **sizes))]
+            fn rearrange(
+                &self,
+                pattern: &Bound<PyString>,
+                sizes: Option<&Bound<PyDict>>,
+            ) -> Result<Self> {
+                let parsed = crate::pattern::parsed(pattern)?;
+                let inner = args::with_named(sizes, args::size, |sizes| {
+                    self.inner.rearrange(&parsed.get().0, sizes)
+                })?;
+                Ok(self.with(pattern.py(), inner))
             }
 
             /// Windows of `size` elements along an axis, `step` apart, as a new last axis.

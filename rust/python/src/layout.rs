@@ -91,12 +91,13 @@ impl PyLayout {
     fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<Any<'py>> {
         let layout = &self.inner;
         let parts = (
+            "layout",
             layout.shape(),
             layout.itemsize(),
             layout.block_size(),
             layout.strides(),
             layout.offset(),
         );
-        imported!(py, "strideview._pickling", "reduce_layout").call1(parts)
+        imported!(py, "strideview._pickling", "reduced").call1(parts)
     }
 }

@@ -7,12 +7,15 @@ mod dtype;
 mod error;
 mod export;
 mod ffi;
+mod files;
 mod geometry;
 mod glue;
 mod index;
 mod layout;
 mod make;
 mod memory;
+mod named;
+mod pattern;
 mod scalar;
 mod settings;
 mod share;
@@ -26,11 +29,14 @@ mod _native {
     use crate::{
         alias::{overlap, shares_memory},
         copy::{ascontiguousarray, copyto},
-        dtype::{PyDType, describe_opaque},
+        dtype::{PyDType, describe_opaque, is_scalar},
         ffi::Pin,
+        files::{read_tensors, save},
         layout::PyLayout,
-        make::{empty, from_fd, map_file, view, zeros},
+        make::{empty, from_fd, map_file, planes, view, zeros},
         memory::PyMemory,
+        named::{PyAxisMap, PyNamedView},
+        pattern::PyPattern,
         settings::{get_num_threads, instruction_set, set_num_threads},
         share::{open_handle, wait_for_receivers},
         view::PyView,

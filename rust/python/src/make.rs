@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use pyo3::prelude::*;
-use strideview::{Allocation, DType, Memory, Order, View, embed};
+use pyo3::{prelude::*, types::PyTuple};
+use strideview::{Allocation, DType, Memory, View, embed};
 
 use crate::{
     args::{self, Any},
@@ -37,12 +37,6 @@ pub(crate) fn view(
     } else {
         let (own, layout) = (source.dtype(), source.layout());
         let dtype = dtype::parse_or(dtype, own)?;
-        if !layout.is_contiguous(Order::C) && !layout.is_contiguous(Order::F) {
-            bail!(
-                NeedsCopy,
-                "cannot lay out {layout} anew: it is not contiguous. Use .byte_view() or .copy()."
-            );
-        }
         if shape.is_none() && own.itemsize() > 1 && *own != dtype {
             bail!(
                 DType,
@@ -192,4 +186,35 @@ pub(crate) fn from_fd(
 ) -> Result<PyView> {
     let memory = Memory::from_file(ffi::duplicate(fd)?, mode.parse()?)?;
     mapped(fd.py(), memory, dtype, [shape, strides, offset])
+}
+
+/// The planes of a video frame in the bytes of a contiguous `buf`, as a tuple of cropped views.
+///
+/// `format` is gray, rgb, bgr, rgba, bgra, yuyv, nv12, nv16, nv24, p010 or yuv420p (i420). `pitch`
+/// is in bytes: the first plane's, or one for each plane. Without `offsets`, each plane follows
+/// the one before. Chroma sizes round up, and interleaved chroma is (h, w, 2).
+#[pyfunction]
+#[pyo3(signature = (buf, format, width, height, pitch=None, offsets=None))]
+pub(crate) fn planes<'py>(
+    buf: &Any<'py>,
+    format: &str,
+    width: &Any,
+    height: &Any,
+    pitch: Option<&Any>,
+    offsets: Option<&Any>,
+) -> Result<Bound<'py, PyTuple>> {
+    let numbers = |given: Option<&Any>, what| match given {
+        Some(given) => args::each(given, |number| args::unsigned(number, what)),
+        None => Ok(args::Dims::new()),
+    };
+    let (py, size) =
+        (buf.py(), [args::unsigned(width, "width")?, args::unsigned(height, "height")?]);
+    let whole = view(buf, None, None, None, None, false)?;
+    let planes = whole.inner.planes(
+        format.parse()?,
+        size,
+        &numbers(pitch, "pitch")?,
+        &numbers(offsets, "offset")?,
+    )?;
+    Ok(PyTuple::new(py, planes.into_iter().map(|plane| whole.with(py, plane)))?)
 }

@@ -56,7 +56,7 @@ impl PyView {
     /// memory is the same thing.
     #[pyo3(signature = (mode="r", *, timeout=Some(0.0), nbytes=None, host=true))]
     #[pyo3(text_signature = "($self, mode='r', *, timeout=0, nbytes=None, host=True)")]
-    fn map<'py>(
+    pub fn map<'py>(
         &self,
         py: Python<'py>,
         mode: &str,

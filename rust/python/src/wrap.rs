@@ -72,13 +72,21 @@ fn borrow<'py>(object: &Any<'py>) -> Result<Option<Loan<'py>>> {
     if let Some(array) = ffi::Array::of(object)? {
         return array.loan().map(Some);
     }
+    let py = object.py();
     // The buffers of NumPy's scalars do not all say what they are.
-    let is_scalar = object.get_type().is_subclass(imported!(object.py(), "numpy", "generic"))?;
+    let is_scalar = object.get_type().is_subclass(imported!(py, "numpy", "generic"))?;
     if !is_scalar && ffi::has_buffer(object) {
-        return ffi::buffer_loan(object).map(Some);
+        match ffi::buffer_loan(object) {
+            // JAX has no buffer format for bfloat16.
+            Err(_) if object.hasattr("__dlpack__")? => {}
+            loan => return loan.map(Some),
+        }
     }
-    let array = imported!(object.py(), "strideview._foreign", "as_array").call1((object,))?;
-    ffi::Array::of(&array)?.map(|array| array.loan()).transpose()
+    let shown = imported!(py, "strideview._foreign", "show").call1((object,))?;
+    if ffi::is_capsule(&shown) {
+        return ffi::dlpack_loan(&shown).map(Some);
+    }
+    ffi::Array::of(&shown)?.map(|array| array.loan()).transpose()
 }
 
 fn settle<'a, 'py>(object: &Any<'py>, mut loan: Loan<'py>) -> Result<Wrapped<'a, 'py>> {

@@ -79,7 +79,7 @@ impl Float8 {
         let (sign, bits) = (value.to_bits() >> 24 & 0x80, value.abs().to_bits());
         if self.specials == Specials::PowerOfTwo {
             // The lowest code is 2^-127, which f32 holds as a subnormal; ties go up.
-            let code = if bits <= 1 << 22 { 0 } else { (bits + (1 << 22)) >> 23 };
+            let code = if bits < 3 << 21 { 0 } else { (bits + (1 << 22)) >> 23 };
             return if value > 0.0 { code.min(0xff) as u8 } else { 0xff };
         }
         let dropped = 23 - self.mantissa;

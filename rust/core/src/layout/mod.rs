@@ -270,6 +270,21 @@ impl Layout {
         })
     }
 
+    /// The fewest axes, but at least one, that visit the same items in the same C order.
+    pub(crate) fn fused_axes(&self) -> Dims<(usize, isize)> {
+        let mut fused = Dims::from_elem((1, 0), 1);
+        for (count, stride) in self.axes().filter(|&(count, _)| count != 1) {
+            let last = fused.len() - 1;
+            match fused[last] {
+                (outer, by) if outer == 1 || stride.checked_mul(count as isize) == Some(by) => {
+                    fused[last] = (outer * count, stride)
+                }
+                _ => fused.push((count, stride)),
+            }
+        }
+        fused
+    }
+
     #[inline]
     fn is_block_axis(&self, axis: usize) -> bool {
         self.block > 1 && axis + 1 == self.ndim()

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// An operation on at least this many bytes lets the embedding program's other threads run.
-const SLOW: usize = 64 << 10;
+pub(super) const SLOW: usize = 64 << 10;
 
 impl View {
     /// Copies `src` here, broadcasting it and casting within [`Casting::SameKind`].
@@ -121,7 +121,7 @@ impl View {
     }
 
     #[inline]
-    fn operand<'a>(&'a self, layout: &'a Layout) -> Operand<'a> {
+    pub(super) fn operand<'a>(&'a self, layout: &'a Layout) -> Operand<'a> {
         Operand { span: self.memory.region().span(), layout, dtype: &self.dtype }
     }
 
@@ -154,6 +154,18 @@ impl View {
         })
     }
 
+    /// A private copy of elements that the caller has leased.
+    pub(super) fn set_aside(&self) -> Result<Self> {
+        let order = if self.layout.is_contiguous(Order::F) && self.dtype.block_size() == 1 {
+            Order::F
+        } else {
+            Order::C
+        };
+        let aside = Allocation::from(order).allocate(self.shape(), self.dtype.clone(), true)?;
+        engine::copy(&[aside.operand(&aside.layout), self.operand(&self.layout)])?;
+        Ok(aside)
+    }
+
     /// Sets aside each source that the writes could change. The leases are already held.
     fn assign_overlapping(&self, sources: &[&Self]) -> Result<()> {
         if let [src] = sources
@@ -163,16 +175,9 @@ impl View {
         {
             return Ok(());
         }
-        let set_aside = |&src: &&Self| {
-            if !self.may_change(src) {
-                return Ok(src.clone());
-            }
-            let order = if src.layout.is_contiguous(Order::F) { Order::F } else { Order::C };
-            let aside = Allocation::from(order).allocate(src.shape(), src.dtype.clone(), true)?;
-            engine::copy(&[aside.operand(&aside.layout), src.operand(&src.layout)])?;
-            Ok(aside)
-        };
-        let sources = sources.iter().map(set_aside).collect::<Result<Vec<_>>>()?;
+        let safe =
+            |&src: &&Self| if self.may_change(src) { src.set_aside() } else { Ok(src.clone()) };
+        let sources = sources.iter().map(safe).collect::<Result<Vec<_>>>()?;
         let layouts =
             sources.iter().map(|src| src.broadcast_for(self)).collect::<Result<Vec<_>>>()?;
         let mut operands = vec![self.operand(&self.layout)];
@@ -183,7 +188,7 @@ impl View {
 
 /// Runs a copy. Records with holes go field by field, since a hole may be another view's field.
 #[inline]
-fn copy_fields(operands: &[Operand]) -> Result<()> {
+pub(super) fn copy_fields(operands: &[Operand]) -> Result<()> {
     match operands[0].dtype.as_opaque().filter(|record| record.holes) {
         None => engine::copy(operands),
         Some(record) => record.fields.iter().try_for_each(|field| {

@@ -1,12 +1,12 @@
 //! Views of the same memory. Nothing here copies or reads an element.
 
-use std::ops::Range;
-
 use super::View;
 use crate::{
+    axes::Pattern,
     dtype::DType,
     error::{Result, bail},
-    layout::{Index, Layout},
+    formats::pixels::PixelFormat,
+    layout::{Index, Layout, Order},
     lease::Scope,
     overlap,
 };
@@ -34,6 +34,7 @@ impl View {
         within expand_dims(axes: &[isize]);
         within diagonal(offset: isize, axis1: isize, axis2: isize);
         within reshape(shape: &[isize]);
+        within rearrange(pattern: &Pattern, sizes: &[(&str, usize)]);
         repeating broadcast_to(shape: &[usize]);
         repeating sliding_window(size: usize, axis: isize, step: usize);
     }
@@ -126,20 +127,36 @@ impl View {
         Layout::bytes(span.start, nbytes.unwrap_or(span.len()).min(end.saturating_sub(span.start)))
     }
 
-    /// Lays out anew bytes that lie in `bounds`, a run that the caller may reach through this view.
-    pub(crate) fn relaid(
-        &self,
-        dtype: DType,
-        layout: Layout,
-        bounds: Range<usize>,
-    ) -> Result<Self> {
-        let end = layout.span().end;
-        if end > bounds.len() {
-            bail!(Layout, "{layout} of {dtype} needs {end} bytes, but there are {}", bounds.len());
+    /// Lays out anew the bytes of a contiguous view. `layout` counts from the lowest of them.
+    pub(crate) fn relaid(&self, dtype: DType, layout: Layout) -> Result<Self> {
+        let (own, end) = (&self.layout, layout.span().end);
+        if !own.is_contiguous(Order::C) && !own.is_contiguous(Order::F) {
+            bail!(
+                NeedsCopy,
+                "cannot lay out {own} anew: it is not contiguous. Use .byte_view() or .copy()."
+            );
         }
-        let layout = layout.shifted(bounds.start)?;
+        if end > own.nbytes() {
+            bail!(Layout, "{layout} of {dtype} needs {end} bytes, but there are {}", own.nbytes());
+        }
+        let layout = layout.shifted(own.offset())?;
         let writable = self.writable && !overlap::may_overlap_itself(&layout);
         Ok(Self { writable, ..self.retyped(dtype, layout)? })
+    }
+
+    /// The planes of a video frame in this contiguous view's bytes, cropped to `[width, height]`.
+    ///
+    /// `pitches`, in bytes, has one for each plane, or the first plane's, or none for packed rows.
+    /// Without `offsets` each plane follows the last row of the one before.
+    pub fn planes(
+        &self,
+        format: PixelFormat,
+        size: [usize; 2],
+        pitches: &[usize],
+        offsets: &[usize],
+    ) -> Result<Vec<Self>> {
+        let layouts = format.layouts(size, pitches, offsets)?;
+        layouts.into_iter().map(|layout| self.relaid(format.dtype(), layout)).collect()
     }
 
     /// Puts this view inside the window of `origin`, if that is open. The caller has seen that the

@@ -2,6 +2,7 @@
 
 mod alias;
 mod allocation;
+mod bulk;
 mod copy;
 mod derive;
 mod window;

@@ -4,6 +4,9 @@
 
 mod buffer_export;
 mod buffer_import;
+mod dlpack;
+mod dlpack_export;
+mod dlpack_import;
 mod loan;
 mod ndarray;
 
@@ -11,6 +14,8 @@ use std::{fs::File, os::fd::FromRawFd};
 
 pub(crate) use buffer_export::Pin;
 pub(crate) use buffer_import::{buffer_loan, has_buffer};
+pub(crate) use dlpack_export::{Capsule, dlpack_refusal};
+pub(crate) use dlpack_import::{dlpack_loan, is_capsule};
 pub(crate) use loan::Loan;
 pub(crate) use ndarray::Array;
 use pyo3::{ffi, prelude::*, types::PySlice};

@@ -1,0 +1,57 @@
+"""Hands views to PyTorch and JAX, each of which takes less than DLPack can say."""
+
+from typing import Any
+
+from strideview._errors import DTypeError, NeedsCopyError
+from strideview._native import View
+
+
+def _shareable(view: View, copy: bool | None, consumer: str, refusal: str | None) -> View:
+    refusal = view._dlpack_refusal() or refusal
+    if refusal and copy is False:
+        raise NeedsCopyError(
+            f"cannot share {view!r} with {consumer}: {refusal}. Pass copy=None to allow a copy."
+        )
+    return view._native_copy() if refusal or copy else view
+
+
+class _Producer:
+    """Shows a view with no read-only flag, which JAX cannot be given."""
+
+    def __init__(self, view: View) -> None:
+        self.view = view
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.view.__dlpack_device__()
+
+    def __dlpack__(self, **_: Any) -> object:
+        return self.view._capsule()
+
+
+def to_torch(view: View, copy: bool | None, writes_are_harmless: bool) -> Any:
+    import torch
+
+    name = view.dtype.name
+    if name.startswith("float8") and not hasattr(torch, name):
+        raise DTypeError(f"PyTorch has no {name}. Use .copy(dtype='float32').")
+    unsafe = view.readonly and not writes_are_harmless
+    refusal = "it is read-only, which PyTorch would ignore" if unsafe else None
+    return torch.from_dlpack(_Producer(_shareable(view, copy, "PyTorch", refusal)))
+
+
+def to_jax(view: View, copy: bool | None) -> Any:
+    import jax
+
+    dtype = view.dtype.dtype.newbyteorder("=")
+    if (narrowed := jax.dtypes.canonicalize_dtype(dtype, allow_extended_dtype=True)) != dtype:
+        raise DTypeError(
+            f"JAX would turn {dtype} into {narrowed}, and so change values. "
+            f"Set jax_enable_x64, or use .copy(dtype='{narrowed}')."
+        )
+    outermost_first = sorted(range(view.ndim), key=lambda axis: -view.strides[axis])
+    refusal = None
+    if not view.transpose(outermost_first).c_contiguous:
+        refusal = "it has gaps or repeats, and JAX takes only packed arrays"
+    elif view.size and view.data_ptr % 64:
+        refusal = "it does not start on a multiple of 64 bytes, so JAX would copy it"
+    return jax.dlpack.from_dlpack(_Producer(_shareable(view, copy, "JAX", refusal)), copy=False)

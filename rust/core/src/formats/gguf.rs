@@ -1,0 +1,203 @@
+//! GGUF headers, versions 2 and 3, in either byte order.
+
+use std::{collections::HashSet, io::Read};
+
+use super::{Header, Value, unreadable};
+use crate::{
+    dtype::{BLOCKS, DType, Scalar},
+    error::{Result, bail, error},
+    layout::MAX_RANK,
+};
+
+/// The largest vocabularies make headers of about 15 MB and a million values.
+const MAX_HEADER: usize = 256 << 20;
+const MAX_VALUES: usize = 1 << 24;
+const MAX_TENSORS: usize = 1 << 20;
+const MAX_DEPTH: usize = 16;
+
+const SCALARS: [(u32, Scalar); 8] = [
+    (0, Scalar::F32),
+    (1, Scalar::F16),
+    (24, Scalar::I8),
+    (25, Scalar::I16),
+    (26, Scalar::I32),
+    (27, Scalar::I64),
+    (28, Scalar::F64),
+    (30, Scalar::Bf16),
+];
+
+struct Reader<R> {
+    file: R,
+    at: usize,
+    len: usize,
+    big_endian: bool,
+    values: usize,
+}
+
+macro_rules! number {
+    ($reader:expr, $type:ty) => {
+        <$type>::from_le_bytes($reader.little_endian()?)
+    };
+}
+
+impl<R: Read> Reader<R> {
+    /// Fails unless `bytes` more are really there.
+    fn expect(&self, bytes: usize) -> Result<()> {
+        match self.at.saturating_add(bytes) {
+            end if end > self.len => bail!(
+                Format,
+                "it is truncated or corrupt: its GGUF header needs {bytes} bytes at byte {} of {}",
+                self.at,
+                self.len
+            ),
+            end if end > MAX_HEADER => {
+                bail!(Format, "its GGUF header passes the limit of {MAX_HEADER} bytes")
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn fill(&mut self, bytes: &mut [u8]) -> Result<()> {
+        self.expect(bytes.len())?;
+        self.at += bytes.len();
+        self.file.read_exact(bytes).map_err(unreadable)
+    }
+
+    fn little_endian<const N: usize>(&mut self) -> Result<[u8; N]> {
+        let mut bytes = [0; N];
+        self.fill(&mut bytes)?;
+        if self.big_endian {
+            bytes.reverse();
+        }
+        Ok(bytes)
+    }
+
+    fn size(&mut self) -> Result<usize> {
+        Ok(number!(self, u64).try_into().unwrap_or(usize::MAX))
+    }
+
+    /// A number of things, each of which takes a byte at least.
+    fn count(&mut self, what: &str, most: usize) -> Result<usize> {
+        let count = self.size()?;
+        if count > most {
+            bail!(
+                Format,
+                "its GGUF header claims {count} {what}; the limit leaves room for {most}"
+            );
+        }
+        self.expect(count).map(|()| count)
+    }
+
+    fn bytes(&mut self) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; self.count("bytes of text", MAX_HEADER)?];
+        self.fill(&mut bytes).map(|()| bytes)
+    }
+
+    /// A name that is not among those `seen`.
+    fn name(&mut self, seen: &mut HashSet<String>) -> Result<String> {
+        let name = String::from_utf8(self.bytes()?)
+            .map_err(|_| error!(Format, "the GGUF name before byte {} is not UTF-8", self.at))?;
+        if !seen.insert(name.clone()) {
+            bail!(Format, "its GGUF header repeats the name '{name}'");
+        }
+        Ok(name)
+    }
+
+    fn value_count(&mut self) -> Result<usize> {
+        let count = self.count("metadata values", MAX_VALUES - self.values)?;
+        self.values += count;
+        Ok(count)
+    }
+
+    fn value(&mut self, kind: u32, depth: usize) -> Result<Value> {
+        Ok(match kind {
+            0 => Value::Int(number!(self, u8).into()),
+            1 => Value::Int(number!(self, i8).into()),
+            2 => Value::Int(number!(self, u16).into()),
+            3 => Value::Int(number!(self, i16).into()),
+            4 => Value::Int(number!(self, u32).into()),
+            5 => Value::Int(number!(self, i32).into()),
+            6 => Value::Float(number!(self, f32).into()),
+            7 => Value::Bool(number!(self, u8) != 0),
+            8 => String::from_utf8(self.bytes()?)
+                .map_or_else(|raw| Value::Bytes(raw.into_bytes()), Value::Text),
+            9 if depth == MAX_DEPTH => {
+                bail!(Format, "its GGUF arrays nest more than {MAX_DEPTH} deep")
+            }
+            9 => {
+                let (kind, count) = (number!(self, u32), self.value_count()?);
+                Value::List((0..count).map(|_| self.value(kind, depth + 1)).collect::<Result<_>>()?)
+            }
+            10 => Value::Int(number!(self, u64).into()),
+            11 => Value::Int(number!(self, i64).into()),
+            12 => Value::Float(number!(self, f64)),
+            _ => bail!(
+                Format,
+                "its GGUF metadata has the unknown type {kind} before byte {}",
+                self.at
+            ),
+        })
+    }
+
+    fn dtype(&mut self, name: &str) -> Result<DType> {
+        let id = number!(self, u32);
+        if let Some(&(_, scalar)) = SCALARS.iter().find(|(known, _)| *known == id) {
+            let (dtype, is_native) =
+                (DType::from(scalar), self.big_endian == cfg!(target_endian = "big"));
+            return Ok(if is_native { dtype } else { dtype.byte_swapped() });
+        }
+        match BLOCKS.iter().find(|block| block.ggml == Some(id)) {
+            // The numbers inside such blocks are swapped, so they are not that type.
+            Some(block) if self.big_endian => {
+                bail!(Format, "tensor '{name}' is big-endian {}, which has no dtype", block.name)
+            }
+            Some(block) => Ok(block.into()),
+            None => bail!(Format, "tensor '{name}' has the unknown GGML type {id}"),
+        }
+    }
+}
+
+pub(super) fn read(file: impl Read, len: usize) -> Result<Header> {
+    let mut reader = Reader { file, at: 0, len, big_endian: false, values: 0 };
+    let (_magic, version) = (number!(reader, u32), number!(reader, u32));
+    // Nothing but the version's own bytes shows the order.
+    reader.big_endian = matches!(version.swap_bytes(), 2 | 3);
+    if !reader.big_endian && !matches!(version, 2 | 3) {
+        bail!(Format, "it is GGUF version {version}; versions 2 and 3 are known");
+    }
+    let (count, mut header, mut keys) =
+        (reader.count("tensors", MAX_TENSORS)?, Header::default(), HashSet::new());
+    for _ in 0..reader.value_count()? {
+        let (key, kind) = (reader.name(&mut keys)?, number!(reader, u32));
+        header.metadata.push((key, reader.value(kind, 0)?));
+    }
+    let alignment = match header.metadata.iter().find(|(key, _)| key == "general.alignment") {
+        None => 32,
+        Some(&(_, Value::Int(bytes @ 1..=0xffff_ffff))) => bytes as usize,
+        Some((key, value)) => bail!(Format, "its {key} is {value:?}, not a positive 32-bit number"),
+    };
+    let (mut entries, mut names) = (Vec::new(), HashSet::new());
+    for _ in 0..count {
+        let (name, rank) = (reader.name(&mut names)?, number!(reader, u32) as usize);
+        if rank > MAX_RANK {
+            bail!(Format, "tensor '{name}' claims {rank} axes; the limit is {MAX_RANK}");
+        }
+        let mut shape = (0..rank).map(|_| reader.size()).collect::<Result<Vec<_>>>()?;
+        shape.reverse();
+        let (dtype, offset) = (reader.dtype(&name)?, reader.size()?);
+        entries.push((name, dtype, shape, offset));
+    }
+    let start = reader.at.next_multiple_of(alignment);
+    for (name, dtype, shape, offset) in entries {
+        header.push(name, dtype, &shape, start.saturating_add(offset), len)?;
+    }
+    // Shared bytes would make a write to one tensor change another.
+    let mut spans: Vec<_> =
+        header.tensors.iter().map(|(name, _, layout)| (layout.span(), name)).collect();
+    spans.retain(|(span, _)| !span.is_empty());
+    spans.sort_by_key(|(span, _)| span.start);
+    if let Some([(_, a), (_, b)]) = spans.windows(2).find(|pair| pair[0].0.end > pair[1].0.start) {
+        bail!(Format, "tensors '{a}' and '{b}' overlap");
+    }
+    Ok(header)
+}
