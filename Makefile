@@ -42,4 +42,4 @@ bench: build .venv/demo.installed
 	$(BIN)/python benches/copies.py --chart docs/copies.svg
 
 bench-rust:
-	cargo bench --locked -p strideview
+	cargo bench --locked -p strideview-benches

@@ -32,6 +32,10 @@ def nanoseconds(statements: list[str], names: dict[str, object]) -> list[float]:
     return [min(times) for times in zip(*rounds, strict=True)]
 
 
+def compared(ours: float, theirs: float) -> dict[str, float]:
+    return {"strideview, ns": ours, "NumPy, ns": theirs, "% of NumPy": 100 * ours / theirs}
+
+
 def main() -> None:
     a = np.zeros((64, 128, 256), "float32")
     arrays = {"left": a[:, :, :128], "right": a[:, :, 128:]}
@@ -41,14 +45,15 @@ def main() -> None:
     names |= arrays | {"np": np, "sv": sv, "a": a, "v": sv.view(a), "tile": tiles.pop(5050)}
     rows = {}
     for name, pair in (GEOMETRY | OTHERS).items():
-        ours, theirs = nanoseconds(list(pair), names)
-        rows[name] = {
-            "strideview, ns": ours,
-            "NumPy, ns": theirs,
-            "% of NumPy": 100 * ours / theirs,
-        }
+        rows[name] = compared(*nanoseconds(list(pair), names))
     mean = method.geometric_mean(rows[name]["% of NumPy"] for name in GEOMETRY)
     rows[f"**geometric mean** of the first {len(GEOMETRY)}"] = {"% of NumPy": mean}
+    if einops := method.optional("einops"):
+        call = "'b (h p) w -> b p h w', p=2)"
+        ours, theirs = nanoseconds(
+            [f"v.rearrange({call}", f"rearrange(a, {call}"], names | vars(einops)
+        )
+        rows["`rearrange`, against einops"] = compared(ours, theirs)
     windows = [tile.map("w") for tile in tiles[:10_000]]
     [crowded] = nanoseconds(["tile.map('w').unmap()"], names)
     rows[f"`map` and `unmap` among {len(windows):,} tile leases"] = {"strideview, ns": crowded}

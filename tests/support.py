@@ -1,6 +1,7 @@
 """Generators and oracles that several test files share."""
 
 import os
+import pathlib
 import subprocess
 import sys
 import textwrap
@@ -8,14 +9,13 @@ import textwrap
 import numpy as np
 import strideview as sv
 
+ROOT = pathlib.Path(__file__).parent.parent
 NUMBERS = "? u1 u2 u4 u8 i1 i2 i4 i8 f2 f4 f8 c8 c16".split()  # noqa: SIM905
 
 
-def run(code, *args, timeout=60, **env):
-    """Runs what would crash or hang if it regressed in a process of its own; returns its output."""
-    source = "import gc, os, sys, numpy as np, strideview as sv\n" + textwrap.dedent(code)
+def python(*args, timeout=120, **env):
     done = subprocess.run(
-        [sys.executable, "-c", source, *map(str, args)],
+        [sys.executable, *map(str, args)],
         capture_output=True,
         text=True,
         timeout=timeout,
@@ -23,6 +23,16 @@ def run(code, *args, timeout=60, **env):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
+
+
+def run(code, *args, **options):
+    """Runs what would crash or hang if it regressed in a process of its own; returns its output."""
+    prelude = "import gc, os, sys, numpy as np, strideview as sv\n"
+    return python("-c", prelude + textwrap.dedent(code), *args, **options)
+
+
+def example(name, *args):
+    return python(ROOT / "docs/examples" / name, *args, timeout=600)
 
 
 def random_shape(rng, most):

@@ -156,3 +156,36 @@ def test_the_interpreter_exits_with_live_exports_and_running_copies():
         print("done")
     """
     assert run(code) == "done"
+
+
+@pytest.mark.parametrize("call", ["view[...] = [1, 2]", "sv.lease_stats()", "view[2]"])
+def test_a_daemon_thread_inside_the_library_does_not_abort_the_exit(call):
+    code = f"""
+        import contextlib, threading, time
+        view = sv.zeros(2)
+        def work():
+            while True:
+                with contextlib.suppress(IndexError):
+                    {call}
+        for _ in range(4):
+            threading.Thread(target=work, daemon=True).start()
+        time.sleep(0.05)
+        print("done")
+    """
+    assert run(code) == "done"
+
+
+def test_long_chains_and_cycles_of_lenders_are_freed():
+    code = """
+        import pickle
+        view = sv.view(np.zeros(3))
+        for _ in range(50_000):
+            view = sv.view(np.from_dlpack(view))
+        buffer = memoryview(bytearray(8))
+        cycle = [sv.view(pickle.PickleBuffer(buffer))]
+        cycle.append(cycle)
+        del view, buffer, cycle
+        gc.collect()
+        print("done")
+    """
+    assert run(code) == "done"

@@ -124,6 +124,7 @@ def test_two_mappings_of_one_file_overlap(tmp_path, mode):
 
 
 VALUES = [
+    np.array([1, 2, 3], object),
     *[3, -1, 300, 2**63, 2**70, 1.5, 1e300, float("nan"), True, 1j, "7", None],
     *[np.float64(300), np.int64(-1), [1, 2, 3], [1.5], [[1, 2, 3]], [1, 2], [300], np.array([1.9])],
 ]
@@ -152,7 +153,7 @@ def test_python_values_convert_as_in_numpy(dtype):
 
 def test_fill_writes_elements_and_not_padding():
     view = sv.zeros((3, 5), "int16", row_align=16)
-    for value in (7, 7.9, np.float32(7), np.array(7), "7"):
+    for value in (7, 7.9, np.float32(7), np.array(7), "7", b"7"):
         view.fill(0)
         view.fill(value)
         assert view.byte_view(48).reinterpret("int16").tolist() == ([7] * 5 + [0] * 3) * 3
@@ -273,3 +274,10 @@ def test_a_copy_of_interleaved_but_disjoint_views_needs_no_buffer():
         print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
     """
     assert int(run(code)) <= 2 * 1024 + 1024  # KiB: scratch, and the pages of the kernels' code
+
+
+@pytest.mark.parametrize(("source", "target"), [("M8[s]", "M8"), ("M8[s]", "m8"), ("i4", "U")])
+def test_a_length_or_unit_left_open_comes_from_the_source(source, target):
+    array = np.array([1, 2], source)[::-1]
+    for ours in (sv.view(array).copy(dtype=target).numpy(), sv.ascontiguousarray(array, target)):
+        np.testing.assert_array_equal(ours, array.astype(target), strict=True)

@@ -189,3 +189,13 @@ def test_a_layout_is_a_value():
     assert layout.T.T == layout and hash(layout.T.T) == hash(layout) and layout.T != layout
     assert eval(repr(layout.flip()), vars(sv)) == layout.flip()
     assert layout.reinterpret(2).shape == (2, 6)
+
+
+def test_pythons_conversions_use_values_and_not_bytes():
+    view = sv.view(np.array([[49, 0]], "u1"))
+    first, second = view[0, 0, ...], view[0, 1, ...]
+    assert (int(first), float(first), complex(first), bool(second)) == (49, 49.0, 49, False)
+    assert np.array([first, second]).tolist() == list(reversed(view[0, ::-1])) == [49, 0]
+    assert 49 in view and 1 not in view
+    with pytest.raises(TypeError, match="0-d"):
+        int(view)

@@ -75,8 +75,9 @@ def test_bytes_can_be_laid_out_anew():
         sv.view(sv.view(data)[:4], "<i2", 3, offset=0)
     with pytest.raises(sv.DTypeError, match=r"reinterpret.*copy\(dtype="):
         sv.view(np.zeros(4), "float32")
-    with pytest.raises(sv.NeedsCopyError, match="not contiguous"):
-        sv.view(np.zeros(4)[::2], "uint8", 16)
+    for awkward in (np.zeros(8)[::2], np.zeros((2, 2)).T):
+        with pytest.raises(sv.NeedsCopyError, match="not contiguous"):
+            sv.view(awkward, "uint8", 32)
 
 
 def test_a_wrapped_arrays_memory_is_its_span_unless_the_library_made_it():

@@ -281,3 +281,31 @@ def test_a_segment_is_committed_and_cannot_be_shrunk():
     with open(path, "r+b") as file:
         assert fcntl.fcntl(file, fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK
         assert sv.shares_memory(sv.from_fd(file), view)
+
+
+def test_a_named_tile_of_shared_memory_goes_to_a_worker():
+    image = sv.zeros((2, 4), "int8", memory="shared")
+    with FORK.Pool(1) as pool:
+        back = pool.apply(paint, (sv.NamedView(image, "H, W").tile("W / 2", 1, 1), 3))
+    assert image.tolist() == [[0, 0, 3, 3]] * 2 and back.window_base == 2
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "os.fork() or (send(), sys.exit())",
+        "multiprocessing.get_context('fork').Process(target=threading.Timer(0.1, send).start).start()",
+    ],
+)
+def test_bare_forks_and_late_threads_wait_for_their_receiver_too(start):
+    code = f"""
+        import multiprocessing, threading, time
+        ours, theirs = multiprocessing.Pipe()
+        def send():
+            theirs.send(sv.zeros(2, "int8", memory="shared"))
+        {start}
+        ours.poll(None)
+        time.sleep(0.3)
+        print(ours.recv().tolist())
+    """
+    assert run(code) == "[0, 0]"

@@ -218,3 +218,14 @@ def test_unmap_waits_for_a_copy_on_another_thread():
         last, first = view.numpy()[-1, -1], view.numpy()[0, 0]
         thread.join()
         assert first == last and (view.numpy() == last).all()
+
+
+def test_an_exported_array_is_inside_the_lease_only_where_the_lease_has_its_bytes():
+    image = sv.zeros((6, 8, 3), "uint8")
+    with image[:, :4].map("w") as left, image[:, 4:].map("w"):
+        array = np.asarray(left)
+        for part in (array.T, array[::-2, 1:, 0], array.reshape(6, 12), array.diagonal()):
+            assert sv.view(part).tolist() == part.tolist()
+        with pytest.raises(sv.AliasError):
+            sv.copyto(np.lib.stride_tricks.as_strided(array, (13,), (1,)), 9)
+    assert not image.numpy().any()

@@ -63,6 +63,14 @@ def scalar(name: str, swapped: bool) -> np.dtype[Any]:
     return dtype.newbyteorder() if swapped else dtype
 
 
+def resolved(source: np.dtype[Any], spec: Any) -> Any:
+    """`spec`, with any length or unit that it leaves open taken from a cast of `source`."""
+    try:
+        return np.empty(0, source).astype(spec).dtype
+    except (TypeError, ValueError, OverflowError, SyntaxError):
+        return spec
+
+
 def of_buffer(exporter: Any) -> np.dtype[Any]:
     """The dtype of a buffer whose format is not a plain number."""
     with memoryview(exporter) as buffer:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from strideview._errors import FormatError
-from strideview._native import AxisMap, DType, Layout, View, view
+from strideview._native import AxisMap, DType, Layout, NamedView, View, view
 
 VERSION = 1
 
@@ -62,5 +62,6 @@ RESTORERS: dict[str, Callable[..., Any]] = {
     "axis map": lambda text, sizes: AxisMap(text, **sizes),
     "dtype": DType,
     "layout": Layout._blocked,
+    "named view": NamedView._restore,
     "view": _restore_view,
 }

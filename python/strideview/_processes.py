@@ -1,10 +1,13 @@
 """Views that cross to other processes by reference: handles, and multiprocessing's pickler."""
 
+import contextlib
+import os
+import threading
 import weakref
 from dataclasses import dataclass, field
 from multiprocessing import util
 from multiprocessing.reduction import ForkingPickler
-from typing import Any, Self
+from typing import Any
 
 from strideview import _native
 from strideview._native import DType, Memory, View
@@ -27,12 +30,12 @@ class Handle:
     _token: bytes = field(repr=False)
     _geometry: Geometry
 
-    @classmethod
-    def _of(cls, source: View, token: bytes) -> Self:
-        return cls(token, _geometry(source))
-
     def __reduce__(self) -> Reduced:
         return reduced("handle", self._token, self._geometry)
+
+
+def handle_of(source: View, token: bytes) -> Handle:
+    return Handle(token, _geometry(source))
 
 
 def attach(handle: Handle) -> View:
@@ -52,7 +55,12 @@ class _Parcel:
         self.memory = memory
 
     def __reduce__(self) -> Reduced:
-        return reduced("sent memory", self.memory._send())
+        token = self.memory._send()
+        if util.is_exiting():
+            # A thread that outlasts its process's target has missed the usual wait.
+            with contextlib.suppress(RuntimeError):
+                threading.Thread(target=_wait, daemon=False).start()
+        return reduced("sent memory", token)
 
 
 # Only the memo of a pickler at work keeps a parcel alive.
@@ -67,9 +75,13 @@ def _reduce_for_process(source: View) -> Reduced:
     return reduced("sent view", parcel, *_geometry(source))
 
 
+def _wait() -> None:
+    _native.wait_for_receivers(EXIT_WAIT_SECONDS)
+
+
 def _wait_at_exit(_: Any = None) -> None:
     # The priority puts it after the threads that flush queues have been joined.
-    util.Finalize(None, _native.wait_for_receivers, (EXIT_WAIT_SECONDS,), exitpriority=-100)
+    util.Finalize(None, _wait, exitpriority=-100)
 
 
 RESTORERS["handle"] = Handle
@@ -78,4 +90,6 @@ RESTORERS["sent memory"] = lambda token: _native.open_handle(token, False)
 RESTORERS["sent view"] = Memory._lay_out
 ForkingPickler.register(View, _reduce_for_process)
 _wait_at_exit()
+# A child has none of its parent's finalizers, and multiprocessing clears them again as it starts one.
+os.register_at_fork(after_in_child=_wait_at_exit)
 util.register_after_fork(_wait_at_exit, _wait_at_exit)

@@ -24,6 +24,7 @@ def test_dask_arrays_of_views_compute_on_a_cluster(client, memory):
         array = dask.array.from_array(view, **options)
         np.testing.assert_array_equal((array + 1).compute(), ARRAY.T[::-1] + 1, strict=True)
         np.testing.assert_array_equal(array[3:].compute(), ARRAY.T[::-1][3:], strict=True)
+        assert array.nbytes == ARRAY.nbytes and array.rechunk(70).reshape(-1).std().compute() > 0
         assert type(array.compute()) is np.ndarray
 
 

@@ -2,7 +2,7 @@
 
 use pyo3::{
     prelude::*,
-    types::{PyBytes, PyFloat, PyInt, PyType},
+    types::{PyBytes, PyFloat, PyInt},
 };
 use strideview::{Casting, DType, Order, Scalar, View, embed};
 
@@ -72,7 +72,32 @@ fn as_source<'a, 'py>(value: &'a Any<'py>, dst: &View) -> Result<Option<Wrapped<
     let is_number =
         value.is_exact_instance_of::<PyInt>() || value.is_exact_instance_of::<PyFloat>();
     let is_text = || dst.dtype().tag::<dtype::Tag>().is_some() && value.is_instance_of::<PyBytes>();
-    if is_number || is_text() { Ok(None) } else { try_wrap(value) }
+    if is_number || is_text() {
+        return Ok(None);
+    }
+    match try_wrap(value) {
+        // An array of objects.
+        Err(_)
+            if ffi::Array::of(value)?.is_some()
+                && value.getattr("dtype")?.getattr("hasobject")?.is_truthy()? =>
+        {
+            Ok(None)
+        }
+        wrapped => wrapped,
+    }
+}
+
+/// The type that `astype(dtype)` gives, which for text and dates depends on the source's.
+fn target(dtype: Option<&Any>, from: &DType) -> Result<DType> {
+    let Some(dtype) = dtype else { return Ok(from.clone()) };
+    match dtype::parse(dtype) {
+        Ok(to) if to.tag::<dtype::Tag>().is_none() => Ok(to),
+        _ => {
+            let py = dtype.py();
+            let resolve = imported!(py, "strideview._dtypes", "resolved");
+            dtype::parse(&resolve.call1((dtype::to_numpy(py, &scalar::plain(from))?, dtype))?)
+        }
+    }
 }
 
 /// `dst[...] = value`.
@@ -81,8 +106,14 @@ pub(crate) fn assign(dst: &View, value: &Any) -> Result<()> {
         return Ok(embed::fill(dst, &item)?);
     }
     let py = value.py();
-    let is_scalar = value.get_type().is_subclass(imported!(py, "numpy", "generic"))?;
-    if !is_scalar && let Some(src) = as_source(value, dst)? {
+    let is_scalar = value.get_type().is_subclass(&*imported!(py, "numpy", "generic"))?;
+    // NumPy parses bytes as a number. Only a run of one-byte items takes them as they are.
+    let is_text =
+        value.is_instance_of::<PyBytes>() && (dst.dtype().itemsize() > 1 || dst.shape().is_empty());
+    if !is_scalar
+        && !is_text
+        && let Some(src) = as_source(value, dst)?
+    {
         return cast(py, dst, &src, Casting::Unsafe);
     }
     let numpy = dtype::to_numpy(py, &scalar::plain(dst.dtype()))?;
@@ -118,7 +149,7 @@ fn prepared(py: Python, src: &View, to: &DType, casting: Casting) -> Result<View
         && !is_complex(to)
         && to.scalar() != Some(Scalar::Bool)
     {
-        let class = imported!(py, "numpy.exceptions", "ComplexWarning").cast::<PyType>()?;
+        let class = imported!(py, "numpy.exceptions", "ComplexWarning").0;
         PyErr::warn(py, class, c"Casting complex values to real discards the imaginary part", 1)?;
     }
     Ok(src.clone())
@@ -133,12 +164,17 @@ pub(crate) fn ascontiguousarray<'py>(x: &Any<'py>, dtype: Option<&Any<'py>>) -> 
     let py = x.py();
     let is_array = ffi::Array::of(x)?.is_some();
     let src = match try_wrap(x) {
-        Ok(Some(src)) if !x.is_instance_of::<PyBytes>() => src,
+        Ok(Some(src))
+            if !x.is_instance_of::<PyBytes>()
+                && !x.is_instance(&*imported!(py, "numpy", "generic"))? =>
+        {
+            src
+        }
         Err(error) if !is_array => return Err(error),
         // Lists, text and arrays of objects.
         _ => return Ok(imported!(py, "numpy", "ascontiguousarray").call1((x, dtype))?),
     };
-    let Ok(to) = dtype::parse_or(dtype, src.dtype()) else {
+    let Ok(to) = target(dtype, src.dtype()) else {
         return Ok(imported!(py, "numpy", "ascontiguousarray")
             .call1((scalar::snapshot(py, &src)?, dtype))?);
     };
@@ -164,6 +200,7 @@ impl PyView {
         if let Some(item) = scalar::encode(value, self.inner.dtype()) {
             return Ok(embed::fill(&self.inner, &item)?);
         }
+        dtype::to_numpy(value.py(), &scalar::plain(self.inner.dtype()))?;
         let item = View::zeros(&[], self.inner.dtype().clone())?;
         assign(&item, value)?;
         Ok(self.inner.copy_from(&item)?)
@@ -181,7 +218,7 @@ impl PyView {
         memory: Option<&str>,
     ) -> Result<Self> {
         let allocation = make::allocation(memory.unwrap_or("heap"), order)?;
-        let to = dtype::parse_or(dtype, self.inner.dtype())?;
+        let to = target(dtype, self.inner.dtype())?;
         Self::new(
             py,
             prepared(py, &self.inner, &to, Casting::Unsafe)?.copy_as(to, allocation)?,

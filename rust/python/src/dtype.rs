@@ -107,7 +107,7 @@ pub(crate) fn describe_opaque(
     numpy: Any,
     fields: Vec<(String, Any, usize, Vec<usize>)>,
 ) -> Result<PyDType> {
-    if !numpy.is_instance(imported!(numpy.py(), "numpy", "dtype"))?
+    if !numpy.is_instance(&*imported!(numpy.py(), "numpy", "dtype"))?
         || numpy.getattr("hasobject")?.is_truthy()?
     {
         bail!(DType, "{} holds Python objects, which have no fixed bytes", args::shown(&numpy));

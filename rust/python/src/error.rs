@@ -6,7 +6,10 @@ use pyo3::{
 };
 use strideview::ErrorKind;
 
-use crate::{glue::imported, window::conflict_list};
+use crate::{
+    glue::{Imported, imported},
+    window::conflict_list,
+};
 
 pub(crate) type Result<T> = std::result::Result<T, Error>;
 
@@ -64,10 +67,11 @@ pub(crate) fn buffer_error(message: impl Into<String>) -> Error {
 pub(crate) fn named<'py>(
     py: Python<'py>,
     class: &str,
-    args: impl pyo3::call::PyCallArgs<'py>,
+    args: impl IntoPyObject<'py, Output = Bound<'py, pyo3::types::PyTuple>, Error = PyErr>,
 ) -> PyErr {
-    let made =
-        py.import("strideview._errors").and_then(|errors| errors.getattr(class)?.call1(args));
+    let made = py
+        .import("strideview._errors")
+        .and_then(|errors| Imported(&errors.getattr(class)?).call1(args));
     made.map_or_else(|failure| failure, PyErr::from_value)
 }
 

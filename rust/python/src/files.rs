@@ -2,6 +2,7 @@
 
 use pyo3::{
     IntoPyObjectExt,
+    exceptions::PyTypeError,
     prelude::*,
     types::{PyDict, PyList, PyMapping},
 };
@@ -64,8 +65,12 @@ pub(crate) fn save(
     let wrapped = objects.iter().map(|(_, object)| wrap(object)).collect::<Result<Vec<_>>>()?;
     let views: Vec<_> =
         objects.iter().zip(&wrapped).map(|((name, _), view)| (&name[..], &**view)).collect();
-    let metadata: Vec<(String, String)> =
-        metadata.map_or(Ok(Vec::new()), |all| all.items()?.extract())?;
+    let metadata: Vec<(String, String)> = match metadata {
+        Some(all) => all.items()?.extract().map_err(|_: PyErr| {
+            PyTypeError::new_err(format!("metadata maps strings to strings; {all} does not"))
+        })?,
+        None => Vec::new(),
+    };
     let metadata: Vec<_> = metadata.iter().map(|(key, value)| (&key[..], &value[..])).collect();
     Ok(Tensors::save(file_path(path)?, &views, &metadata)?)
 }

@@ -70,7 +70,7 @@ fn position(item: &Any) -> Result<Index> {
 fn unusual(item: &Any) -> Result<Index> {
     let (py, kind) = (item.py(), item.get_type().name()?);
     let is_bool =
-        item.is_instance_of::<PyBool>() || item.is_instance(imported!(py, "numpy", "bool"))?;
+        item.is_instance_of::<PyBool>() || item.is_instance(&*imported!(py, "numpy", "bool"))?;
     let is_many = item.len().is_ok() && !item.is_instance_of::<PyString>();
     if is_bool || is_many {
         bail!(

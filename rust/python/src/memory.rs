@@ -1,6 +1,6 @@
 //! `strideview.Memory`.
 
-use std::sync::Arc;
+use std::{cell::RefCell, sync::Arc};
 
 use pyo3::{PyTraverseError, PyVisit, prelude::*, types::PyMemoryView};
 use strideview::{Memory, embed};
@@ -8,7 +8,32 @@ use strideview::{Memory, embed};
 use crate::args::Any;
 
 /// The Python object that keeps foreign bytes valid. The core's memory holds it too.
-pub(crate) type Lender = Arc<Py<PyAny>>;
+pub(crate) type Lender = Arc<Lent>;
+
+pub(crate) struct Lent(pub Option<Py<PyAny>>);
+
+thread_local! {
+    /// Lenders that wait their turn, while one is being let go of.
+    static WAITING: RefCell<Option<Vec<Py<PyAny>>>> = const { RefCell::new(None) };
+}
+
+/// A lender may hold another view, and so on. Freeing such a chain by recursion would overflow.
+impl Drop for Lent {
+    fn drop(&mut self) {
+        let mut next = self.0.take();
+        let _ = WAITING.try_with(|waiting| {
+            if let Some(queue) = &mut *waiting.borrow_mut() {
+                return queue.extend(next.take());
+            }
+            waiting.replace(Some(Vec::new()));
+            while let Some(lender) = next.take() {
+                drop(lender);
+                next = waiting.borrow_mut().as_mut().and_then(Vec::pop);
+            }
+            waiting.replace(None);
+        });
+    }
+}
 
 /// The run of bytes under a view. It lives as long as any view or export of it does.
 #[pyclass(name = "Memory", module = "strideview", frozen, weakref)]
@@ -17,6 +42,12 @@ pub(crate) struct PyMemory {
     /// One reference, however many share the `Arc`, so only this object shows it to the garbage
     /// collector. Whatever holds the core's memory beyond one call holds this object too.
     pub lender: Option<Lender>,
+}
+
+impl PyMemory {
+    pub fn lent(&self) -> Option<&Py<PyAny>> {
+        self.lender.as_ref()?.0.as_ref()
+    }
 }
 
 #[pymethods]
@@ -42,7 +73,7 @@ impl PyMemory {
     /// The object that lent the bytes, or None if this library made them.
     #[getter]
     fn backend<'py>(&self, py: Python<'py>) -> PyResult<Option<Any<'py>>> {
-        let Some(lender) = &self.lender else { return Ok(None) };
+        let Some(lender) = self.lent() else { return Ok(None) };
         // The private memoryview stays private: releasing it would end the loan.
         let lender = lender.bind(py);
         Ok(Some(if lender.is_instance_of::<PyMemoryView>() {
@@ -65,6 +96,6 @@ impl PyMemory {
     }
 
     fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
-        visit.call(self.lender.as_deref())
+        visit.call(self.lent())
     }
 }

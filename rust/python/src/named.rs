@@ -215,6 +215,23 @@ impl PyNamedView {
         self.with(py, self.inner.as_readonly())
     }
 
+    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<Any<'py>> {
+        let state = (
+            "named view",
+            self.base(py),
+            self.axis_map(),
+            self.window_base(),
+            self.inner.is_tiled(),
+        );
+        imported!(py, "strideview._pickling", "reduced").call1(state)
+    }
+
+    #[staticmethod]
+    fn _restore(base: Bound<PyView>, map: &PyAxisMap, start: usize, tiled: bool) -> Result<Self> {
+        let inner = NamedView::from_parts(base.get().inner.clone(), map.0.clone(), start, tiled)?;
+        Ok(Self { inner, origin: base.unbind() })
+    }
+
     fn __repr__(&self) -> String {
         let (dtype, map) = (self.inner.base().dtype(), self.inner.axis_map());
         format!(

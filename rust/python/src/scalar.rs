@@ -2,8 +2,9 @@
 
 use pyo3::{
     IntoPyObjectExt,
+    exceptions::PyTypeError,
     prelude::*,
-    types::{PyBool, PyComplex, PyFloat, PyInt},
+    types::{PyBool, PyComplex, PyFloat, PyInt, PyType},
 };
 use smallvec::SmallVec;
 use strideview::{DType, Order, Scalar, View};
@@ -41,6 +42,45 @@ pub(crate) fn read<'py>(py: Python<'py>, view: &View) -> Result<Any<'py>> {
         }
         _ => return read(py, &view.copy_as(Scalar::F32.into(), Order::C)?),
     }?)
+}
+
+impl PyView {
+    /// The element of a 0-d view, converted by a built-in class.
+    fn converted<'py>(&self, class: Bound<'py, PyType>) -> Result<Any<'py>> {
+        if self.geometry().ndim() > 0 {
+            let message = format!("only a 0-d view converts to {}. Use .item().", class.name()?);
+            return Err(PyTypeError::new_err(message).into());
+        }
+        Ok(class.call1((read(class.py(), &self.inner)?,))?)
+    }
+}
+
+// Without these, Python would parse the view's buffer as text.
+#[pymethods]
+impl PyView {
+    fn __int__<'py>(&self, py: Python<'py>) -> Result<Any<'py>> {
+        self.converted(py.get_type::<PyInt>())
+    }
+
+    fn __float__<'py>(&self, py: Python<'py>) -> Result<Any<'py>> {
+        self.converted(py.get_type::<PyFloat>())
+    }
+
+    fn __complex__<'py>(&self, py: Python<'py>) -> Result<Any<'py>> {
+        self.converted(py.get_type::<PyComplex>())
+    }
+
+    /// As for any sequence, whether it has a length; a 0-d view is its element.
+    fn __bool__(&self, py: Python) -> Result<bool> {
+        match self.inner.shape() {
+            [] => Ok(read(py, &self.inner)?.is_truthy()?),
+            [len, ..] => Ok(*len > 0),
+        }
+    }
+
+    fn __contains__(&self, value: &Any) -> Result<bool> {
+        Ok(snapshot(value.py(), &self.inner)?.contains(value)?)
+    }
 }
 
 /// A NumPy array of the elements, read under one lease. It needs no ml_dtypes.

@@ -23,8 +23,7 @@ impl PyView {
     fn handle<'py>(slf: &Bound<'py, Self>) -> Result<Any<'py>> {
         slf.get()._check_travels()?;
         let token = slf.get().inner.memory().handle()?.to_bytes();
-        Ok(imported!(slf.py(), "strideview._processes", "Handle")
-            .call_method1("_of", (slf, token))?)
+        Ok(imported!(slf.py(), "strideview._processes", "handle_of").call1((slf, token))?)
     }
 
     fn __reduce_ex__<'py>(slf: &Bound<'py, Self>, protocol: i32) -> PyResult<Any<'py>> {

@@ -4,7 +4,7 @@ use pyo3::{
     PyTraverseError, PyVisit,
     exceptions::PyTypeError,
     prelude::*,
-    types::{PyString, PyTuple},
+    types::{PySlice, PyString, PyTuple},
 };
 use strideview::{Layout, View, embed};
 
@@ -136,6 +136,10 @@ impl PyView {
     fn __iter__<'py>(slf: &Bound<'py, Self>) -> PyResult<Any<'py>> {
         let rows = imported!(slf.py(), "builtins", "range").call1((slf.get().__len__()?,))?;
         imported!(slf.py(), "builtins", "map").call1((slf.getattr("__getitem__")?, rows))
+    }
+
+    fn __reversed__<'py>(slf: &Bound<'py, Self>) -> PyResult<Any<'py>> {
+        slf.get_item(PySlice::new(slf.py(), -1, isize::MIN, -1))?.try_iter().map(Bound::into_any)
     }
 
     fn __repr__(slf: &Bound<Self>) -> PyResult<String> {

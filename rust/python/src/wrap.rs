@@ -74,7 +74,7 @@ fn borrow<'py>(object: &Any<'py>) -> Result<Option<Loan<'py>>> {
     }
     let py = object.py();
     // The buffers of NumPy's scalars do not all say what they are.
-    let is_scalar = object.get_type().is_subclass(imported!(py, "numpy", "generic"))?;
+    let is_scalar = object.get_type().is_subclass(&*imported!(py, "numpy", "generic"))?;
     if !is_scalar && ffi::has_buffer(object) {
         match ffi::buffer_loan(object) {
             // JAX has no buffer format for bfloat16.
@@ -98,7 +98,7 @@ fn settle<'a, 'py>(object: &Any<'py>, mut loan: Loan<'py>) -> Result<Wrapped<'a,
                 let traced = embed::inside(loan.within(view.memory().clone(), start)?, view);
                 return Ok(Wrapped::Traced(traced, origin));
             }
-            // Wrapping in circles must not build a chain of owners too long to free.
+            // Wrapping in circles need not build a chain of owners.
             loan.lend_from(memory);
         }
     }

@@ -173,19 +173,26 @@ impl AxisMap {
 
     /// The first position that holds an index, which gives every axis a value.
     pub fn position(&self, index: &[(&str, usize)]) -> Result<usize> {
+        let shown =
+            || Vec::from_iter(index.iter().map(|(name, i)| format!("{name}={i}"))).join(", ");
         let value = |(name, _)| {
             index.iter().find(|(given, _)| *given == name).map(|&(_, i)| Form::constant(i))
         };
         let forms = self.sizes().map(value).collect::<Option<Vec<_>>>();
         let Some(forms) = forms.filter(|forms| forms.len() == index.len()) else {
             let names: Vec<_> = self.sizes().map(|(name, _)| name).collect();
-            bail!(Layout, "an index of '{self}' gives exactly the axes {names:?}, not {index:?}");
+            bail!(
+                Layout,
+                "an index of '{self}' gives exactly the axes ({}), not ({})",
+                names.join(", "),
+                shown()
+            );
         };
         let (count, mut pieces) = (forms.len(), vec![Piece { forms, ..Piece::default() }]);
         self.to_positions(&mut pieces, &Vec::from_iter(0..count))?;
         let held = pieces.iter().filter(|piece| piece.padding.is_none());
         held.map(|piece| piece.forms[count].base)
             .min()
-            .ok_or_else(|| error!(Index, "no position of '{self}' holds {index:?}"))
+            .ok_or_else(|| error!(Index, "no position of '{self}' holds {}", shown()))
     }
 }

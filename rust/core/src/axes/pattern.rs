@@ -143,6 +143,9 @@ impl Pattern {
                     lens[i] = Some(len / known)
                 }
                 (None, _) if known == len => {}
+                _ if known == usize::MAX => {
+                    bail!(Layout, "an axis of {len} does not split by sizes that overflow 2^63")
+                }
                 _ => bail!(Layout, "an axis of {len} does not split by {known}"),
             }
             rest = &rest[1..];

@@ -87,6 +87,12 @@ impl PixelFormat {
         for (i, &Plane(down, across, channels)) in self.planes.iter().enumerate() {
             let shape = [height.div_ceil(down), width.div_ceil(across), channels];
             let row = shape[1].saturating_mul(channels * size);
+            if row > isize::MAX as usize {
+                bail!(
+                    Layout,
+                    "a row of {width} pixels of {name} overflows 2^63 bytes at any pitch"
+                );
+            }
             let pitch = match (pitches.get(i), pitches.first()) {
                 (Some(&pitch), _) => pitch,
                 (None, Some(first)) => first.saturating_mul(channels).div_ceil(across).max(row),

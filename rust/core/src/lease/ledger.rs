@@ -7,9 +7,9 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use super::{Conflict, Mode, Request};
+use super::{Conflict, Mode, Refusal, Request};
 use crate::{
-    error::{Result, bail},
+    error::{Result, error},
     layout::{Dims, Layout, MAX_RANK},
     memory::Control,
     overlap::Placed,
@@ -59,16 +59,19 @@ pub(super) struct Entry<'a> {
 }
 
 impl<'a> Entry<'a> {
-    pub fn propose(request: &Request<'a>, window: bool) -> Result<Option<Self>> {
+    pub fn propose(request: &Request<'a>, window: bool) -> Result<Option<Self>, Refusal> {
         let Some(control) = control(request) else { return Ok(None) };
         let (words, stamp) = (control.ledger(), control.stamp()?);
         let (first, count) = if window { (MAX_SHORTS, MAX_WINDOWS) } else { (0, MAX_SHORTS) };
         let Some(index) = control.claim(&words[STATES + first..][..count], stamp | CLAIMED) else {
-            let what = if window { "windows" } else { "running operations" };
-            bail!(
+            if !window {
+                return Err(Refusal::Raced);
+            }
+            return Err(error!(
                 Alias,
-                "this shared memory's lease table is full: it has {count} {what}. End some."
-            );
+                "this shared memory's lease table is full: it has {count} windows. Unmap some."
+            )
+            .into());
         };
         let entry = Self { control, slot: first + index };
         let used = &words[usize::from(window)];

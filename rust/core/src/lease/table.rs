@@ -128,7 +128,7 @@ pub(super) fn pause(
 pub(super) enum Refusal {
     /// These windows conflict with the request at this index.
     Windows(usize, Vec<Conflict>),
-    /// Another process asked for the same bytes at the same moment.
+    /// Another process asked for the same bytes at the same moment, or all short slots are taken.
     Raced,
     Failed(Error),
 }

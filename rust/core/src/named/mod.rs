@@ -51,6 +51,22 @@ impl NamedView {
         Ok(Self { base, map, start: 0, tiled: false })
     }
 
+    /// Rebuilds a pickled one. Cells outside the base are refused when they are used.
+    #[doc(hidden)]
+    pub fn from_parts(base: View, map: AxisMap, start: usize, tiled: bool) -> Result<Self> {
+        let size = base.layout().size();
+        let whole = Self::new(base, AxisMap::new("A", &[("A", size)])?)?;
+        if start > size {
+            bail!(Layout, "position {start} is past the end of a base of {size}");
+        }
+        Ok(Self { map, start, tiled, ..whole })
+    }
+
+    #[doc(hidden)]
+    pub fn is_tiled(&self) -> bool {
+        self.tiled
+    }
+
     /// The view that positions count through.
     pub fn base(&self) -> &View {
         &self.base
@@ -187,7 +203,9 @@ impl NamedView {
         for piece in pieces.iter_mut() {
             let mut position = piece.forms[form].clone();
             position.base += self.start;
-            assert!(piece.highest(&position) < layout.size(), "a cell lies outside its base");
+            if piece.highest(&position) >= layout.size() {
+                bail!(Layout, "'{}' from {} passes the end of its base", self.map, self.start);
+            }
             piece.forms.push(position);
             piece.forms.resize(first + axes.len(), Form::default());
         }

@@ -25,8 +25,6 @@ fn matched(live: &[Piece], holder: &AxisMap, forms: &[usize]) -> Result<Option<V
         let repeats: Dims<_> = varying(piece).filter(|&v| piece.forms[0].step(v) == 0).collect();
         repeats.into_iter().for_each(|variable| piece.shorten(variable, 1));
     }
-    // Where repeats hold an index twice, the first position is written last.
-    pieces.sort_by_key(|piece| std::cmp::Reverse(piece.forms.last().map(|form| form.base)));
     Ok((cells(&pieces) >= cells(live)).then_some(pieces))
 }
 
@@ -44,7 +42,7 @@ impl NamedView {
         for ((name, _), &extent) in src.map.sizes().zip(&theirs.extents) {
             match find(&self.map, name) {
                 None => return refuse(format!("only the source has axis '{name}'")),
-                Some(i) if ours.extents[i] != extent => {
+                Some(i) if ours.extents[i] != extent && ours.live.len() + theirs.live.len() > 0 => {
                     return refuse(format!(
                         "axis '{name}' runs to {extent} in the source and to {} here",
                         ours.extents[i]

@@ -134,6 +134,37 @@ pub(crate) fn is_gapless(layout: &Layout) -> bool {
     layout.is_empty() || axes.iter().try_fold(layout.itemsize() as u64, grow).is_some()
 }
 
+/// Whether every byte of `part` is known to be a byte of `whole`. Both are in one memory.
+pub(crate) fn is_within(part: &Layout, whole: &Layout) -> bool {
+    let (inner, outer) = (part.span(), whole.span());
+    if inner.start < outer.start || outer.end < inner.end {
+        return false;
+    }
+    if part.is_empty() || is_gapless(whole) {
+        return true;
+    }
+    let terms = |layout: &Layout| -> Terms {
+        layout.axes().chain([(layout.itemsize(), 1)]).filter_map(term).collect()
+    };
+    let mut room = terms(whole);
+    room.sort_unstable_by_key(|axis| axis.coef);
+    room.dedup_by(|next, run| {
+        let continues = next.coef == run.coef * (run.bound + 1);
+        run.bound += if continues { next.bound * (run.bound + 1) } else { 0 };
+        continues
+    });
+    // The way to the lowest byte, and each step from there, must be steps of `whole` that it has
+    // room for.
+    let start = Term { coef: (inner.start - outer.start) as u64, bound: 1 };
+    terms(part).into_iter().chain([start]).all(|Term { coef: mut left, bound: times }| {
+        for axis in room.iter_mut().rev() {
+            let steps = (left / axis.coef).min(axis.bound / times);
+            (left, axis.bound) = (left - steps * axis.coef, axis.bound - steps * times);
+        }
+        left == 0
+    })
+}
+
 /// The term for an axis that goes anywhere.
 fn term((count, stride): (usize, isize)) -> Option<Term> {
     (count > 1 && stride != 0)

@@ -130,10 +130,10 @@ impl View {
     /// Lays out anew the bytes of a contiguous view. `layout` counts from the lowest of them.
     pub(crate) fn relaid(&self, dtype: DType, layout: Layout) -> Result<Self> {
         let (own, end) = (&self.layout, layout.span().end);
-        if !own.is_contiguous(Order::C) && !own.is_contiguous(Order::F) {
+        if !own.is_contiguous(Order::C) {
             bail!(
                 NeedsCopy,
-                "cannot lay out {own} anew: it is not contiguous. Use .byte_view() or .copy()."
+                "cannot lay out {own} anew: it is not contiguous in C order. Use .copy(), or .byte_view() for the bytes as they lie."
             );
         }
         if end > own.nbytes() {
@@ -159,16 +159,13 @@ impl View {
         layouts.into_iter().map(|layout| self.relaid(format.dtype(), layout)).collect()
     }
 
-    /// Puts this view inside the window of `origin`, if that is open. The caller has seen that the
-    /// view's address came from `origin`; a layout that strays from the leased span stays outside.
+    /// Puts this view inside the window of `origin`, if that is open and has its bytes. The caller
+    /// has seen that the view's address came from `origin`.
     pub(crate) fn inside(mut self, origin: &Self) -> Self {
         let Some(scope) = origin.scope.as_ref().and_then(Scope::innermost_open) else {
             return self;
         };
-        let (span, leased) = (self.layout.span(), scope.layout.span());
-        if self.memory.id() == origin.memory.id()
-            && leased.start <= span.start
-            && span.end <= leased.end
+        if self.memory.id() == origin.memory.id() && overlap::is_within(&self.layout, &scope.layout)
         {
             self.writable &= origin.writable;
             self.scope = Some(scope.clone());

@@ -82,7 +82,8 @@ unsafe fn loan<'py>(tensor: Tensor, writable: bool, owner: Any<'py>) -> Result<L
         return Err(named(owner.py(), "DeviceError", (message,)).into());
     }
     let Some((_, dtype)) = dlpack::types().find(|(theirs, _)| *theirs == tensor.dtype) else {
-        bail!(DType, "there is no dtype for DLPack's {:?}", tensor.dtype);
+        let dlpack::Type { code, bits, lanes } = tensor.dtype;
+        bail!(DType, "there is no dtype for DLPack type code {code} with {lanes} x {bits} bits");
     };
     if ndim as usize > MAX_RANK || (ndim > 0 && shape.is_null()) {
         bail!(Layout, "the tensor claims {ndim} axes, or has no shape: the limit is {MAX_RANK}");

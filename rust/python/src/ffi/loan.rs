@@ -7,7 +7,7 @@ use strideview::{DType, Layout, Memory, View};
 use crate::{
     args::Any,
     error::{Result, bail},
-    memory::Lender,
+    memory::{Lender, Lent},
 };
 
 pub(crate) struct Loan<'py> {
@@ -53,7 +53,7 @@ impl<'py> Loan<'py> {
 
     /// Holds the lender of `memory` instead, if the elements lie in that.
     pub fn lend_from(&mut self, memory: &crate::memory::PyMemory) {
-        if let Some(lender) = &memory.lender
+        if let Some(lender) = memory.lent()
             && strideview::embed::position_in(&memory.inner, &self.addresses()).is_some()
         {
             self.lender = lender.bind(self.lender.py()).clone();
@@ -68,7 +68,7 @@ impl<'py> Loan<'py> {
 
     /// A view of a new memory that is exactly the span.
     pub fn into_view(self) -> Result<(View, Lender)> {
-        let (lender, len) = (Arc::new(self.lender.unbind()), self.layout.span().end);
+        let (lender, len) = (Arc::new(Lent(Some(self.lender.unbind()))), self.layout.span().end);
         // SAFETY: the promise made to `new`. The binding forms no references to a view's bytes.
         let memory =
             unsafe { Memory::from_raw_parts(self.start, len, self.writable, lender.clone()) };

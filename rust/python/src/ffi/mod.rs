@@ -18,7 +18,11 @@ pub(crate) use dlpack_export::{Capsule, dlpack_refusal};
 pub(crate) use dlpack_import::{dlpack_loan, is_capsule};
 pub(crate) use loan::Loan;
 pub(crate) use ndarray::Array;
-use pyo3::{ffi, prelude::*, types::PySlice};
+use pyo3::{
+    ffi,
+    prelude::*,
+    types::{PySlice, PyTuple},
+};
 use strideview::Slice;
 
 use crate::{args::Any, glue::imported};
@@ -40,4 +44,33 @@ pub(crate) fn duplicate(fd: &Any) -> PyResult<File> {
     let duplicate = imported!(fd.py(), "posix", "dup").call1((fd,))?.extract()?;
     // SAFETY: `dup` has just opened it, and nothing else knows its number.
     Ok(unsafe { File::from_raw_fd(duplicate) })
+}
+
+unsafe extern "C-unwind" {
+    #[link_name = "PyObject_CallObject"]
+    fn call_object(callable: *mut ffi::PyObject, args: *mut ffi::PyObject) -> *mut ffi::PyObject;
+}
+
+/// Calls Python code, which may let go of the GIL.
+///
+/// Before 3.14, a daemon thread that wants it back during shutdown is ended by unwinding, and PyO3
+/// aborts the process if that reaches it. So such a thread is stopped here, as 3.14 stops it.
+pub(crate) fn call<'py>(callable: &Any<'py>, args: &Bound<'py, PyTuple>) -> PyResult<Any<'py>> {
+    struct Stop;
+
+    impl Drop for Stop {
+        fn drop(&mut self) {
+            loop {
+                std::thread::park();
+            }
+        }
+    }
+
+    let stop = Stop;
+    // SAFETY: both objects are live, and the result is a new reference or null.
+    unsafe {
+        let result = call_object(callable.as_ptr(), args.as_ptr());
+        std::mem::forget(stop);
+        Bound::from_owned_ptr_or_err(callable.py(), result)
+    }
 }

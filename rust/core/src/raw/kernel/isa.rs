@@ -2,6 +2,8 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+#[cfg(target_arch = "aarch64")]
+use super::neon::Neon;
 use super::vector::{Portable, Vector};
 #[cfg(target_arch = "x86_64")]
 use super::x86::{Avx2, Sse2};
@@ -21,6 +23,8 @@ pub(super) enum Set {
     Sse2,
     #[cfg(target_arch = "x86_64")]
     Avx2,
+    #[cfg(target_arch = "aarch64")]
+    Neon,
 }
 
 /// Every [`Set`], in order.
@@ -30,6 +34,8 @@ const SETS: &[Set] = &[
     Set::Sse2,
     #[cfg(target_arch = "x86_64")]
     Set::Avx2,
+    #[cfg(target_arch = "aarch64")]
+    Set::Neon,
 ];
 
 /// An index into [`SETS`] once the choice is made. A lock could be caught by a fork.
@@ -51,6 +57,11 @@ macro_rules! with_vector {
             #[cfg(target_arch = "x86_64")]
             Set::Avx2 => {
                 type $V = Avx2;
+                $body
+            }
+            #[cfg(target_arch = "aarch64")]
+            Set::Neon => {
+                type $V = Neon;
                 $body
             }
         }
@@ -106,6 +117,8 @@ impl Isa {
             Set::Sse2 => "sse2",
             #[cfg(target_arch = "x86_64")]
             Set::Avx2 => "avx2",
+            #[cfg(target_arch = "aarch64")]
+            Set::Neon => "neon",
         }
     }
 

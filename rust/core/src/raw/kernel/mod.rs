@@ -11,6 +11,8 @@ mod convert;
 mod element;
 mod isa;
 mod moves;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod shuffle;
 mod transpose;
 mod vector;
@@ -21,6 +23,8 @@ use std::ops::Range;
 
 pub(crate) use isa::Isa;
 use isa::{Set, with_vector};
+#[cfg(target_arch = "aarch64")]
+use neon::Neon;
 use vector::{Portable, Vector};
 #[cfg(target_arch = "x86_64")]
 use x86::{Avx2, Sse2};

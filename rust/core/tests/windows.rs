@@ -1,0 +1,105 @@
+//! Typed access through windows.
+
+use std::time::Duration;
+
+use strideview::{Allocation, DType, ErrorKind, Layout, Memory, Mode, Order, Result, View};
+
+fn kind<T>(result: Result<T>) -> ErrorKind {
+    result.err().expect("it is refused").kind()
+}
+
+fn matrix() -> View {
+    View::from_vec((0..24_u32).collect(), &[4, 6]).unwrap()
+}
+
+#[test]
+fn threads_write_disjoint_tiles_at_once() -> Result<()> {
+    let image = matrix();
+    let mut windows =
+        image.tiles(&[2, 4])?.map(|tile| tile.map(Mode::Write)).collect::<Result<Vec<_>>>()?;
+    std::thread::scope(|threads| {
+        for (window, shade) in windows.iter_mut().zip(1_u32..) {
+            threads.spawn(move || window.rows_mut().unwrap().for_each(|row| row.fill(shade)));
+        }
+    });
+    let refusal = image.index(&[1.into()])?.to_vec::<u32>().unwrap_err();
+    assert_eq!((refusal.kind(), refusal.conflicts().len()), (ErrorKind::Alias, 2));
+    drop(windows);
+    assert_eq!(image.to_vec::<u32>()?[6..18], [1, 1, 1, 1, 2, 2, 3, 3, 3, 3, 4, 4]);
+    Ok(())
+}
+
+#[test]
+fn each_failing_of_typed_access_has_its_own_kind() -> Result<()> {
+    assert_eq!(kind(matrix().map(Mode::Read)?.as_slice::<i32>()), ErrorKind::DType);
+    assert_eq!(kind(matrix().map(Mode::Read)?.as_mut_slice::<u32>()), ErrorKind::ReadOnly);
+    assert_eq!(kind(matrix().t()?.map(Mode::Read)?.rows::<u32>()), ErrorKind::NeedsCopy);
+    let odd = View::new(Memory::heap(9)?, DType::of::<u32>(), Layout::new(&[2], 4, &[4], 1)?)?;
+    assert_eq!(kind(odd.map(Mode::Read)?.as_slice::<u32>()), ErrorKind::Misaligned);
+    let (exported, shared) = (matrix(), matrix().copy(Allocation::default().shared())?);
+    exported.data_ptr()?;
+    for view in [exported, shared] {
+        assert_eq!(kind(view.map(Mode::Read)?.as_slice::<u32>()), ErrorKind::Foreign);
+    }
+    Ok(())
+}
+
+#[test]
+fn an_unmapped_window_is_an_empty_slice() -> Result<()> {
+    let view = matrix();
+    let mut window = view.index(&[1.into()])?.map(Mode::Write)?;
+    assert_eq!(window.as_slice::<u32>()?, [6, 7, 8, 9, 10, 11]);
+    window.unmap();
+    assert!(window.is_closed() && window.as_mut_slice::<u32>()?.is_empty());
+    assert_eq!(kind(window.into_view().fill(0_u32)), ErrorKind::Closed);
+    view.fill(0_u32)
+}
+
+#[test]
+fn a_view_inside_a_lease_cannot_write_under_a_slice_lent_inside_it() -> Result<()> {
+    let inside = matrix().map(Mode::Write)?.into_view();
+    let row = inside.index(&[0.into()])?.map(Mode::Read)?;
+    assert_eq!(kind(inside.fill(9_u32)), ErrorKind::Alias);
+    inside.index(&[(1..).into()])?.fill(9_u32)?;
+    assert_eq!(row.as_slice::<u32>()?, [0, 1, 2, 3, 4, 5]);
+    Ok(())
+}
+
+#[test]
+fn contending_threads_lose_no_update() -> Result<()> {
+    let counter = View::zeros(&[], DType::of::<u64>())?;
+    std::thread::scope(|threads| {
+        for _ in 0..4 {
+            threads.spawn(|| {
+                for _ in 0..5000 {
+                    counter
+                        .map_timeout(Mode::Write, None)
+                        .unwrap()
+                        .as_mut_slice::<u64>()
+                        .unwrap()[0] += 1;
+                }
+            });
+        }
+    });
+    let held = counter.map(Mode::Read)?;
+    assert_eq!(
+        kind(counter.map_timeout(Mode::Write, Some(Duration::from_millis(5)))),
+        ErrorKind::Alias
+    );
+    assert_eq!(held.as_slice::<u64>()?, [20_000]);
+    Ok(())
+}
+
+#[test]
+fn large_copies_from_several_threads_share_the_pool() -> Result<()> {
+    let source = View::from_vec((0..1_u32 << 20).collect(), &[1024, 1024])?;
+    std::thread::scope(|threads| {
+        for _ in 0..3 {
+            threads.spawn(|| {
+                let copy = source.t().unwrap().copy(Order::C).unwrap().to_vec::<u32>().unwrap();
+                assert!(copy.iter().zip(0..).all(|(&x, i)| x == i % 1024 * 1024 + i / 1024));
+            });
+        }
+    });
+    Ok(())
+}

@@ -1,0 +1,26 @@
+//! Any bytes are a `Format` error, or tensors that can be read. The first byte picks how the file
+//! begins, which spares the fuzzer finding the magic.
+
+#![no_main]
+
+use strideview::{ErrorKind, Memory, Tensors};
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let file = match input {
+        [0, rest @ ..] => [b"GGUF\x03\0\0\0", rest].concat(),
+        [1, data, rest @ ..] => {
+            let json =
+                [br#"{"a":{"dtype":"F4","data_offsets":[0,8],"shape":["#, rest, b"]}}"].concat();
+            [&(json.len() as u64).to_le_bytes()[..], &json, &vec![0; usize::from(*data)]].concat()
+        }
+        _ => input.to_vec(),
+    };
+    match Tensors::parse(Memory::from_vec(file)) {
+        Err(error) => assert_eq!(error.kind(), ErrorKind::Format, "{error}"),
+        Ok(tensors) => {
+            for (_, view) in tensors.views {
+                view.read_into(&mut vec![0; view.layout().nbytes()]).unwrap();
+            }
+        }
+    }
+});

@@ -1,0 +1,20 @@
+"""The examples in docs/ that need other packages. One downloads a 91 MB checkpoint."""
+
+from PIL import Image
+from support import example
+
+
+def test_a_photograph_is_packed_as_numpy_packs_it(tmp_path):
+    Image.effect_mandelbrot((333, 201), (-2, -1, 1, 1), 50).save(tmp_path / "a b.png")
+    output = example("photo.py", tmp_path / "a b.png")
+    assert "frame: True" in output and "equal NumPy's" in output
+
+
+def test_a_real_checkpoint_is_sharded_with_no_copy():
+    output = example("shard_checkpoint.py")
+    assert "pages: True" in output and "reads: True" in output
+
+
+def test_decoded_frames_become_a_batch():
+    output = example("video_batch.py")
+    assert "normalised: True" in output and "2562 bytes" in output and "2562 apart" not in output
