@@ -3,7 +3,7 @@
 use std::{ops::Range, time::Duration};
 
 pub use crate::blocking::{Blocking, set_blocking};
-use crate::{Casting, DType, Handle, Layout, Memory, Mode, Result, View};
+use crate::{overlap::{self, Placed}, DEFAULT_MAX_WORK, Casting, DType, Handle, Index, Layout, Memory, Mode, Result, View};
 
 /// A view inside a new lease that [`unmap`] can end at any time.
 #[inline]
@@ -95,4 +95,35 @@ pub fn receive(handle: &[u8]) -> Memory {
 /// Waits, for at most `patience`, until all that [`send`] gave out has been received.
 pub fn wait_for_receivers(patience: Duration) -> Result<()> {
     crate::memory::wait_for_receivers(patience)
+}
+
+/// An empty view of the same memory, for one of the functions below to overwrite.
+#[inline(always)]
+pub fn blank(view: &View) -> View {
+    view.blank()
+}
+
+/// [`View::index`], into the view's [`blank`].
+#[inline]
+pub fn index_into(view: &View, index: &[Index], out: &mut View) -> Result<()> {
+    view.derive_into(out, |layout, out| layout.index_into(index, out))
+}
+
+/// [`View::transpose`], into the view's [`blank`].
+#[inline]
+pub fn transpose_into(view: &View, axes: &[isize], out: &mut View) -> Result<()> {
+    view.derive_into(out, |layout, out| layout.transpose_into(axes, out))
+}
+
+/// [`View::reshape`], into the view's [`blank`].
+#[inline]
+pub fn reshape_into(view: &View, shape: &[isize], out: &mut View) -> Result<()> {
+    view.derive_into(out, |layout, out| layout.reshape_into(shape, out))
+}
+
+/// Whether two layouts at these addresses share a byte, if addresses settle that quickly.
+pub fn share_addresses(a: (&Layout, Range<usize>), b: (&Layout, Range<usize>), max_work: u64) -> Option<bool> {
+    let placed = [&a, &b].map(|(layout, addresses)| Placed { layout, base: addresses.start });
+    let shares = overlap::shares(placed[0], placed[1], max_work.min(DEFAULT_MAX_WORK)).ok()?;
+    (shares || Memory::containing(&a.1).is_none()).then_some(shares)
 }

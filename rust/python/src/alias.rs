@@ -1,11 +1,12 @@
 //! `shares_memory` and `overlap`.
 
 use pyo3::{prelude::*, types::PyTuple};
-use strideview::DEFAULT_MAX_WORK;
+use strideview::{DEFAULT_MAX_WORK, embed};
 
 use crate::{
     args::{self, Any},
     error::Result,
+    ffi::Array,
     glue::imported,
     wrap::wrap,
 };
@@ -29,6 +30,16 @@ impl FromPyObject<'_, '_> for MaxWork {
 #[pyfunction]
 #[pyo3(signature = (a, b, max_work=MaxWork(DEFAULT_MAX_WORK)), text_signature = "(a, b, max_work=200000)")]
 pub(crate) fn shares_memory(a: &Any, b: &Any, max_work: MaxWork) -> Result<bool> {
+    // Two arrays need not become views, unless they lie in mappings that addresses do not identify.
+    if let Some(first) = Array::of(a)?
+        && let Some(second) = Array::of(b)?
+    {
+        let (first, second) = (first.loan()?, second.loan()?);
+        let [first, second] = [&first, &second].map(|loan| (loan.layout(), loan.addresses()));
+        if let Some(answer) = embed::share_addresses(first, second, max_work.0) {
+            return Ok(answer);
+        }
+    }
     Ok(wrap(a)?.shares_memory(&*wrap(b)?, max_work.0)?)
 }
 

@@ -14,7 +14,7 @@ pub(crate) type Any<'py> = Bound<'py, PyAny>;
 pub(crate) type Dims<T> = SmallVec<[T; 8]>;
 
 /// An integer, or `None` if it does not fit 64 bits.
-#[inline]
+#[inline(always)]
 pub(crate) fn small_int(number: &Any) -> Result<Option<isize>> {
     match number.extract() {
         Ok(number) => Ok(Some(number)),
@@ -73,12 +73,17 @@ pub(crate) fn axis_or(number: Option<&Any>, default: isize, ndim: usize) -> Resu
 }
 
 /// One integer, or a sequence of them with one for each axis.
-#[inline]
 pub(crate) fn each<T>(numbers: &Any, convert: impl Fn(&Any) -> Result<T>) -> Result<Dims<T>> {
     let mut all = Dims::new();
+    extend(numbers, &mut all, convert).map(|()| all)
+}
+
+#[inline(always)]
+fn extend<T>(numbers: &Any, all: &mut Dims<T>, convert: impl Fn(&Any) -> Result<T>) -> Result<()> {
+    let before = all.len();
     let mut push = |number: &Any| {
         if all.len() == MAX_RANK {
-            let count = numbers.len().map_or("more".into(), |count| count.to_string());
+            let count = numbers.len().map_or("more".into(), |count| (before + count).to_string());
             bail!(Layout, "the limit is {MAX_RANK} axes, not {count}");
         }
         all.push(convert(number)?);
@@ -93,16 +98,34 @@ pub(crate) fn each<T>(numbers: &Any, convert: impl Fn(&Any) -> Result<T>) -> Res
     } else {
         push(numbers)?;
     }
-    Ok(all)
+    Ok(())
+}
+
+/// One of the first few of `*args`. Naming them spares Python building a tuple.
+#[derive(Clone, Copy)]
+pub(crate) struct Leading<'a, 'py>(pub Option<Borrowed<'a, 'py, PyAny>>);
+
+pub(crate) const ABSENT: Leading = Leading(None);
+
+impl<'a, 'py> FromPyObject<'a, 'py> for Leading<'a, 'py> {
+    type Error = PyErr;
+
+    #[inline(always)]
+    fn extract(object: Borrowed<'a, 'py, PyAny>) -> PyResult<Self> {
+        Ok(Self(Some(object)))
+    }
 }
 
 /// Integers given either as separate arguments or as one sequence.
-#[inline]
-pub(crate) fn spread<T>(
-    args: &Bound<PyTuple>,
-    convert: impl Fn(&Any) -> Result<T>,
-) -> Result<Dims<T>> {
-    if args.len() == 1 { each(&*args.get_borrowed_item(0)?, convert) } else { each(args, convert) }
+#[inline(always)]
+pub(crate) fn spread<T>(leading: [Leading; 4], rest: &Bound<PyTuple>, all: &mut Dims<T>, convert: impl Fn(&Any) -> Result<T>) -> Result<()> {
+    if let [Leading(Some(only)), Leading(None), ..] = leading {
+        return extend(&only, all, convert);
+    }
+    for number in leading.iter().map_while(|given| given.0) {
+        all.push(convert(&number)?);
+    }
+    if leading[3].0.is_some() { extend(rest, all, convert) } else { Ok(()) }
 }
 
 pub(crate) fn shape(numbers: &Any) -> Result<Dims<usize>> {
@@ -131,8 +154,8 @@ pub(crate) fn with_named<T>(
     convert: impl Fn(&Any) -> Result<usize>,
     then: impl FnOnce(&[(&str, usize)]) -> strideview::Result<T>,
 ) -> Result<T> {
-    let items: Dims<_> = keywords.into_iter().flatten().collect();
-    let mut named = Dims::new();
+    let (mut items, mut named) = (Dims::new(), Dims::new());
+    keywords.into_iter().flatten().for_each(|item| items.push(item));
     for (name, number) in &items {
         named.push((name.cast::<PyString>()?.to_str()?, convert(number)?));
     }

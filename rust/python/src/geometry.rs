@@ -7,7 +7,7 @@ use pyo3::{
 use strideview::Order;
 
 use crate::{
-    args::{self, Any},
+    args::{self, ABSENT, Any, Dims, Leading},
     error::{Result, bail},
     layout::PyLayout,
     view::PyView,
@@ -28,12 +28,12 @@ fn list<'py, T: IntoPyObject<'py>>(
     Ok(list)
 }
 
-fn tile_shape(shape: &Any) -> Result<args::Dims<usize>> {
+fn tile_shape(shape: &Any) -> Result<Dims<usize>> {
     args::each(shape, |len| args::at_most(len, "tile length"))
 }
 
 /// `$class` has a field `inner` with the core's operations, `geometry()` for its layout, and
-/// `with(py, inner)` to wrap a result.
+/// `with(py, inner)` to wrap a result. It does the two most frequent operations its own way.
 macro_rules! geometry {
     ($class:ident) => {
         #[pymethods]
@@ -99,14 +99,15 @@ macro_rules! geometry {
             }
 
             /// Make axes[i] the new axis i, or reverse the axes if none are given.
-            #[pyo3(signature = (*axes))]
-            fn transpose(&self, py: Python, axes: &Bound<PyTuple>) -> Result<Self> {
-                let count = axes.len();
-                if count == 0 || (count == 1 && axes.get_borrowed_item(0)?.is_none()) {
-                    return self.t(py);
+            #[pyo3(signature = (a=ABSENT, b=ABSENT, c=ABSENT, d=ABSENT, /, *rest))]
+            #[pyo3(text_signature = "($self, *axes)")]
+            fn transpose<'py>(&self, a: Leading, b: Leading, c: Leading, d: Leading, rest: &Bound<'py, PyTuple>) -> Result<Bound<'py, Self>> {
+                let (py, mut order) = (rest.py(), Dims::new());
+                if b.0.is_none() && a.0.is_none_or(|only| only.is_none()) {
+                    return Ok(Bound::new(py, self.t(py)?)?);
                 }
-                let axes = args::spread(axes, |axis| args::axis(axis, self.ndim()))?;
-                Ok(self.with(py, self.inner.transpose(&axes)?))
+                args::spread([a, b, c, d], rest, &mut order, |axis| args::axis(axis, self.ndim()))?;
+                self.transposed(py, &order)
             }
 
             /// Exchange two axes.
@@ -166,10 +167,12 @@ macro_rules! geometry {
             /// The same elements, in C order, under another shape. One length may be -1.
             ///
             /// Raises NeedsCopyError exactly where NumPy's reshape would copy.
-            #[pyo3(signature = (*shape))]
-            fn reshape(&self, py: Python, shape: &Bound<PyTuple>) -> Result<Self> {
-                let shape = args::spread(shape, |len| args::signed(len, "length"))?;
-                Ok(self.with(py, self.inner.reshape(&shape)?))
+            #[pyo3(signature = (a=ABSENT, b=ABSENT, c=ABSENT, d=ABSENT, /, *rest))]
+            #[pyo3(text_signature = "($self, *shape)")]
+            fn reshape<'py>(&self, a: Leading, b: Leading, c: Leading, d: Leading, rest: &Bound<'py, PyTuple>) -> Result<Bound<'py, Self>> {
+                let mut lens = Dims::new();
+                args::spread([a, b, c, d], rest, &mut lens, |len| args::signed(len, "length"))?;
+                self.reshaped(rest.py(), &lens)
             }
 
             /// Split, reorder and merge axes by an einops pattern, such as "b (h p) w -> b p h w".

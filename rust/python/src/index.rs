@@ -14,12 +14,22 @@ use crate::{
     glue::imported,
 };
 
-#[inline]
-pub(crate) fn parse(key: &Any) -> Result<Dims<Index>> {
+/// Calls `then` with the entries of `key`. They stay where they are built: moving them costs more.
+#[inline(always)]
+pub(crate) fn with<T>(key: &Any, then: impl FnOnce(&[Index]) -> Result<T>) -> Result<T> {
     let mut index = Dims::new();
-    if key.is_exact_instance_of::<PyInt>() || !key.is_instance_of::<PyTuple>() {
+    if key.is_exact_instance_of::<PyInt>() {
+        index.push(position(key)?);
+    } else {
+        parse(key, &mut index)?;
+    }
+    then(&index)
+}
+
+fn parse(key: &Any, index: &mut Dims<Index>) -> Result<()> {
+    if !key.is_exact_instance_of::<PyTuple>() && (key.is_exact_instance_of::<PySlice>() || !key.is_instance_of::<PyTuple>()) {
         index.push(entry(key)?);
-        return Ok(index);
+        return Ok(());
     }
     for item in key.cast::<PyTuple>()?.iter_borrowed() {
         if index.len() > 2 * MAX_RANK {
@@ -27,7 +37,7 @@ pub(crate) fn parse(key: &Any) -> Result<Dims<Index>> {
         }
         index.push(entry(&item)?);
     }
-    Ok(index)
+    Ok(())
 }
 
 /// Whether the index has an integer for each of `ndim` axes, and nothing else.
@@ -36,7 +46,7 @@ pub(crate) fn is_element(index: &[Index], ndim: usize) -> bool {
     index.len() == ndim && index.iter().all(|entry| matches!(entry, Index::At(_)))
 }
 
-#[inline]
+#[inline(always)]
 fn entry(item: &Any) -> Result<Index> {
     if item.is_exact_instance_of::<PyInt>() {
         return position(item);
@@ -59,7 +69,7 @@ fn entry(item: &Any) -> Result<Index> {
     unusual(item)
 }
 
-#[inline]
+#[inline(always)]
 fn position(item: &Any) -> Result<Index> {
     match small_int(item)? {
         Some(at) => Ok(Index::At(at)),

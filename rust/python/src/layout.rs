@@ -26,6 +26,14 @@ impl PyLayout {
         &self.inner
     }
 
+    pub fn transposed<'py>(&self, py: Python<'py>, axes: &[isize]) -> Result<Bound<'py, Self>> {
+        Ok(Bound::new(py, Self { inner: self.inner.transpose(axes)? })?)
+    }
+
+    pub fn reshaped<'py>(&self, py: Python<'py>, shape: &[isize]) -> Result<Bound<'py, Self>> {
+        Ok(Bound::new(py, Self { inner: self.inner.reshape(shape)? })?)
+    }
+
     pub fn with(&self, _py: Python, inner: Layout) -> Self {
         Self { inner }
     }
@@ -78,7 +86,7 @@ impl PyLayout {
     }
 
     fn __getitem__(&self, key: &Any) -> Result<Self> {
-        Ok(Self { inner: self.inner.index(&index::parse(key)?)? })
+        index::with(key, |index| Ok(Self { inner: self.inner.index(index)? }))
     }
 
     fn __repr__(&self, py: Python) -> PyResult<String> {

@@ -42,20 +42,20 @@ impl PyView {
         self.inner.layout()
     }
 
-    /// Another view of the same memory.
-    #[inline]
-    pub fn with(&self, py: Python, inner: View) -> Self {
-        Self { inner, memory: self.memory.clone_ref(py) }
+    #[inline(always)]
+    pub fn transposed<'py>(&self, py: Python<'py>, axes: &[isize]) -> Result<Bound<'py, Self>> {
+        self.derive(py, |out| embed::transpose_into(&self.inner, axes, out))
     }
 
-    /// What a subscript selects, and whether that is one element rather than a view.
-    #[inline]
-    fn select(&self, key: &Any) -> Result<(View, bool)> {
-        if let Ok(name) = key.cast_exact::<PyString>() {
-            return Ok((self.inner.field(name.to_str()?)?, false));
-        }
-        let index = index::parse(key)?;
-        Ok((self.inner.index(&index)?, index::is_element(&index, self.geometry().ndim())))
+    #[inline(always)]
+    pub fn reshaped<'py>(&self, py: Python<'py>, shape: &[isize]) -> Result<Bound<'py, Self>> {
+        self.derive(py, |out| embed::reshape_into(&self.inner, shape, out))
+    }
+
+    /// Another view of the same memory.
+    #[inline(always)]
+    pub fn with(&self, py: Python, inner: View) -> Self {
+        Self { inner, memory: self.memory.clone_ref(py) }
     }
 }
 
@@ -118,14 +118,23 @@ impl PyView {
     }
 
     fn __getitem__<'py>(&self, key: &Any<'py>) -> Result<Any<'py>> {
-        match self.select(key)? {
-            (element, true) => scalar::read(key.py(), &element),
-            (view, false) => Ok(Bound::new(key.py(), self.with(key.py(), view))?.into_any()),
+        let py = key.py();
+        if let Ok(name) = key.cast_exact::<PyString>() {
+            return Ok(Bound::new(py, self.with(py, self.inner.field(name.to_str()?)?))?.into_any());
         }
+        index::with(key, #[inline(always)] |index| {
+            if index::is_element(index, self.geometry().ndim()) {
+                return scalar::read(py, &self.inner.index(index)?);
+            }
+            Ok(self.derive(py, |out| embed::index_into(&self.inner, index, out))?.into_any())
+        })
     }
 
     fn __setitem__(&self, key: &Any, value: &Any) -> Result<()> {
-        copy::assign(&self.select(key)?.0, value)
+        match key.cast_exact::<PyString>() {
+            Ok(name) => copy::assign(&self.inner.field(name.to_str()?)?, value),
+            Err(_) => index::with(key, |index| copy::assign(&self.inner.index(index)?, value)),
+        }
     }
 
     fn __len__(&self) -> PyResult<usize> {

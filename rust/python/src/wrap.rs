@@ -64,14 +64,14 @@ pub(crate) fn wrap<'a, 'py>(object: &'a Any<'py>) -> Result<Wrapped<'a, 'py>> {
 pub(crate) fn try_wrap<'a, 'py>(object: &'a Any<'py>) -> Result<Option<Wrapped<'a, 'py>>> {
     match object.cast::<PyView>() {
         Ok(view) => Ok(Some(Wrapped::Same(view.get()))),
-        Err(_) => borrow(object)?.map(|loan| settle(object, loan)).transpose(),
+        Err(_) => match ffi::Array::of(object)? {
+            Some(array) => settle(object, array.loan()?).map(Some),
+            None => borrow(object)?.map(|loan| settle(object, loan)).transpose(),
+        },
     }
 }
 
 fn borrow<'py>(object: &Any<'py>) -> Result<Option<Loan<'py>>> {
-    if let Some(array) = ffi::Array::of(object)? {
-        return array.loan().map(Some);
-    }
     let py = object.py();
     // The buffers of NumPy's scalars do not all say what they are.
     let is_scalar = object.get_type().is_subclass(&*imported!(py, "numpy", "generic"))?;
@@ -89,6 +89,7 @@ fn borrow<'py>(object: &Any<'py>) -> Result<Option<Loan<'py>>> {
     ffi::Array::of(&shown)?.map(|array| array.loan()).transpose()
 }
 
+#[inline(always)]
 fn settle<'a, 'py>(object: &Any<'py>, mut loan: Loan<'py>) -> Result<Wrapped<'a, 'py>> {
     let addresses = loan.addresses();
     if let Some(origin) = trace(object)? {

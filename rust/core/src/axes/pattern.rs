@@ -5,8 +5,11 @@ use std::str::FromStr;
 use super::tokens::Tokens;
 use crate::{
     error::{Error, ErrorKind, Result, Tuple, bail, error},
-    layout::{Dims, Layout, MAX_RANK},
+    layout::{Layout, MAX_RANK},
 };
+
+/// Splitting makes more axes than layouts usually have.
+type Dims<T> = smallvec::SmallVec<[T; 8]>;
 
 /// A parsed einops pattern, such as `"b (h p) w -> b p h w"`, with `...`, `1` and `()`.
 #[derive(Clone, Debug)]

@@ -3,19 +3,22 @@
 use super::{Dims, Layout, check_rank, resolve_axis};
 use crate::error::{Result, Tuple, bail};
 
-/// Resolves distinct axes, and returns them with a bit set of them.
-#[inline]
-fn distinct(axes: &[isize], ndim: usize, operation: &str) -> Result<(Dims<usize>, u64)> {
-    let (mut resolved, mut set) = (Dims::new(), 0_u64);
-    for &axis in axes {
-        let axis = resolve_axis(axis, ndim)?;
-        if set >> axis & 1 == 1 {
-            bail!(Layout, "cannot {operation}: axis {axis} is repeated in {}", Tuple(axes));
-        }
-        set |= 1 << axis;
-        resolved.push(axis);
+/// Resolves one of `axes`, and adds it to the bit set of those `seen`, which must not have it.
+#[inline(always)]
+fn fresh_axis(axis: isize, ndim: usize, seen: &mut u64, axes: &[isize], operation: &str) -> Result<usize> {
+    let axis = resolve_axis(axis, ndim)?;
+    if *seen >> axis & 1 == 1 {
+        bail!(Layout, "cannot {operation}: axis {axis} is repeated in {}", Tuple(axes));
     }
-    Ok((resolved, set))
+    *seen |= 1 << axis;
+    Ok(axis)
+}
+
+/// Resolves distinct axes, and returns them with a bit set of them.
+fn distinct(axes: &[isize], ndim: usize, operation: &str) -> Result<(Dims<usize>, u64)> {
+    let mut seen = 0;
+    let resolved = axes.iter().map(|&axis| fresh_axis(axis, ndim, &mut seen, axes, operation));
+    Ok((resolved.collect::<Result<_>>()?, seen))
 }
 
 impl Layout {
@@ -41,10 +44,20 @@ impl Layout {
     /// Makes `axes[i]` the new axis `i`.
     #[inline]
     pub fn transpose(&self, axes: &[isize]) -> Result<Self> {
-        if axes.len() != self.ndim() {
-            bail!(Layout, "cannot transpose {} by axes {}", Tuple(&self.shape), Tuple(axes));
+        self.built(|out| self.transpose_into(axes, out))
+    }
+
+    pub(crate) fn transpose_into(&self, axes: &[isize], out: &mut Self) -> Result<()> {
+        let (shape, strides) = (self.shape(), self.strides());
+        if axes.len() != shape.len() {
+            bail!(Layout, "cannot transpose {} by axes {}", Tuple(shape), Tuple(axes));
         }
-        self.select(distinct(axes, self.ndim(), "transpose")?.0.iter().copied())
+        let ((lens, steps), mut seen, mut last) = (out.open(axes.len()), 0, 0);
+        for (i, &axis) in axes.iter().enumerate() {
+            last = fresh_axis(axis, shape.len(), &mut seen, axes, "transpose")?;
+            (lens[i], steps[i]) = (shape[last], strides[last]);
+        }
+        self.keep_blocks(last + 1 == shape.len(), "move the last axis of")
     }
 
     /// Exchanges two axes.

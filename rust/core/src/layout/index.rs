@@ -99,12 +99,27 @@ impl Layout {
     /// Selects as NumPy's basic indexing does. Axes that the index does not reach stay whole.
     #[inline]
     pub fn index(&self, index: &[Index]) -> Result<Self> {
+        self.built(|out| self.index_into(index, out))
+    }
+
+    pub(crate) fn index_into(&self, index: &[Index], out: &mut Self) -> Result<()> {
         let (shape, strides) = (self.shape(), self.strides());
-        let used = index.iter().filter(|i| matches!(i, Index::At(_) | Index::Slice(_))).count();
+        let (mut used, mut made) = (0, 0);
+        for entry in index {
+            used += usize::from(matches!(entry, Index::At(_) | Index::Slice(_)));
+            made += usize::from(matches!(entry, Index::NewAxis | Index::Slice(_)));
+        }
         let Some(unused) = shape.len().checked_sub(used) else {
             bail!(Index, "too many indices: {used} for shape {}", Tuple(shape));
         };
-        let mut out = self.without_axes();
+        if made + unused > MAX_RANK {
+            bail!(Layout, "the index gives {} axes: the limit is {MAX_RANK}", made + unused);
+        }
+        let ((lens, steps), mut next, mut empty) = (out.open(made + unused), 0, false);
+        let mut push = |len, stride| {
+            (lens[next], steps[next], empty) = (len, stride, empty | (len == 0));
+            next += 1;
+        };
         let (mut axis, mut moved, mut ellipsis) = (0, 0, false);
         for entry in index {
             match *entry {
@@ -129,26 +144,25 @@ impl Layout {
                     moved += start * strides[axis];
                     // The product overflows only if it is never stepped over.
                     let stride = strides[axis].checked_mul(slice.step).filter(|_| len > 0);
-                    out.push(len, stride.unwrap_or(strides[axis]));
+                    push(len, stride.unwrap_or(strides[axis]));
                     axis += 1;
                 }
                 Index::NewAxis => {
                     self.keep_blocks(axis < shape.len(), "append an axis to")?;
-                    out.push(1, 0);
+                    push(1, 0);
                 }
                 Index::Ellipsis if ellipsis => bail!(Index, "an index can have only one ellipsis"),
                 Index::Ellipsis => {
                     ellipsis = true;
-                    (axis..axis + unused).for_each(|axis| out.push(shape[axis], strides[axis]));
+                    (axis..axis + unused).for_each(|axis| push(shape[axis], strides[axis]));
                     axis += unused;
                 }
             }
         }
-        (axis..shape.len()).for_each(|axis| out.push(shape[axis], strides[axis]));
-        if out.ndim() > MAX_RANK {
-            bail!(Layout, "the index gives {} axes: the limit is {MAX_RANK}", out.ndim());
-        }
-        Ok(out.advanced(moved))
+        (axis..shape.len()).for_each(|axis| push(shape[axis], strides[axis]));
+        // An empty layout has no element to move to.
+        out.offset = self.offset.wrapping_add_signed(if empty { 0 } else { moved });
+        Ok(())
     }
 
     /// Keeps `range` of one axis. The range is in bounds and cuts no block.

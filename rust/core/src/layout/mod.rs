@@ -73,7 +73,7 @@ impl Clone for Layout {
 impl Layout {
     /// A layout with element `[0, 0, ...]` at byte `offset`.
     pub fn new(shape: &[usize], itemsize: usize, strides: &[isize], offset: usize) -> Result<Self> {
-        Self { shape: shape.into(), strides: strides.into(), offset, itemsize, block: 1 }.checked()
+        Self { shape: Dims::from_slice(shape), strides: Dims::from_slice(strides), offset, itemsize, block: 1 }.checked()
     }
 
     /// A layout with no gaps, starting at byte 0.
@@ -82,9 +82,10 @@ impl Layout {
     }
 
     /// A layout that starts wherever puts its lowest byte at 0.
+    #[inline(always)]
     pub fn from_strides(shape: &[usize], itemsize: usize, strides: &[isize]) -> Result<Self> {
-        let mut layout =
-            Self { shape: shape.into(), strides: strides.into(), offset: 0, itemsize, block: 1 };
+        let (shape, strides) = (Dims::from_slice(shape), Dims::from_slice(strides));
+        let mut layout = Self { shape, strides, offset: 0, itemsize, block: 1 };
         layout.offset = layout.check_extent()?.0;
         Ok(layout)
     }
@@ -98,10 +99,10 @@ impl Layout {
         offset: usize,
     ) -> Result<Self> {
         let strides = match strides {
-            Some(strides) => strides.into(),
+            Some(strides) => Dims::from_slice(strides),
             None => Self::packed(shape, itemsize, block, Order::C, None)?.strides,
         };
-        Self { shape: shape.into(), strides, offset, itemsize, block }.checked()
+        Self { shape: Dims::from_slice(shape), strides, offset, itemsize, block }.checked()
     }
 
     /// A dense layout, except that `pad = (axis, n)` rounds that axis's stride up to `n` bytes.
@@ -113,7 +114,7 @@ impl Layout {
         pad: Option<(usize, usize)>,
     ) -> Result<Self> {
         let strides = Dims::from_elem(0, shape.len());
-        let mut layout = Self { shape: shape.into(), strides, offset: 0, itemsize, block };
+        let mut layout = Self { shape: Dims::from_slice(shape), strides, offset: 0, itemsize, block };
         layout.check_extent()?;
         let mut stride = itemsize;
         for i in 0..shape.len() {
@@ -223,7 +224,7 @@ impl Layout {
     /// Whether there are no elements.
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.shape.contains(&0)
+        self.shape.iter().fold(false, |empty, &len| empty | (len == 0))
     }
 
     /// The bytes from the lowest that an element touches to the highest, gaps included.
@@ -315,6 +316,31 @@ impl Layout {
     #[inline]
     fn without_axes(&self) -> Self {
         Self { shape: Dims::new(), strides: Dims::new(), ..*self }
+    }
+
+    /// An empty layout of the same items.
+    #[inline(always)]
+    pub(crate) fn blank(&self) -> Self {
+        Self { shape: Dims::from_buf_and_len([0; 5], 1), strides: Dims::from_buf_and_len([0; 5], 1), ..*self }
+    }
+
+    /// The layout that `build` writes over a [`blank`](Self::blank).
+    #[inline(always)]
+    fn built(&self, build: impl FnOnce(&mut Self) -> Result<()>) -> Result<Self> {
+        let mut out = self.blank();
+        build(&mut out).map(|()| out)
+    }
+
+    /// Gives a [`blank`](Self::blank) `ndim` axes, and returns their lengths and strides to fill.
+    #[inline(always)]
+    fn open(&mut self, ndim: usize) -> (&mut [usize], &mut [isize]) {
+        if ndim <= self.shape.inline_size() {
+            self.shape = Dims::from_buf_and_len([0; 5], ndim);
+            self.strides = Dims::from_buf_and_len([0; 5], ndim);
+        } else {
+            (self.shape, self.strides) = (Dims::from_elem(0, ndim), Dims::from_elem(0, ndim));
+        }
+        (&mut self.shape, &mut self.strides)
     }
 
     #[inline]

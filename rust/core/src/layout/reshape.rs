@@ -1,6 +1,6 @@
 //! Operations that regroup the same bytes.
 
-use super::{Dims, Layout, Order, check_rank};
+use super::{Layout, Order, check_rank};
 use crate::error::{Result, Tuple, bail};
 
 impl Layout {
@@ -9,15 +9,19 @@ impl Layout {
     /// It succeeds exactly when NumPy's `reshape(copy=False)` does.
     #[inline]
     pub fn reshape(&self, shape: &[isize]) -> Result<Self> {
+        self.built(|out| self.reshape_into(shape, out))
+    }
+
+    pub(crate) fn reshape_into(&self, shape: &[isize], out: &mut Self) -> Result<()> {
         check_rank(shape.len())?;
-        let (mut lens, mut known, mut unknown) = (Dims::new(), 1_usize, None);
+        let ((lens, _), mut known, mut unknown) = (out.open(shape.len()), 1_usize, None);
         for (axis, &len) in shape.iter().enumerate() {
             if len >= 0 {
                 known = known.saturating_mul(len as usize);
             } else if unknown.replace(axis).is_some() {
                 bail!(Layout, "cannot reshape to {}: only one length can be -1", Tuple(shape));
             }
-            lens.push(len as usize);
+            lens[axis] = len as usize;
         }
         let size = self.size();
         match unknown {
@@ -30,31 +34,40 @@ impl Layout {
                 Tuple(shape)
             ),
         }
-        self.reshaped(&lens)
+        self.find_strides(out)
     }
 
     /// `reshape`, for a shape known to have the same size.
-    #[inline]
     pub(crate) fn reshaped(&self, shape: &[usize]) -> Result<Self> {
-        if shape == self.shape() {
-            return Ok(self.clone());
+        self.built(|out| {
+            out.open(shape.len()).0.copy_from_slice(shape);
+            self.find_strides(out)
+        })
+    }
+
+    /// Fills in the strides of `out`, which has its new shape.
+    #[inline(always)]
+    fn find_strides(&self, out: &mut Self) -> Result<()> {
+        let shape = out.shape.as_slice();
+        if shape.iter().eq(self.shape()) {
+            out.strides.copy_from_slice(&self.strides);
+            return Ok(());
         }
         if self.block > 1 {
             let whole = shape.last().is_some_and(|len| len.is_multiple_of(self.block));
             self.keep_blocks(whole, "give that shape to")?;
         }
         if self.is_empty() {
-            return Self::blocked(shape, (self.itemsize, self.block), None, self.offset);
+            *out = Self::blocked(shape, (self.itemsize, self.block), None, self.offset)?;
+            return Ok(());
         }
-        let strides = Dims::from_elem(0, shape.len());
-        let mut out = Self { shape: shape.into(), strides, ..*self };
         // From the inside out, deal the old axes' items to the new ones. `left` items remain,
         // `stride` apart; an old axis joins them only if it continues that progression.
         let mut old = self.axes().rev().filter(|&(count, _)| count > 1);
         let (mut left, mut stride) = old.next().unwrap_or((1, self.itemsize as isize));
         for axis in (0..shape.len()).rev() {
             let count = out.count(axis);
-            while left != count && !left.is_multiple_of(count) {
+            while left < count || (left > count && !left.is_multiple_of(count)) {
                 let (outer, outer_stride) = old.next().expect("the sizes are equal");
                 if left == 1 {
                     stride = outer_stride;
@@ -76,7 +89,7 @@ impl Layout {
             // It wraps only once no items are left to step over.
             stride = stride.wrapping_mul(count as isize);
         }
-        Ok(out)
+        Ok(())
     }
 
     /// The same bytes as items of `itemsize`, rescaling the last axis as `ndarray.view` does.

@@ -4,7 +4,7 @@ mod solver;
 
 use std::{cmp::Reverse, ops::Range};
 
-use solver::{Budget, Term, Terms, solve};
+use solver::{Budget, Term, Terms, is_solvable, solve};
 pub(crate) use solver::{Undecided, gcd};
 
 use crate::layout::{Dims, Layout};
@@ -95,16 +95,38 @@ fn find(a: Placed, b: Placed, mut budget: Budget) -> Answer {
     Ok(Some(indices))
 }
 
+/// Whether `a` and `b` share a byte. It skips the work of saying which.
+#[inline]
+pub(crate) fn shares(a: Placed, b: Placed, max_work: u64) -> Result<bool, Undecided> {
+    let (span_a, span_b) = (a.span(), b.span());
+    if intersection(&span_a, &span_b).is_none() {
+        return Ok(false);
+    }
+    let mut terms = Terms::new();
+    for layout in [a.layout, b.layout] {
+        layout.axes().filter_map(term).for_each(|term| terms.push(term));
+    }
+    terms.sort_unstable_by_key(|term| Reverse(term.coef));
+    terms.push(Term { coef: 1, bound: (a.layout.itemsize() + b.layout.itemsize() - 2) as u64 });
+    is_solvable(&terms, (span_b.end - 1 - span_a.start) as u64, &mut Budget::of(max_work))
+}
+
 /// Whether `a` and `b` share a byte, counting a problem too hard for the default budget as yes.
 #[inline]
 pub(crate) fn may_share(a: Placed, b: Placed) -> bool {
-    intersection(&a.span(), &b.span()).is_some()
-        && !matches!(witness(a, b, DEFAULT_MAX_WORK), Ok(None))
+    shares(a, b, DEFAULT_MAX_WORK) != Ok(false)
 }
 
 /// Whether two indices of `layout` reach the same byte, counting too hard a problem as yes.
 pub(crate) fn may_overlap_itself(layout: &Layout) -> bool {
-    if layout.is_contiguous(crate::Order::C) {
+    // Nearly always, each axis steps over all of those after it, or all of those before it.
+    let past = |reach: usize, (count, stride): (usize, isize)| {
+        (count == 1 || stride.unsigned_abs() >= reach).then(|| reach + stride.unsigned_abs() * (count - 1))
+    };
+    if layout.is_empty()
+        || layout.axes().rev().try_fold(layout.itemsize(), past).is_some()
+        || layout.axes().try_fold(layout.itemsize(), past).is_some()
+    {
         return false;
     }
     if layout.axes().any(|(count, stride)| count > 1 && stride == 0) {
@@ -119,7 +141,7 @@ pub(crate) fn may_overlap_itself(layout: &Layout) -> bool {
     let mut inner = Terms::from_slice(&[Term { coef: 1, bound: 2 * reach }]);
     axes.iter().any(|&Term { coef, bound }| {
         inner.insert(0, Term { coef, bound: bound - 1 });
-        let clash = coef <= reach && !matches!(solve(&inner, reach - coef, &mut budget), Ok(None));
+        let clash = coef <= reach && is_solvable(&inner, reach - coef, &mut budget) != Ok(false);
         inner[0].bound = 2 * bound;
         reach += coef * bound;
         clash

@@ -43,27 +43,33 @@ impl Budget<'_> {
     }
 }
 
-/// Solves for `terms`, which have non-zero coefficients in descending order.
-pub(super) fn solve(
-    terms: &[Term],
-    sum: u64,
-    budget: &mut Budget,
-) -> Result<Option<Terms<u64>>, Undecided> {
-    // A term that only lengthens the progression of the smaller ones merges into it.
-    let mut merged = Terms::new();
-    let mut group: Terms<usize> = Terms::from_elem(0, terms.len());
+/// Merges each term that only lengthens the progression of the smaller ones into it. `placed` is
+/// told, for each term, how many merged terms there then were.
+#[inline(always)]
+fn merge(terms: &[Term], merged: &mut Terms, mut placed: impl FnMut(usize, usize)) {
     for (i, term) in terms.iter().enumerate().rev() {
         match merged.last_mut() {
-            Some(Term { coef, bound })
-                if term.coef - *coef <= *coef * *bound && term.coef.is_multiple_of(*coef) =>
-            {
+            Some(Term { coef, bound }) if term.coef - *coef <= *coef * *bound && term.coef.is_multiple_of(*coef) => {
                 *bound += term.bound * (term.coef / *coef);
             }
             _ => merged.push(*term),
         }
-        group[i] = merged.len();
+        placed(i, merged.len());
     }
     merged.reverse();
+}
+
+/// Whether [`solve`] would find a solution.
+pub(super) fn is_solvable(terms: &[Term], sum: u64, budget: &mut Budget) -> Result<bool, Undecided> {
+    let mut merged = Terms::new();
+    merge(terms, &mut merged, |_, _| {});
+    search(&merged, sum, &mut Terms::from_elem(0, merged.len()), budget)
+}
+
+/// Solves for `terms`, which have non-zero coefficients in descending order.
+pub(super) fn solve(terms: &[Term], sum: u64, budget: &mut Budget) -> Result<Option<Terms<u64>>, Undecided> {
+    let (mut merged, mut group) = (Terms::new(), Terms::from_elem(0, terms.len()));
+    merge(terms, &mut merged, |i, count| group[i] = count);
     let mut totals = Terms::from_elem(0, merged.len());
     if !search(&merged, sum, &mut totals, budget)? {
         return Ok(None);

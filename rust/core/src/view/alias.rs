@@ -30,11 +30,16 @@ impl View {
         Placed { layout: &self.layout, base: self.memory.place().base }
     }
 
+    /// Whether the two could share a byte at all. It fails if either is closed.
     #[inline]
-    fn witness(&self, other: &Self, max_work: u64) -> Result<Option<[Dims<usize>; 2]>> {
+    fn is_comparable(&self, other: &Self) -> Result<bool> {
         self.check_open()?;
         other.check_open()?;
-        if self.memory.place().domain != other.memory.place().domain {
+        Ok(self.memory.place().domain == other.memory.place().domain)
+    }
+
+    fn witness(&self, other: &Self, max_work: u64) -> Result<Option<[Dims<usize>; 2]>> {
+        if !self.is_comparable(other)? {
             return Ok(None);
         }
         let (a, b) = (self.placed(), other.placed());
@@ -57,7 +62,8 @@ impl View {
     /// once the solver has taken `max_work` steps; see [`DEFAULT_MAX_WORK`].
     #[inline]
     pub fn shares_memory(&self, other: &Self, max_work: u64) -> Result<bool> {
-        Ok(self.witness(other, max_work)?.is_some())
+        let quickly = || overlap::shares(self.placed(), other.placed(), max_work.min(DEFAULT_MAX_WORK));
+        Ok(self.is_comparable(other)? && quickly().or_else(|_| self.witness(other, max_work).map(|found| found.is_some()))?)
     }
 
     /// Like [`shares_memory`](Self::shares_memory), and says where.

@@ -51,10 +51,23 @@ impl View {
         Ok(self.derived(dtype, layout))
     }
 
-    #[inline]
+    #[inline(always)]
     fn derived(&self, dtype: DType, layout: Layout) -> Self {
         let (memory, scope) = (self.memory.clone(), self.scope.clone());
         Self { memory, dtype, layout, writable: self.writable, scope }
+    }
+
+    #[inline(always)]
+    pub(crate) fn blank(&self) -> Self {
+        self.derived(self.dtype.clone(), self.layout.blank())
+    }
+
+    /// Lets `build` write the layout of `out`, a [`blank`](Self::blank) of this view.
+    #[inline(always)]
+    pub(crate) fn derive_into(&self, out: &mut Self, build: impl FnOnce(&Layout, &mut Layout) -> Result<()>) -> Result<()> {
+        self.check_open()?;
+        assert!(out.memory.id() == self.memory.id() && out.layout.itemsize() == self.layout.itemsize());
+        build(&self.layout, &mut out.layout).inspect_err(|_| out.layout = self.layout.blank())
     }
 
     /// Like [`within`](Self::within), for a layout that may reach a byte twice.

@@ -41,7 +41,7 @@ pub struct View {
 impl View {
     /// Lays `layout` over `memory`. The view is read-only if the memory is, or if two indices may
     /// reach the same byte.
-    #[inline]
+    #[inline(always)]
     pub fn new(memory: Memory, dtype: DType, layout: Layout) -> Result<Self> {
         if (layout.itemsize(), layout.block_size()) != (dtype.itemsize(), dtype.block_size()) {
             bail!(Layout, "{layout:?} does not have the items of {dtype}. Use DType::layout.");

@@ -13,6 +13,7 @@ use crate::{
 pub(crate) struct Loan<'py> {
     /// The lowest byte. The layout's span, which starts at 0, is valid while `lender` lives.
     start: *mut u8,
+    len: usize,
     dtype: DType,
     layout: Layout,
     writable: bool,
@@ -26,6 +27,7 @@ impl<'py> Loan<'py> {
     ///
     /// While `lender` lives, the elements and the bytes between them are valid host memory, for
     /// writes too if `writable`.
+    #[inline(always)]
     pub(super) unsafe fn new(
         first: *mut u8,
         dtype: DType,
@@ -33,22 +35,25 @@ impl<'py> Loan<'py> {
         writable: bool,
         lender: Any<'py>,
     ) -> Result<Self> {
-        let (layout, size) = (dtype.layout(shape, None, 0)?, dtype.itemsize());
         let layout = match strides {
-            Some(strides) if dtype.block_size() == 1 => Layout::from_strides(shape, size, strides)?,
-            Some(strides) => dtype.layout(shape, Some(strides), 0)?,
-            None => layout,
+            Some(strides) if dtype.block_size() == 1 => Layout::from_strides(shape, dtype.itemsize(), strides)?,
+            _ => dtype.layout(shape, strides, 0)?,
         };
+        let len = layout.span().end;
         let start = first.addr().checked_sub(layout.offset()).filter(|&start| start > 0);
-        let end = start.and_then(|start| start.checked_add(layout.span().end));
-        if !layout.is_empty() && end.is_none_or(|end| end > isize::MAX as usize) {
+        let end = start.and_then(|start| start.checked_add(len));
+        if len > 0 && end.is_none_or(|end| end > isize::MAX as usize) {
             bail!(Layout, "{layout} at address {first:p} leaves the address space");
         }
-        Ok(Self { start: first.wrapping_sub(layout.offset()), dtype, layout, writable, lender })
+        Ok(Self { start: first.wrapping_sub(layout.offset()), len, dtype, layout, writable, lender })
     }
 
     pub fn addresses(&self) -> Range<usize> {
-        self.start.addr()..self.start.addr() + self.layout.span().end
+        self.start.addr()..self.start.addr() + self.len
+    }
+
+    pub fn layout(&self) -> &Layout {
+        &self.layout
     }
 
     /// Holds the lender of `memory` instead, if the elements lie in that.
@@ -67,8 +72,9 @@ impl<'py> Loan<'py> {
     }
 
     /// A view of a new memory that is exactly the span.
+    #[inline(always)]
     pub fn into_view(self) -> Result<(View, Lender)> {
-        let (lender, len) = (Arc::new(Lent(Some(self.lender.unbind()))), self.layout.span().end);
+        let (lender, len) = (Arc::new(Lent(Some(self.lender.unbind()))), self.len);
         // SAFETY: the promise made to `new`. The binding forms no references to a view's bytes.
         let memory =
             unsafe { Memory::from_raw_parts(self.start, len, self.writable, lender.clone()) };

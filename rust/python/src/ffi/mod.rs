@@ -23,9 +23,9 @@ use pyo3::{
     prelude::*,
     types::{PySlice, PyTuple},
 };
-use strideview::Slice;
+use strideview::{Slice, View, embed};
 
-use crate::{args::Any, glue::imported};
+use crate::{args::Any, error::Result, glue::imported, view::PyView};
 
 /// A slice's bounds, clamped to 64 bits, with the far ends in place of `None`.
 #[inline]
@@ -72,5 +72,19 @@ pub(crate) fn call<'py>(callable: &Any<'py>, args: &Bound<'py, PyTuple>) -> PyRe
         let result = call_object(callable.as_ptr(), args.as_ptr());
         std::mem::forget(stop);
         Bound::from_owned_ptr_or_err(callable.py(), result)
+    }
+}
+
+impl PyView {
+    /// A new view of the same memory, whose layout `build` writes where it will stay. Returning a
+    /// view through each layer by value would double the cost of indexing.
+    #[inline(always)]
+    pub fn derive<'py>(&self, py: Python<'py>, build: impl FnOnce(&mut View) -> strideview::Result<()>) -> Result<Bound<'py, Self>> {
+        let made = Bound::new(py, self.with(py, embed::blank(&self.inner)))?;
+        let offset = std::ptr::from_ref(&made.get().inner).addr() - made.as_ptr().addr();
+        // SAFETY: this is the only reference to the object, and `build` runs no Python code, so
+        // nothing else can reach the field. The pointer comes from the object's own.
+        build(unsafe { &mut *made.as_ptr().byte_add(offset).cast() })?;
+        Ok(made)
     }
 }

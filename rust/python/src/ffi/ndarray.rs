@@ -48,6 +48,7 @@ impl<'a, 'py> Array<'a, 'py> {
         unsafe { Bound::from_borrowed_ptr(self.0.py(), (*self.fields()).dtype) }
     }
 
+    #[inline(always)]
     pub fn loan(&self) -> Result<Loan<'py>> {
         // Parsing can run Python code, which could give the array another dtype and shape.
         let dtype = loop {
