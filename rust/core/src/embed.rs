@@ -3,7 +3,10 @@
 use std::{ops::Range, time::Duration};
 
 pub use crate::blocking::{Blocking, set_blocking};
-use crate::{overlap::{self, Placed}, DEFAULT_MAX_WORK, Casting, DType, Handle, Index, Layout, Memory, Mode, Result, View};
+use crate::{
+    Casting, DEFAULT_MAX_WORK, DType, Handle, Index, Layout, Memory, Mode, Result, View,
+    overlap::{self, Placed},
+};
 
 /// A view inside a new lease that [`unmap`] can end at any time.
 #[inline]
@@ -122,7 +125,11 @@ pub fn reshape_into(view: &View, shape: &[isize], out: &mut View) -> Result<()> 
 }
 
 /// Whether two layouts at these addresses share a byte, if addresses settle that quickly.
-pub fn share_addresses(a: (&Layout, Range<usize>), b: (&Layout, Range<usize>), max_work: u64) -> Option<bool> {
+pub fn share_addresses(
+    a: (&Layout, Range<usize>),
+    b: (&Layout, Range<usize>),
+    max_work: u64,
+) -> Option<bool> {
     let placed = [&a, &b].map(|(layout, addresses)| Placed { layout, base: addresses.start });
     let shares = overlap::shares(placed[0], placed[1], max_work.min(DEFAULT_MAX_WORK)).ok()?;
     (shares || Memory::containing(&a.1).is_none()).then_some(shares)

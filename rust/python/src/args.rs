@@ -118,7 +118,12 @@ impl<'a, 'py> FromPyObject<'a, 'py> for Leading<'a, 'py> {
 
 /// Integers given either as separate arguments or as one sequence.
 #[inline(always)]
-pub(crate) fn spread<T>(leading: [Leading; 4], rest: &Bound<PyTuple>, all: &mut Dims<T>, convert: impl Fn(&Any) -> Result<T>) -> Result<()> {
+pub(crate) fn spread<T>(
+    leading: [Leading; 4],
+    rest: &Bound<PyTuple>,
+    all: &mut Dims<T>,
+    convert: impl Fn(&Any) -> Result<T>,
+) -> Result<()> {
     if let [Leading(Some(only)), Leading(None), ..] = leading {
         return extend(&only, all, convert);
     }

@@ -101,7 +101,14 @@ macro_rules! geometry {
             /// Make axes[i] the new axis i, or reverse the axes if none are given.
             #[pyo3(signature = (a=ABSENT, b=ABSENT, c=ABSENT, d=ABSENT, /, *rest))]
             #[pyo3(text_signature = "($self, *axes)")]
-            fn transpose<'py>(&self, a: Leading, b: Leading, c: Leading, d: Leading, rest: &Bound<'py, PyTuple>) -> Result<Bound<'py, Self>> {
+            fn transpose<'py>(
+                &self,
+                a: Leading,
+                b: Leading,
+                c: Leading,
+                d: Leading,
+                rest: &Bound<'py, PyTuple>,
+            ) -> Result<Bound<'py, Self>> {
                 let (py, mut order) = (rest.py(), Dims::new());
                 if b.0.is_none() && a.0.is_none_or(|only| only.is_none()) {
                     return Ok(Bound::new(py, self.t(py)?)?);
@@ -169,7 +176,14 @@ macro_rules! geometry {
             /// Raises NeedsCopyError exactly where NumPy's reshape would copy.
             #[pyo3(signature = (a=ABSENT, b=ABSENT, c=ABSENT, d=ABSENT, /, *rest))]
             #[pyo3(text_signature = "($self, *shape)")]
-            fn reshape<'py>(&self, a: Leading, b: Leading, c: Leading, d: Leading, rest: &Bound<'py, PyTuple>) -> Result<Bound<'py, Self>> {
+            fn reshape<'py>(
+                &self,
+                a: Leading,
+                b: Leading,
+                c: Leading,
+                d: Leading,
+                rest: &Bound<'py, PyTuple>,
+            ) -> Result<Bound<'py, Self>> {
                 let mut lens = Dims::new();
                 args::spread([a, b, c, d], rest, &mut lens, |len| args::signed(len, "length"))?;
                 self.reshaped(rest.py(), &lens)

@@ -27,7 +27,9 @@ pub(crate) fn with<T>(key: &Any, then: impl FnOnce(&[Index]) -> Result<T>) -> Re
 }
 
 fn parse(key: &Any, index: &mut Dims<Index>) -> Result<()> {
-    if !key.is_exact_instance_of::<PyTuple>() && (key.is_exact_instance_of::<PySlice>() || !key.is_instance_of::<PyTuple>()) {
+    if !key.is_exact_instance_of::<PyTuple>()
+        && (key.is_exact_instance_of::<PySlice>() || !key.is_instance_of::<PyTuple>())
+    {
         index.push(entry(key)?);
         return Ok(());
     }

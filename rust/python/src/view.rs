@@ -122,12 +122,16 @@ impl PyView {
         if let Ok(name) = key.cast_exact::<PyString>() {
             return Ok(Bound::new(py, self.with(py, self.inner.field(name.to_str()?)?))?.into_any());
         }
-        index::with(key, #[inline(always)] |index| {
-            if index::is_element(index, self.geometry().ndim()) {
-                return scalar::read(py, &self.inner.index(index)?);
-            }
-            Ok(self.derive(py, |out| embed::index_into(&self.inner, index, out))?.into_any())
-        })
+        index::with(
+            key,
+            #[inline(always)]
+            |index| {
+                if index::is_element(index, self.geometry().ndim()) {
+                    return scalar::read(py, &self.inner.index(index)?);
+                }
+                Ok(self.derive(py, |out| embed::index_into(&self.inner, index, out))?.into_any())
+            },
+        )
     }
 
     fn __setitem__(&self, key: &Any, value: &Any) -> Result<()> {

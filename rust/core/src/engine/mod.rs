@@ -16,16 +16,22 @@ use crate::{
     dtype::DType,
     error::{Result, bail},
     layout::Layout,
-    plan::{self, Axis, Job, tune},
+    plan::{self, Axis, Job},
     raw::{
         Span,
-        kernel::{Ahead, Isa, Measured, Runner},
+        kernel::{Background, Isa, Measured, Runner},
         pool,
     },
 };
 
 /// A copy of at most this many bytes is one tile, and skips the machinery for cutting it.
 const ONE_TILE: usize = 32 << 10;
+
+/// The bytes, read and written, that make one more thread worth waking.
+const PER_THREAD: usize = 192 << 10;
+
+/// From this many bytes, read and written, the output would not stay in the cache anyway.
+const STREAM_FROM: usize = 44 << 20;
 
 /// Elements in memory, already broadcast to the destination's shape.
 #[derive(Clone, Copy)]
@@ -63,8 +69,8 @@ pub(crate) fn copy(operands: &[Operand]) -> Result<()> {
         return Ok(());
     }
     let traffic = bytes.saturating_add(src.layout.nbytes());
-    let threads = (traffic / tune("THREAD", 512 << 10)).clamp(1, num_threads()?);
-    copy_tiled(operands, Strategy { isa, threads, streams: bytes >= tune("STREAM", 12 << 20) })
+    let threads = (traffic / PER_THREAD).clamp(1, num_threads()?);
+    copy_tiled(operands, Strategy { isa, threads, streams: traffic >= STREAM_FROM })
 }
 
 #[inline]
@@ -79,7 +85,7 @@ fn copy_small(dst: &Operand, src: &Operand, isa: Isa) {
     let bytes = Axis { len: dst.layout.itemsize(), strides: [1, 1] };
     let ends = [dst, src].map(|end| (cursor(end), end.layout.offset() as isize));
     plan::permute([bytes].into_iter().chain(axes.rev()), [0, 0], isa.caps(), |pass| {
-        Runner::new(isa).run(&Measured::new(&pass), ends, None, &mut Ahead::default());
+        Runner::new(isa).run(&Measured::new(&pass), ends, None, &mut Background::default());
     });
 }
 
@@ -87,13 +93,13 @@ fn copy_tiled(operands: &[Operand], Strategy { isa, threads, streams }: Strategy
     let spans: SmallVec<[_; 4]> = operands.iter().map(cursor).collect();
     let planned: SmallVec<[_; 4]> =
         operands.iter().map(|o| plan::Operand { layout: o.layout, dtype: o.dtype }).collect();
-    let job = Job::new(&planned, spans[0].address(), isa.caps(), streams);
+    let job = Job::new(&planned, [0, 1].map(|i| spans[i].address()), isa.caps(), streams);
     let tiles = job.tiles();
     // Each thread starts on a share of its own, which its cache may still hold from the last
     // copy, and then helps with the others' shares.
     let threads = threads.min(tiles);
     let share = tiles.div_ceil(threads);
-    let batch = if threads == 1 { tiles } else { share.div_ceil(tune("BATCH", 16)) };
+    let batch = if threads == 1 { tiles } else { share.div_ceil(16) };
     let taken: SmallVec<[_; 8]> = (0..threads).map(|_| AtomicUsize::new(0)).collect();
     let arrived = AtomicUsize::new(0);
     pool::run(threads - 1, &|| {
@@ -108,6 +114,7 @@ fn copy_tiled(operands: &[Operand], Strategy { isa, threads, streams }: Strategy
                 worker.run(start..end.min(start + batch), end);
             }
         }
+        worker.flush();
     });
     if arrived.into_inner() == 0 {
         bail!(OutOfMemory, "cannot allocate {} bytes of scratch for a copy", plan::SCRATCH_BYTES);

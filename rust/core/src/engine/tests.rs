@@ -111,7 +111,7 @@ fn check(
 fn note_kernels(operands: &[Operand], isa: Isa, streams: bool, kernels: &mut HashSet<String>) {
     let planned: Vec<_> =
         operands.iter().map(|o| plan::Operand { layout: o.layout, dtype: o.dtype }).collect();
-    let job = Job::new(&planned, 0, isa.caps(), streams);
+    let job = Job::new(&planned, [0; 2], isa.caps(), streams);
     for step in job.compile(&job.tile(0).lens).steps {
         let kernel = match step.pass.kernel {
             Kernel::Move(_) => "move".into(),

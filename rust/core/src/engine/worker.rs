@@ -6,7 +6,7 @@ use crate::{
     plan::{Buffer, Job, Pass, Program, SCRATCH_BYTES, Tile},
     raw::{
         Region, Span,
-        kernel::{Ahead, Cursor, Isa, Measured, Runner},
+        kernel::{Background, Cursor, Isa, Measured, Runner},
     },
 };
 
@@ -24,6 +24,8 @@ pub(super) struct Worker<'a> {
     compiled: Vec<Compiled>,
     /// The tile whose intermediate results the scratch holds.
     previous: Option<Tile>,
+    /// The program whose last step waits for the next tile, with where it writes and reads.
+    waiting: Option<(usize, isize, usize)>,
 }
 
 struct Compiled {
@@ -42,6 +44,7 @@ impl<'a> Worker<'a> {
             scratch,
             compiled: Vec::new(),
             previous: None,
+            waiting: None,
         })
     }
 
@@ -63,25 +66,65 @@ impl<'a> Worker<'a> {
             self.compiled.push(Compiled { lens: tile.lens.to_vec(), program });
             self.compiled.len() - 1
         });
+        // Another program uses the scratch in another way.
+        if self.waiting.is_some_and(|(other, ..)| other != index) {
+            self.flush();
+        }
         let program = &self.compiled[index].program;
         let scratch = self.scratch.as_ref().expect("taken only on drop").span();
+        let (steps, staged) = match program.twins {
+            Some([first, second]) => {
+                let is_taken = self.waiting.is_some_and(|(.., at)| at == first);
+                (
+                    &program.steps[..program.steps.len() - 1],
+                    Some((first, if is_taken { second } else { first })),
+                )
+            }
+            None => (&program.steps[..], None),
+        };
         let cursor = |buffer| -> Cursor {
             match buffer {
                 Buffer::Operand(i) => (self.operands[i], tile.origin[i]),
-                Buffer::Scratch(at) => (scratch, at as isize),
+                Buffer::Scratch(at) => {
+                    (scratch, staged.filter(|twin| twin.0 == at).map_or(at, |twin| twin.1) as isize)
+                }
             }
         };
-        let mut ahead = next.map_or_else(Ahead::default, |next| {
-            let base = self.operands[1].address().wrapping_add_signed(next.origin[1]);
-            Ahead::new(base, &program.lines, program.work)
+        let (base, lines) = next.map_or((0, &[][..]), |next| {
+            (self.operands[1].address().wrapping_add_signed(next.origin[1]), &program.lines)
         });
+        let stream = self.waiting.take().map(|(_, dst, src)| {
+            (&program.steps[steps.len()].pass, [(self.operands[0], dst), (scratch, src as isize)])
+        });
+        let mut background = Background::new(base, lines, stream, program.work);
         let previous = self.previous.as_ref().filter(|previous| previous.lens == tile.lens);
-        for step in &program.steps {
+        for step in steps {
             let unchanged = |i: usize| previous.is_some_and(|p| p.origin[i] == tile.origin[i]);
             if !step.reusable.is_some_and(unchanged) {
                 let factors = step.factors.map(|buffers| buffers.map(cursor));
-                self.runner.run(&step.pass, [step.dst, step.src].map(cursor), factors, &mut ahead);
+                self.runner.run(
+                    &step.pass,
+                    [step.dst, step.src].map(cursor),
+                    factors,
+                    &mut background,
+                );
             }
+        }
+        self.runner.finish(background);
+        self.waiting = staged.map(|(_, at)| (index, tile.origin[0], at));
+    }
+
+    /// Writes out the tile that is waiting. The copy is not whole before this.
+    pub fn flush(&mut self) {
+        if let Some((index, dst, src)) = self.waiting.take() {
+            let last = self.compiled[index].program.steps.last().expect("it streams");
+            let scratch = self.scratch.as_ref().expect("taken only on drop").span();
+            self.runner.run(
+                &last.pass,
+                [(self.operands[0], dst), (scratch, src as isize)],
+                None,
+                &mut Background::default(),
+            );
         }
     }
 }

@@ -5,7 +5,13 @@ use crate::error::{Result, Tuple, bail};
 
 /// Resolves one of `axes`, and adds it to the bit set of those `seen`, which must not have it.
 #[inline(always)]
-fn fresh_axis(axis: isize, ndim: usize, seen: &mut u64, axes: &[isize], operation: &str) -> Result<usize> {
+fn fresh_axis(
+    axis: isize,
+    ndim: usize,
+    seen: &mut u64,
+    axes: &[isize],
+    operation: &str,
+) -> Result<usize> {
     let axis = resolve_axis(axis, ndim)?;
     if *seen >> axis & 1 == 1 {
         bail!(Layout, "cannot {operation}: axis {axis} is repeated in {}", Tuple(axes));

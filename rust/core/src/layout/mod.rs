@@ -73,7 +73,14 @@ impl Clone for Layout {
 impl Layout {
     /// A layout with element `[0, 0, ...]` at byte `offset`.
     pub fn new(shape: &[usize], itemsize: usize, strides: &[isize], offset: usize) -> Result<Self> {
-        Self { shape: Dims::from_slice(shape), strides: Dims::from_slice(strides), offset, itemsize, block: 1 }.checked()
+        Self {
+            shape: Dims::from_slice(shape),
+            strides: Dims::from_slice(strides),
+            offset,
+            itemsize,
+            block: 1,
+        }
+        .checked()
     }
 
     /// A layout with no gaps, starting at byte 0.
@@ -114,7 +121,8 @@ impl Layout {
         pad: Option<(usize, usize)>,
     ) -> Result<Self> {
         let strides = Dims::from_elem(0, shape.len());
-        let mut layout = Self { shape: Dims::from_slice(shape), strides, offset: 0, itemsize, block };
+        let mut layout =
+            Self { shape: Dims::from_slice(shape), strides, offset: 0, itemsize, block };
         layout.check_extent()?;
         let mut stride = itemsize;
         for i in 0..shape.len() {
@@ -321,7 +329,11 @@ impl Layout {
     /// An empty layout of the same items.
     #[inline(always)]
     pub(crate) fn blank(&self) -> Self {
-        Self { shape: Dims::from_buf_and_len([0; 5], 1), strides: Dims::from_buf_and_len([0; 5], 1), ..*self }
+        Self {
+            shape: Dims::from_buf_and_len([0; 5], 1),
+            strides: Dims::from_buf_and_len([0; 5], 1),
+            ..*self
+        }
     }
 
     /// The layout that `build` writes over a [`blank`](Self::blank).

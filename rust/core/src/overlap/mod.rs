@@ -121,7 +121,8 @@ pub(crate) fn may_share(a: Placed, b: Placed) -> bool {
 pub(crate) fn may_overlap_itself(layout: &Layout) -> bool {
     // Nearly always, each axis steps over all of those after it, or all of those before it.
     let past = |reach: usize, (count, stride): (usize, isize)| {
-        (count == 1 || stride.unsigned_abs() >= reach).then(|| reach + stride.unsigned_abs() * (count - 1))
+        (count == 1 || stride.unsigned_abs() >= reach)
+            .then(|| reach + stride.unsigned_abs() * (count - 1))
     };
     if layout.is_empty()
         || layout.axes().rev().try_fold(layout.itemsize(), past).is_some()

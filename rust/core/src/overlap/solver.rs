@@ -49,7 +49,9 @@ impl Budget<'_> {
 fn merge(terms: &[Term], merged: &mut Terms, mut placed: impl FnMut(usize, usize)) {
     for (i, term) in terms.iter().enumerate().rev() {
         match merged.last_mut() {
-            Some(Term { coef, bound }) if term.coef - *coef <= *coef * *bound && term.coef.is_multiple_of(*coef) => {
+            Some(Term { coef, bound })
+                if term.coef - *coef <= *coef * *bound && term.coef.is_multiple_of(*coef) =>
+            {
                 *bound += term.bound * (term.coef / *coef);
             }
             _ => merged.push(*term),
@@ -60,14 +62,22 @@ fn merge(terms: &[Term], merged: &mut Terms, mut placed: impl FnMut(usize, usize
 }
 
 /// Whether [`solve`] would find a solution.
-pub(super) fn is_solvable(terms: &[Term], sum: u64, budget: &mut Budget) -> Result<bool, Undecided> {
+pub(super) fn is_solvable(
+    terms: &[Term],
+    sum: u64,
+    budget: &mut Budget,
+) -> Result<bool, Undecided> {
     let mut merged = Terms::new();
     merge(terms, &mut merged, |_, _| {});
     search(&merged, sum, &mut Terms::from_elem(0, merged.len()), budget)
 }
 
 /// Solves for `terms`, which have non-zero coefficients in descending order.
-pub(super) fn solve(terms: &[Term], sum: u64, budget: &mut Budget) -> Result<Option<Terms<u64>>, Undecided> {
+pub(super) fn solve(
+    terms: &[Term],
+    sum: u64,
+    budget: &mut Budget,
+) -> Result<Option<Terms<u64>>, Undecided> {
     let (mut merged, mut group) = (Terms::new(), Terms::from_elem(0, terms.len()));
     merge(terms, &mut merged, |i, count| group[i] = count);
     let mut totals = Terms::from_elem(0, merged.len());

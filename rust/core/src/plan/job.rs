@@ -9,6 +9,17 @@ use crate::{
 /// The destination, the source, the scale and the bias.
 pub(super) const OPERANDS: usize = 4;
 
+/// The bytes in a tile. One that is read along its length stays in the first-level cache; one that
+/// cuts across the runs of both sides is larger, to keep those runs long.
+const TILE: usize = 32 << 10;
+const CROSSING_TILE: usize = 64 << 10;
+
+/// The most bytes in a tile that a single pass copies, and that so need not fit the cache.
+const ONE_PASS_TILE: usize = 128 << 10;
+
+/// A source of more bytes than this is unlikely to be in any cache.
+const FAR: usize = 8 << 20;
+
 /// A layout, already broadcast to the destination's shape, and what its items are.
 #[derive(Clone, Copy)]
 pub(crate) struct Operand<'a> {
@@ -33,6 +44,8 @@ pub(crate) struct Job {
     pub(super) streams: bool,
     /// Whether the two sides run along different axes for long enough that tiles cut both.
     pub(super) crosses: bool,
+    /// Whether each tile's source should be fetched while the tile before it is worked on.
+    pub(super) fetches: bool,
     origin: [isize; OPERANDS],
     /// The cut axes, in the order in which tiles are visited.
     grid: Dims<Cut>,
@@ -58,19 +71,10 @@ pub(crate) struct Tile {
     pub origin: [isize; OPERANDS],
 }
 
-pub(crate) fn tune(name: &str, default: usize) -> usize {
-    static VARS: std::sync::LazyLock<Vec<(String, usize)>> = std::sync::LazyLock::new(|| {
-        std::env::vars()
-            .filter_map(|(k, v)| Some((k.strip_prefix("T_")?.to_owned(), v.parse().ok()?)))
-            .collect()
-    });
-    VARS.iter().find(|v| v.0 == name).map_or(default, |v| v.1)
-}
-
 impl Job {
-    /// Plans `dst = src`, or `dst = src * scale + bias` given four operands. `address` is that of
-    /// the destination's byte 0. The layouts are not empty.
-    pub fn new(operands: &[Operand], address: usize, caps: Caps, streams: bool) -> Self {
+    /// Plans `dst = src`, or `dst = src * scale + bias` given four operands. `addresses` are those
+    /// of byte 0 on each side. The layouts are not empty.
+    pub fn new(operands: &[Operand], addresses: [usize; 2], caps: Caps, streams: bool) -> Self {
         let operand = |i: usize| operands.get(i);
         let mut origin = std::array::from_fn(|i| operand(i).map_or(0, |o| o.layout.offset() as _));
         let (dst, src) = (operands[0], operands[1]);
@@ -96,9 +100,18 @@ impl Job {
         }
         let axes = normalise(axes, &mut origin);
         let grid = Dims::new();
-        let mut job =
-            Self { caps, axes, items, has_factors, streams, crosses: false, origin, grid };
-        job.cut(address.wrapping_add_signed(origin[0]));
+        let mut job = Self {
+            caps,
+            axes,
+            items,
+            has_factors,
+            streams,
+            crosses: false,
+            fetches: false,
+            origin,
+            grid,
+        };
+        job.cut([0, 1].map(|i| addresses[i].wrapping_add_signed(origin[i])));
         job
     }
 
@@ -120,8 +133,9 @@ impl Job {
         let mut volume = 1;
         while volume * 3 / 2 < elements {
             let frontier = |side: usize| {
-                let mut run = self.items[side].scalar.size()
-                    * if side == 0 { tune("DW", 2) } else { tune("SW", 2) };
+                // Streaming stores need long runs even more than loads do.
+                let mut run =
+                    self.items[side].scalar.size() << usize::from(self.streams && side == 1);
                 let open = orders[side].iter().find(|&&i: &&usize| {
                     run *= lens[i];
                     lens[i] < self.axes[i].len
@@ -138,49 +152,62 @@ impl Job {
         lens
     }
 
-    fn cut(&mut self, address: usize) {
+    /// Chooses the tile's shape, and with it the rest of the strategy.
+    fn shape(&mut self) -> Dims<usize> {
         // A scaled copy passes through a float type that may be wider than either end.
         let widest = self.items.iter().map(|item| item.scalar.size()).max().unwrap_or(1);
         let widest = if self.converts() { widest.max(4) } else { 1 };
-        let mut lens = self.grow(tune("SMALL", 16 << 10) / widest);
-        let is_cut = |lens: &[usize], i: usize| 1 < lens[i] && lens[i] < self.axes[i].len;
-        let first_open =
-            |order: &[usize]| order.iter().copied().find(|&i| lens[i] < self.axes[i].len);
-        let (order, in_order) = (self.source_order(), (0..lens.len()).collect::<Dims<_>>());
-        self.crosses = first_open(&order) != first_open(&in_order);
-        if self.crosses {
-            let bytes = if self.streams { tune("BIG", 128 << 10) } else { tune("MID", 64 << 10) };
-            lens = self.grow(bytes.min(if self.converts() { 64 << 10 } else { bytes }) / widest);
+        let elements: usize = self.axes.iter().map(|axis| axis.len).product();
+        let lens = self.grow(TILE / widest);
+        let is_open = |&i: &usize| lens[i] < self.axes[i].len;
+        self.crosses =
+            self.source_order().into_iter().find(is_open) != (0..lens.len()).find(is_open);
+        let one_pass = !(self.streams || self.crosses || self.converts())
+            && self.axes.len() <= 3
+            && elements > 4 * TILE
+            && self.compile(&lens).steps.len() == 1;
+        self.fetches = !one_pass && elements * self.items[1].scalar.size() > FAR;
+        match (self.crosses, one_pass) {
+            (true, _) => self.grow(CROSSING_TILE / widest),
+            (_, true) => self.grow(ONE_PASS_TILE.min(elements / 4)),
+            _ => lens,
         }
-        // Streaming pays only for runs of whole cache lines.
-        let size = self.items[0].scalar.size();
-        let (mut run, mut run_axis) = (size, None);
-        for (i, axis) in self.axes.iter().enumerate() {
-            if axis.strides[0] != run as isize {
-                break;
-            }
-            run_axis = is_cut(&lens, i).then_some((i, run));
-            run *= lens[i];
-            if lens[i] < axis.len {
-                break;
-            }
-        }
-        self.streams &= self.caps.streams && run >= 4 * LINE;
-        let visit = if self.streams && tune("SRCORD", 1) == 1 { order } else { in_order };
-        for axis in visit.into_iter().filter(|&i| lens[i] < self.axes[i].len) {
-            let len = lens[axis];
-            let skew = match run_axis {
-                Some((i, stride)) if i == axis && self.streams => {
-                    (0..len.min(LINE)).find(|n| n * stride % LINE == address % LINE).unwrap_or(0)
+    }
+
+    fn cut(&mut self, addresses: [usize; 2]) {
+        let lens = self.shape();
+        let in_order: Dims<_> = (0..lens.len()).collect();
+        let orders = [in_order, self.source_order()];
+        // The bytes that a tile has in one piece on a side, and the axis at which that is cut.
+        let run = |side: usize| {
+            let mut run = self.items[side].scalar.size();
+            for &i in &orders[side] {
+                if self.axes[i].strides[side] != run as isize {
+                    break;
                 }
-                _ => 0,
-            };
-            self.grid.push(Cut {
-                axis,
-                len,
-                skew,
-                tiles: (self.axes[axis].len + skew).div_ceil(len),
-            });
+                run *= lens[i];
+                if lens[i] < self.axes[i].len {
+                    return (run, Some(i).filter(|_| lens[i] > 1));
+                }
+            }
+            (run, None)
+        };
+        let runs = [run(0), run(1)];
+        // Streaming pays only for runs of whole cache lines.
+        self.streams &= self.caps.streams && runs[0].0 >= 4 * LINE;
+        // Tiles start on a line of the side that would suffer from sharing it.
+        let aligns = [self.streams, self.crosses && self.fetches && runs[1].0 >= 2 * LINE];
+        for &axis in
+            orders[usize::from(self.streams)].iter().filter(|&&i| lens[i] < self.axes[i].len)
+        {
+            let (len, whole) = (lens[axis], self.axes[axis]);
+            let skew =
+                (0..2).find(|&side| aligns[side] && runs[side].1 == Some(axis)).and_then(|side| {
+                    (0..len.min(LINE))
+                        .find(|n| n * whole.strides[side] as usize % LINE == addresses[side] % LINE)
+                });
+            let skew = skew.unwrap_or(0);
+            self.grid.push(Cut { axis, len, skew, tiles: (whole.len + skew).div_ceil(len) });
         }
     }
 

@@ -12,7 +12,7 @@ mod transpose;
 
 use smallvec::SmallVec;
 
-pub(crate) use job::{Job, Operand, Tile, tune};
+pub(crate) use job::{Job, Operand, Tile};
 pub(crate) use pass::{Convert, Factors, Kernel, Offsets, Pass, Walk, permute};
 pub(crate) use program::{Buffer, Program, SCRATCH_BYTES};
 pub(crate) use shuffle::Shuffle;

@@ -3,8 +3,8 @@
 use smallvec::SmallVec;
 
 use super::{
-    Axes, Axis, Convert, Factors, Job, Kernel, LINE, Offsets, Pass, Walk,
-    job::{Item, byte_axes, tune},
+    Axes, Axis, Convert, Factors, Job, Kernel, LANE, LINE, Offsets, Pass, Walk,
+    job::{Item, byte_axes},
     normalise,
     pass::fold,
     permute, spread,
@@ -42,8 +42,11 @@ pub(crate) struct Program<P = Pass> {
     pub steps: Vec<Step<P>>,
     /// The source's cache lines, to be fetched a tile ahead where the hardware cannot guess them.
     pub lines: Vec<isize>,
-    /// The bytes written by the kernels that do that fetching.
+    /// The bytes that the steps write, apart from one that can wait.
     pub work: usize,
+    /// Set if the last step streams out of scratch, and so can wait for the next tile: the place
+    /// that it reads, and a second one for every other tile to use.
+    pub twins: Option<[usize; 2]>,
     scratch: usize,
 }
 
@@ -57,8 +60,8 @@ impl Program {
             factors,
             reusable,
         };
-        let Self { steps, lines, work, scratch } = self;
-        Program { steps: steps.into_iter().map(step).collect(), lines, work, scratch }
+        let Self { steps, lines, work, twins, scratch } = self;
+        Program { steps: steps.into_iter().map(step).collect(), lines, work, twins, scratch }
     }
 }
 
@@ -81,7 +84,8 @@ struct Compiler<'a> {
 impl Job {
     /// The program for tiles of `lens`.
     pub fn compile(&self, lens: &[usize]) -> Program {
-        let program = Program { steps: Vec::new(), lines: Vec::new(), work: 0, scratch: 0 };
+        let program =
+            Program { steps: Vec::new(), lines: Vec::new(), work: 0, twins: None, scratch: 0 };
         let mut compiler = Compiler { job: self, lens: lens.into(), program, reading: Some(1) };
         let (dst, src) = (compiler.operand(0), compiler.operand(1));
         if self.converts() {
@@ -89,7 +93,7 @@ impl Job {
         } else {
             compiler.write_out(&dst, &src);
         }
-        if self.streams && self.crosses && tune("PF", 1) == 1 {
+        if self.fetches {
             compiler.program.lines = compiler.lines(&src);
         }
         compiler.program
@@ -131,10 +135,12 @@ impl Compiler<'_> {
     fn push(&mut self, pass: Pass, dst: &Stage, src: &Stage, factors: Option<[Buffer; 2]>) {
         self.program.work += pass.walk.places()
             * match &pass.kernel {
-                Kernel::Stream(size) => *size,
-                Kernel::Move(size) if (LINE + 1..32 * LINE).contains(size) => *size,
+                Kernel::Stream(_) if src.buffer != Buffer::Operand(1) => 0,
+                Kernel::Stream(size) | Kernel::Move(size) => *size,
                 Kernel::Transpose(matrix) => matrix.columns.len() * matrix.rows.len() * matrix.size,
-                _ => 0,
+                Kernel::Shuffle(shuffle) => shuffle.stores.len() * LANE,
+                Kernel::Convert(row) => row.count * row.to.size(),
+                Kernel::Repeat { .. } => 0,
             };
         let reusable = self.reading.filter(|_| matches!(dst.buffer, Buffer::Scratch(_)));
         self.program.steps.push(Step { pass, dst: dst.buffer, src: src.buffer, factors, reusable });
@@ -165,8 +171,7 @@ impl Compiler<'_> {
         let mut passes = self.passes(dst, src);
         let mut src = src.clone();
         // A source with steps or reversed channels can be transposed once it has been packed.
-        let slow = matches!(passes[0].kernel, Kernel::Move(..4))
-            || (tune("PACK", 0) == 1 && self.job.streams);
+        let slow = matches!(passes[0].kernel, Kernel::Move(..4));
         if slow && self.job.crosses && src.buffer == Buffer::Operand(1) {
             let before = self.program.scratch;
             let packed = self.scratch(src.item.scalar, &self.job.source_order(), Some(&src));
@@ -205,6 +210,14 @@ impl Compiler<'_> {
         let (size, axes, origin) = runs(self, &src);
         let pass = Pass { kernel: Kernel::Stream(size), walk: Walk::over(origin.into(), &axes) };
         self.push(pass, dst, &src, None);
+        if let Buffer::Scratch(at) = src.buffer {
+            self.program.twins = Some([at, self.program.scratch]);
+            self.program
+                .steps
+                .iter_mut()
+                .filter(|step| step.dst == src.buffer)
+                .for_each(|step| step.reusable = None);
+        }
     }
 
     /// How many leading axes form one row, in which each of `stages` moves by `step(stage)`.
@@ -326,7 +339,9 @@ impl Compiler<'_> {
                 outer.push((len, stride));
             }
         }
-        outer.insert(0, (run.div_ceil(LINE) + 1, LINE as isize));
+        // Long runs of whole lines were cut to start on one.
+        let straddles = run < 4 * LINE || !run.is_multiple_of(LINE);
+        outer.insert(0, (run.div_ceil(LINE) + usize::from(straddles), LINE as isize));
         if outer.iter().map(|&(len, _)| len).product::<usize>() > 6144 {
             return Vec::new();
         }

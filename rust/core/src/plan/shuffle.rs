@@ -112,7 +112,11 @@ fn along(
         Some(shared) if shared[0].0.len() <= 4 => shared,
         _ => {
             let apart = stores.chunks(1).map(|store| Some((cover(store, top)?, store)));
-            [shared, apart.collect()].into_iter().flatten().min_by_key(|rounds| cost(rounds))?
+            // Each further pass also has to find its bytes in the cache again.
+            [shared, apart.collect()]
+                .into_iter()
+                .flatten()
+                .min_by_key(|rounds| cost(rounds) + 10 * rounds.len())?
         }
     };
     // In the same units, about a third of a cycle, moving one item costs three or six.

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Axes, Axis, Caps, Kernel, LANE, Pass, Walk, spread};
+use super::{Axes, Axis, Caps, Kernel, LANE, LINE, Pass, Walk, spread};
 
 /// A matrix whose columns are contiguous in the source and whose rows are contiguous in the
 /// destination. The tables let several short axes act as one long one.
@@ -11,6 +11,10 @@ pub(crate) struct Transpose {
     pub size: usize,
     /// How many lanes of a vector to use: all or one.
     pub lanes: usize,
+    /// Whether a vector's lanes take more rows, instead of more columns.
+    pub tall: bool,
+    /// How many blocks side by side to do before moving down.
+    pub strip: usize,
     /// Where each column starts in the source.
     pub columns: SmallVec<[isize; 32]>,
     /// Where each row starts in the destination.
@@ -62,6 +66,13 @@ pub(super) fn plan(
         return None;
     }
     let table = |side: usize| spread(0, runs[side].iter().map(|a| (a.len, a.strides[1 - side])));
-    let kernel = Transpose { size, lanes, columns: table(0), rows: table(1) };
+    let (columns, rows): (SmallVec<_>, SmallVec<_>) = (table(0), table(1));
+    // A strip a cache line wide writes each line of the destination at one go. But columns a power
+    // of two apart compete for a few places in the cache, and then as few as can be are read at once.
+    let crowded = |table: &[isize]| (table[1] - table[0]) % 1024 == 0;
+    let narrow = crowded(&columns) && !crowded(&rows);
+    let strip = if size >= 4 && !narrow { LINE / (lanes * LANE) } else { 1 };
+    let tall = narrow && size <= 2 && rows.len() >= least_columns;
+    let kernel = Transpose { size, lanes, tall, strip, columns, rows };
     Some(Pass { kernel: Kernel::Transpose(kernel.into()), walk: Walk::over(origin.into(), &rest) })
 }

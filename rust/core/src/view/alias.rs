@@ -62,8 +62,10 @@ impl View {
     /// once the solver has taken `max_work` steps; see [`DEFAULT_MAX_WORK`].
     #[inline]
     pub fn shares_memory(&self, other: &Self, max_work: u64) -> Result<bool> {
-        let quickly = || overlap::shares(self.placed(), other.placed(), max_work.min(DEFAULT_MAX_WORK));
-        Ok(self.is_comparable(other)? && quickly().or_else(|_| self.witness(other, max_work).map(|found| found.is_some()))?)
+        let quickly =
+            || overlap::shares(self.placed(), other.placed(), max_work.min(DEFAULT_MAX_WORK));
+        Ok(self.is_comparable(other)?
+            && quickly().or_else(|_| self.witness(other, max_work).map(|found| found.is_some()))?)
     }
 
     /// Like [`shares_memory`](Self::shares_memory), and says where.

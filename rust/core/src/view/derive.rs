@@ -64,9 +64,15 @@ impl View {
 
     /// Lets `build` write the layout of `out`, a [`blank`](Self::blank) of this view.
     #[inline(always)]
-    pub(crate) fn derive_into(&self, out: &mut Self, build: impl FnOnce(&Layout, &mut Layout) -> Result<()>) -> Result<()> {
+    pub(crate) fn derive_into(
+        &self,
+        out: &mut Self,
+        build: impl FnOnce(&Layout, &mut Layout) -> Result<()>,
+    ) -> Result<()> {
         self.check_open()?;
-        assert!(out.memory.id() == self.memory.id() && out.layout.itemsize() == self.layout.itemsize());
+        assert!(
+            out.memory.id() == self.memory.id() && out.layout.itemsize() == self.layout.itemsize()
+        );
         build(&self.layout, &mut out.layout).inspect_err(|_| out.layout = self.layout.blank())
     }
 

@@ -36,7 +36,9 @@ impl<'py> Loan<'py> {
         lender: Any<'py>,
     ) -> Result<Self> {
         let layout = match strides {
-            Some(strides) if dtype.block_size() == 1 => Layout::from_strides(shape, dtype.itemsize(), strides)?,
+            Some(strides) if dtype.block_size() == 1 => {
+                Layout::from_strides(shape, dtype.itemsize(), strides)?
+            }
             _ => dtype.layout(shape, strides, 0)?,
         };
         let len = layout.span().end;
@@ -45,7 +47,14 @@ impl<'py> Loan<'py> {
         if len > 0 && end.is_none_or(|end| end > isize::MAX as usize) {
             bail!(Layout, "{layout} at address {first:p} leaves the address space");
         }
-        Ok(Self { start: first.wrapping_sub(layout.offset()), len, dtype, layout, writable, lender })
+        Ok(Self {
+            start: first.wrapping_sub(layout.offset()),
+            len,
+            dtype,
+            layout,
+            writable,
+            lender,
+        })
     }
 
     pub fn addresses(&self) -> Range<usize> {

@@ -79,7 +79,11 @@ impl PyView {
     /// A new view of the same memory, whose layout `build` writes where it will stay. Returning a
     /// view through each layer by value would double the cost of indexing.
     #[inline(always)]
-    pub fn derive<'py>(&self, py: Python<'py>, build: impl FnOnce(&mut View) -> strideview::Result<()>) -> Result<Bound<'py, Self>> {
+    pub fn derive<'py>(
+        &self,
+        py: Python<'py>,
+        build: impl FnOnce(&mut View) -> strideview::Result<()>,
+    ) -> Result<Bound<'py, Self>> {
         let made = Bound::new(py, self.with(py, embed::blank(&self.inner)))?;
         let offset = std::ptr::from_ref(&made.get().inner).addr() - made.as_ptr().addr();
         // SAFETY: this is the only reference to the object, and `build` runs no Python code, so

@@ -3,9 +3,10 @@
 use std::ops::{Add, Mul};
 
 use super::{
-    Places,
+    Background, Places,
+    background::TURN,
     element::{Brain, Half, Number, Truth},
-    vector::Vector,
+    vector::{Portable, Vector},
 };
 use crate::{
     dtype::{Scalar, float8::Float8},
@@ -33,9 +34,11 @@ pub(super) unsafe fn run<V: Vector>(
     places: Places,
     row: &Convert,
     factors: Option<[*const u8; 2]>,
+    background: &mut Background,
 ) {
     use Scalar::*;
-    let &Convert { from, to, count, .. } = row;
+    let &Convert { from, to, .. } = row;
+    let rows = Rows { places, row, background };
     // SAFETY: the same contract; every type below has the size of the scalar that selects it.
     unsafe {
         if let Some(kind) = row.factors {
@@ -49,37 +52,40 @@ pub(super) unsafe fn run<V: Vector>(
                 (F64, F64) => scale::<V, f64, f64>,
                 _ => unreachable!("no kernel scales {from:?} into {to:?}"),
             };
-            return scale(places, count, kind, factors.expect("a scaling pass has factors"));
+            return scale(rows, kind, factors.expect("a scaling pass has factors"));
         }
         match (from, to, Float8::of(from), Float8::of(to)) {
-            (_, F32, Some(format), _) => rows::<V>(
-                places,
+            (_, F32, Some(format), _) => rows.run::<V>(
                 #[inline(always)]
-                move |dst, src| map(dst, src, 0..count, |_, x| format.decode(x)),
+                move |dst, src, count, _| map(dst, src, 0..count, |_, x| format.decode(x)),
             ),
-            (F32, _, _, Some(format)) => rows::<V>(
-                places,
+            (F32, _, _, Some(format)) => rows.run::<V>(
                 #[inline(always)]
-                move |dst, src| map(dst, src, 0..count, |_, x| format.encode(x)),
+                move |dst, src, count, _| map(dst, src, 0..count, |_, x| format.encode(x)),
             ),
-            (F32, F16, ..) => rows::<V>(
-                places,
+            (F32, F16, ..) => rows.run::<V>(
                 #[inline(always)]
-                move |dst, src| {
+                move |dst, src, count, _| {
                     map(dst, src, V::narrow_halves(dst, src, count)..count, cast::<f32, Half>)
                 },
             ),
-            (F16, F32, ..) => rows::<V>(
-                places,
+            (F16, F32, ..) => rows.run::<V>(
                 #[inline(always)]
-                move |dst, src| {
+                move |dst, src, count, _| {
                     map(dst, src, V::widen_halves(dst, src, count)..count, cast::<Half, f32>)
                 },
             ),
             _ => {
-                let row: unsafe fn(*mut u8, *const u8, usize) =
-                    with_number!(from, S => with_number!(to, D => cast_row::<V, S, D>));
-                places.for_each(|dst, src| row(dst, src, count));
+                // With one lane, plain Rust already compiles to the best that the CPU can do.
+                let row: unsafe fn(*mut u8, *const u8, usize) = if const { V::LANES == 1 } {
+                    with_number!(from, S => with_number!(to, D => cast_row::<Portable, S, D>))
+                } else {
+                    with_number!(from, S => with_number!(to, D => cast_row::<V, S, D>))
+                };
+                rows.run::<V>(
+                    #[inline(always)]
+                    move |dst, src, count, _| row(dst, src, count),
+                );
             }
         }
     }
@@ -90,14 +96,46 @@ fn cast<S: Number, D: Number>(_index: usize, x: S) -> D {
     D::narrow(x.widen())
 }
 
-#[inline(always)]
-unsafe fn rows<V: Vector>(places: Places, row: impl FnMut(*mut u8, *const u8)) {
-    // SAFETY: the caller has the instruction set.
-    unsafe {
-        V::enter(
-            #[inline(always)]
-            move || places.for_each(row),
-        )
+struct Rows<'a, 'b> {
+    places: Places<'a>,
+    row: &'a Convert,
+    background: &'a mut Background<'b>,
+}
+
+impl Rows<'_, '_> {
+    /// Gives `part` each row in parts, between turns of the background: the pointers, the number of
+    /// elements, and the row's number with the part's place in it.
+    #[inline(always)]
+    unsafe fn run<V: Vector>(self, part: impl Fn(*mut u8, *const u8, usize, (usize, usize))) {
+        let Self { places, row: &Convert { from, to, count, .. }, background } = self;
+        let (from, to, mut number) = (from.size(), to.size(), 0);
+        let most = if background.is_idle() { count } else { (2 * TURN / to).max(64) };
+        // SAFETY: the caller has the instruction set, and will fence.
+        unsafe {
+            V::enter(
+                #[inline(always)]
+                move || {
+                    places.for_each(
+                        #[inline(always)]
+                        |dst, src| {
+                            let mut at = 0;
+                            while at < count {
+                                let len = most.min(count - at);
+                                part(
+                                    dst.wrapping_add(at * to),
+                                    src.wrapping_add(at * from),
+                                    len,
+                                    (number, at),
+                                );
+                                background.advance::<V>(len * to);
+                                at += len;
+                            }
+                            number += 1;
+                        },
+                    )
+                },
+            )
+        }
     }
 }
 
@@ -133,33 +171,28 @@ unsafe fn cast_row<V: Vector, S: Number, D: Number>(dst: *mut u8, src: *const u8
 
 /// Multiplies and adds with a rounding each, as NumPy's `x * scale + bias` does.
 unsafe fn scale<V: Vector, S: Number, F: Number + Mul<Output = F> + Add<Output = F>>(
-    places: Places,
-    count: usize,
+    rows: Rows,
     kind: Factors,
     factors: [*const u8; 2],
 ) {
-    let [mut scale, mut bias] = factors.map(<*const u8>::cast::<F>);
+    let ([scale, bias], whole) = (factors.map(<*const u8>::cast::<F>), rows.row.count);
     // SAFETY: a checked pass, with one factor for each row or for each element, in walk order.
     unsafe {
         match kind {
-            Factors::PerRow => rows::<V>(
-                places,
+            Factors::PerRow => rows.run::<V>(
                 #[inline(always)]
-                move |dst, src| {
-                    let (a, b) = (scale.read_unaligned(), bias.read_unaligned());
+                move |dst, src, count, (row, _)| {
+                    let (a, b) = (scale.add(row).read_unaligned(), bias.add(row).read_unaligned());
                     map(dst, src, 0..count, |i, x| cast::<S, F>(i, x) * a + b);
-                    (scale, bias) = (scale.add(1), bias.add(1));
                 },
             ),
-            Factors::PerElement => rows::<V>(
-                places,
+            Factors::PerElement => rows.run::<V>(
                 #[inline(always)]
-                move |dst, src| {
+                move |dst, src, count, (row, at)| {
+                    let (a, b) = (scale.add(row * whole + at), bias.add(row * whole + at));
                     map(dst, src, 0..count, |i, x| {
-                        cast::<S, F>(i, x) * scale.add(i).read_unaligned()
-                            + bias.add(i).read_unaligned()
+                        cast::<S, F>(i, x) * a.add(i).read_unaligned() + b.add(i).read_unaligned()
                     });
-                    (scale, bias) = (scale.add(count), bias.add(count));
                 },
             ),
         }

@@ -7,6 +7,7 @@
 //! The kernels share one safety contract, "a checked pass": the CPU has `V`'s instruction set,
 //! and at every place of the walk the bytes that [`footprint`] names are valid.
 
+mod background;
 mod convert;
 mod element;
 mod isa;
@@ -21,6 +22,7 @@ mod x86;
 
 use std::ops::Range;
 
+pub(crate) use background::Background;
 pub(crate) use isa::Isa;
 use isa::{Set, with_vector};
 #[cfg(target_arch = "aarch64")]
@@ -101,6 +103,14 @@ impl<P: std::borrow::Borrow<Pass>> Measured<P> {
         };
         Self { pass, reach }
     }
+
+    /// The walk from these origins. Panics if the pass would leave a span.
+    #[inline]
+    fn places(&self, [dst, src]: [Cursor; 2]) -> Places<'_> {
+        let dst = dst.0.pointer(dst.1, &self.reach.dst, true);
+        let src = src.0.pointer(src.1, &self.reach.src, false).cast_const();
+        Places { dst, src, walk: &self.pass.borrow().walk }
+    }
 }
 
 /// Runs passes on one thread.
@@ -119,21 +129,28 @@ impl Runner {
     #[inline]
     pub fn run<P: std::borrow::Borrow<Pass>>(
         &mut self,
-        Measured { pass, reach }: &Measured<P>,
-        [dst, src]: [Cursor; 2],
+        measured: &Measured<P>,
+        ends: [Cursor; 2],
         factors: Option<[Cursor; 2]>,
-        ahead: &mut Ahead,
+        background: &mut Background,
     ) {
-        let Pass { kernel, walk } = pass.borrow();
-        let dst = dst.0.pointer(dst.1, &reach.dst, true);
-        let src = src.0.pointer(src.1, &reach.src, false).cast_const();
-        let factors = factors
-            .map(|f| f.map(|(span, at)| span.pointer(at, &reach.factors, false).cast_const()));
-        self.streamed |= matches!(kernel, Kernel::Stream(_));
-        let places = Places { dst, src, walk };
+        let (kernel, places) = (&measured.pass.borrow().kernel, measured.places(ends));
+        let factors = factors.map(|f| {
+            f.map(|(span, at)| span.pointer(at, &measured.reach.factors, false).cast_const())
+        });
+        self.streamed |= matches!(kernel, Kernel::Stream(_)) || !background.is_idle();
         // SAFETY: `Isa` proves the instruction set, and `pointer` has checked the whole reach.
         // `drop` fences the streaming stores, which only ever go to finished output.
-        unsafe { with_vector!(self.isa, V => dispatch::<V>(kernel, places, factors, ahead)) }
+        unsafe { with_vector!(self.isa, V => dispatch::<V>(kernel, places, factors, background)) }
+    }
+
+    /// Writes out whatever the kernels left of the background's stream.
+    pub fn finish(&mut self, mut background: Background) {
+        if !background.is_idle() {
+            self.streamed = true;
+            // SAFETY: as in `run`.
+            unsafe { with_vector!(self.isa, V => background.turn::<V>(0, usize::MAX)) }
+        }
     }
 }
 
@@ -153,21 +170,17 @@ unsafe fn dispatch<V: Vector>(
     kernel: &Kernel,
     places: Places,
     factors: Option<[*const u8; 2]>,
-    ahead: &mut Ahead,
+    background: &mut Background,
 ) {
     // SAFETY: the same contract.
     unsafe {
         match kernel {
-            &Kernel::Move(size) => moves::copy::<V>(places, size, ahead),
-            &Kernel::Stream(size) => moves::stream::<V>(places, size, ahead),
+            &Kernel::Move(size) => moves::copy::<V>(places, size, background),
+            &Kernel::Stream(size) => moves::stream::<V>(places, size, background),
             &Kernel::Repeat { size, count } => moves::repeat::<V>(places, size, count),
-            Kernel::Transpose(matrix) => transpose::run::<V>(places, matrix, ahead),
-            Kernel::Shuffle(shuffle) => shuffle::run::<V>(places, shuffle),
-            // With one lane, plain Rust already compiles to the best that the CPU can do.
-            Kernel::Convert(row) if const { V::LANES == 1 } => {
-                convert::run::<Portable>(places, row, factors)
-            }
-            Kernel::Convert(row) => convert::run::<V>(places, row, factors),
+            Kernel::Transpose(matrix) => transpose::run::<V>(places, matrix, background),
+            Kernel::Shuffle(shuffle) => shuffle::run::<V>(places, shuffle, background),
+            Kernel::Convert(row) => convert::run::<V>(places, row, factors, background),
         }
     }
 }
@@ -186,43 +199,40 @@ impl Places<'_> {
         (self.dst.wrapping_offset(offsets.dst), self.src.wrapping_offset(offsets.src))
     }
 
+    /// Runs a kernel that writes `size` bytes at each place, and the background after each line.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Background::advance`].
+    #[inline(always)]
+    unsafe fn by_lines<V: Vector>(
+        &self,
+        size: usize,
+        background: &mut Background,
+        mut kernel: impl FnMut(*mut u8, *const u8),
+    ) {
+        for &start in self.walk.starts.as_slice() {
+            self.line(start, &mut kernel);
+            // SAFETY: the same contract.
+            unsafe { background.advance::<V>(size * (self.walk.count + 1)) };
+        }
+    }
+
     #[inline(always)]
     fn for_each(&self, mut kernel: impl FnMut(*mut u8, *const u8)) {
-        let &Walk { count, step, last, .. } = self.walk;
         for &start in self.walk.starts.as_slice() {
-            let (mut dst, mut src) = self.at(start);
-            for _ in 0..count {
-                kernel(dst, src);
-                (dst, src) = (dst.wrapping_offset(step.dst), src.wrapping_offset(step.src));
-            }
-            let (dst, src) = self.at(start + last);
-            kernel(dst, src);
+            self.line(start, &mut kernel);
         }
-    }
-}
-
-/// The next tile's source, fetched a little at a time while this tile is worked on.
-#[derive(Default)]
-pub(crate) struct Ahead<'a> {
-    base: usize,
-    lines: &'a [isize],
-    /// Lines to fetch for each 2^16 bytes that the kernels move.
-    rate: usize,
-}
-
-impl<'a> Ahead<'a> {
-    /// Spreads `lines`, which count from address `base`, over `work` bytes of kernel output.
-    pub fn new(base: usize, lines: &'a [isize], work: usize) -> Self {
-        Self { base, lines, rate: (lines.len() << 16).div_ceil(work.max(1)) }
     }
 
     #[inline(always)]
-    fn advance(&mut self, bytes: usize) {
-        let count = bytes.wrapping_mul(self.rate).div_ceil(1 << 16).min(self.lines.len());
-        let (now, later) = self.lines.split_at(count);
-        for &line in now {
-            vector::prefetch(std::ptr::without_provenance(self.base.wrapping_add_signed(line)));
+    fn line(&self, start: Offsets, kernel: &mut impl FnMut(*mut u8, *const u8)) {
+        let (&Walk { count, step, last, .. }, (mut dst, mut src)) = (self.walk, self.at(start));
+        for _ in 0..count {
+            kernel(dst, src);
+            (dst, src) = (dst.wrapping_offset(step.dst), src.wrapping_offset(step.src));
         }
-        self.lines = later;
+        let (dst, src) = self.at(start + last);
+        kernel(dst, src);
     }
 }

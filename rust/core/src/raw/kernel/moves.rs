@@ -2,7 +2,7 @@
 
 use std::mem::MaybeUninit;
 
-use super::{Ahead, Places, vector::Vector};
+use super::{Background, Places, vector::Vector};
 use crate::plan::LINE;
 
 /// From this size the C library's `memcpy` repays its call.
@@ -40,8 +40,10 @@ unsafe fn ends<const N: usize>(dst: *mut u8, src: *const u8, size: usize) {
 unsafe fn short(dst: *mut u8, src: *const u8, size: usize) {
     // SAFETY: each arm's range is what `ends` needs.
     unsafe {
+        if size == 0 {
+            return;
+        }
         match size {
-            0 => {}
             1 => fixed::<1>(dst, src),
             2..4 => ends::<2>(dst, src, size),
             4..8 => ends::<4>(dst, src, size),
@@ -55,13 +57,15 @@ unsafe fn short(dst: *mut u8, src: *const u8, size: usize) {
 /// # Safety
 ///
 /// A checked pass of `Move(size)`.
-pub(super) unsafe fn copy<V: Vector>(places: Places, size: usize, ahead: &mut Ahead) {
+pub(super) unsafe fn copy<V: Vector>(places: Places, size: usize, background: &mut Background) {
     macro_rules! each {
         (|$dst:ident, $src:ident| $body:expr) => {
             V::enter(
                 #[inline(always)]
                 move || {
-                    places.for_each(
+                    places.by_lines::<V>(
+                        size,
+                        background,
                         #[inline(always)]
                         |$dst, $src| $body,
                     )
@@ -84,28 +88,55 @@ pub(super) unsafe fn copy<V: Vector>(places: Places, size: usize, ahead: &mut Ah
             17..=32 => each!(|dst, src| ends::<16>(dst, src, size)),
             33..=LINE => each!(|dst, src| ends::<32>(dst, src, size)),
             LONG.. => places.for_each(|dst, src| dst.copy_from(src, size)),
-            _ => each!(|dst, src| {
-                let mut at = 0;
-                while at < size - LINE {
-                    fixed::<LINE>(dst.add(at), src.add(at));
-                    // Hidden from the optimiser, which would turn the loop back into a call.
-                    at = std::hint::black_box(at + LINE);
-                }
-                fixed::<LINE>(dst.add(size - LINE), src.add(size - LINE));
-                ahead.advance(size);
-            }),
+            _ => V::enter(
+                #[inline(always)]
+                move || {
+                    places.for_each(
+                        #[inline(always)]
+                        |dst, src| {
+                            let mut at = 0;
+                            while at < size - LINE {
+                                fixed::<LINE>(dst.add(at), src.add(at));
+                                // Hidden from the optimiser, which would turn the loop back into a call.
+                                at = std::hint::black_box(at + LINE);
+                            }
+                            fixed::<LINE>(dst.add(size - LINE), src.add(size - LINE));
+                            background.advance::<V>(size);
+                        },
+                    )
+                },
+            ),
         }
     }
 }
 
-/// Streams the whole cache lines of each run, and stores the ragged ends normally.
+/// Streams the whole cache lines of a run, and stores its ragged ends normally.
 ///
 /// # Safety
 ///
-/// A checked pass of `Stream(size)`, followed by a fence.
-pub(super) unsafe fn stream<V: Vector>(places: Places, size: usize, ahead: &mut Ahead) {
+/// The CPU has the instruction set, `size` bytes are valid at both pointers, and a fence follows.
+#[inline(always)]
+pub(super) unsafe fn stream_run<V: Vector>(dst: *mut u8, src: *const u8, size: usize) {
+    let head = (dst.addr().wrapping_neg() % LINE).min(size);
+    let tail = size - (size - head) % LINE;
     // SAFETY: the head, the lines and the tail divide the `size` valid bytes between them, and
     // the lines are aligned in the destination.
+    unsafe {
+        short(dst, src, head);
+        for line in (0..(tail - head) / LINE).map(|i| head + i * LINE) {
+            for at in (0..LINE / V::BYTES).map(|i| line + i * V::BYTES) {
+                V::load(src.add(at)).stream(dst.add(at));
+            }
+        }
+        short(dst.add(tail), src.add(tail), size - tail);
+    }
+}
+
+/// # Safety
+///
+/// A checked pass of `Stream(size)`, followed by a fence.
+pub(super) unsafe fn stream<V: Vector>(places: Places, size: usize, background: &mut Background) {
+    // SAFETY: the same contract.
     unsafe {
         V::enter(
             #[inline(always)]
@@ -113,16 +144,8 @@ pub(super) unsafe fn stream<V: Vector>(places: Places, size: usize, ahead: &mut 
                 places.for_each(
                     #[inline(always)]
                     |dst, src| {
-                        let head = (dst.addr().wrapping_neg() % LINE).min(size);
-                        let tail = size - (size - head) % LINE;
-                        short(dst, src, head);
-                        for line in (head..tail).step_by(LINE) {
-                            for at in (0..LINE / V::BYTES).map(|i| line + i * V::BYTES) {
-                                V::load(src.add(at)).stream(dst.add(at));
-                            }
-                        }
-                        short(dst.add(tail), src.add(tail), size - tail);
-                        ahead.advance(size);
+                        stream_run::<V>(dst, src, size);
+                        background.advance::<V>(size);
                     },
                 )
             },

@@ -1,12 +1,16 @@
 //! The byte shuffle. Each lane of a vector handles one place of the walk.
 
-use super::{Places, vector::Vector};
-use crate::plan::{Offsets, Shuffle, Walk};
+use super::{Background, Places, background::TURN, vector::Vector};
+use crate::plan::{LANE, Shuffle, Walk};
 
 /// # Safety
 ///
 /// A checked pass of this kernel.
-pub(super) unsafe fn run<V: Vector>(places: Places, shuffle: &Shuffle) {
+pub(super) unsafe fn run<V: Vector>(
+    places: Places,
+    shuffle: &Shuffle,
+    background: &mut Background,
+) {
     // The test is constant, so that no copies are compiled for instruction sets that lack it.
     if const { !V::CAPS.shuffles } {
         unreachable!("a shuffle was planned without the instruction");
@@ -15,10 +19,10 @@ pub(super) unsafe fn run<V: Vector>(places: Places, shuffle: &Shuffle) {
         ($($loads:literal)*) => {
             match (shuffle.loads.len(), shuffle.stores.len()) {
                 $(
-                    ($loads, 1) => lines::<V, $loads, 1>(places, shuffle),
-                    ($loads, 2) => lines::<V, $loads, 2>(places, shuffle),
-                    ($loads, 3) => lines::<V, $loads, 3>(places, shuffle),
-                    ($loads, 4) => lines::<V, $loads, 4>(places, shuffle),
+                    ($loads, 1) => lines::<V, $loads, 1>(places, shuffle, background),
+                    ($loads, 2) => lines::<V, $loads, 2>(places, shuffle, background),
+                    ($loads, 3) => lines::<V, $loads, 3>(places, shuffle, background),
+                    ($loads, 4) => lines::<V, $loads, 4>(places, shuffle, background),
                 )*
                 counts => unreachable!("no shuffle has {counts:?} loads and stores"),
             }
@@ -71,8 +75,11 @@ impl<V: Vector, const LOADS: usize, const STORES: usize> Pattern<V, LOADS, STORE
 unsafe fn lines<V: Vector, const LOADS: usize, const STORES: usize>(
     places: Places,
     shuffle: &Shuffle,
+    background: &mut Background,
 ) {
     let &Walk { count, step, last, .. } = places.walk;
+    let bytes = V::BYTES * STORES;
+    let burst = if background.is_idle() { usize::MAX } else { TURN.div_ceil(bytes) };
     // SAFETY: a checked pass, and every lane is given a place of the walk.
     unsafe {
         V::enter(
@@ -80,16 +87,21 @@ unsafe fn lines<V: Vector, const LOADS: usize, const STORES: usize>(
             move || {
                 let pattern = Pattern::<V, LOADS, STORES>::new(shuffle);
                 for &start in places.walk.starts.as_slice() {
-                    let place = |i: usize| -> Offsets { start + step.times(i) };
-                    let mut i = 0;
-                    while i + V::LANES <= count {
-                        pattern.apply(|lane| places.at(place(i + lane)));
-                        i += V::LANES;
+                    let (mut at, mut left) = (start, count);
+                    while left >= V::LANES {
+                        let rounds = burst.min(left / V::LANES);
+                        for _ in 0..rounds {
+                            pattern.apply(|lane| places.at(at + step.times(lane)));
+                            at = at + step.times(V::LANES);
+                        }
+                        left -= rounds * V::LANES;
+                        background.advance::<V>(rounds * bytes);
                     }
                     // Spare lanes repeat the last place.
                     pattern.apply(|lane| {
-                        places.at(if i + lane < count { place(i + lane) } else { start + last })
+                        places.at(if lane < left { at + step.times(lane) } else { start + last })
                     });
+                    background.advance::<V>((left + 1) * STORES * LANE);
                 }
             },
         )

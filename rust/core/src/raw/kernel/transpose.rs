@@ -1,36 +1,46 @@
 //! The register transpose.
 
-use super::{Ahead, Places, vector::Vector};
-use crate::plan::{LANE, LINE, Shuffle, Transpose};
+use super::{Background, Places, vector::Vector};
+use crate::plan::{LANE, Shuffle, Transpose};
 
 /// # Safety
 ///
 /// A checked pass of this kernel.
-pub(super) unsafe fn run<V: Vector>(places: Places, matrix: &Transpose, ahead: &mut Ahead) {
+pub(super) unsafe fn run<V: Vector>(
+    places: Places,
+    matrix: &Transpose,
+    background: &mut Background,
+) {
     // SAFETY: the same contract; `V::Lane` is in `V`'s instruction set.
     unsafe {
         if matrix.lanes == V::LANES {
-            by_size::<V, V>(places, matrix, ahead)
+            by_size::<V, V>(places, matrix, background)
         } else {
-            by_size::<V, V::Lane>(places, matrix, ahead)
+            by_size::<V, V::Lane>(places, matrix, background)
         }
     }
 }
 
-unsafe fn by_size<V: Vector, W: Vector>(places: Places, matrix: &Transpose, ahead: &mut Ahead) {
+unsafe fn by_size<V: Vector, W: Vector>(
+    places: Places,
+    matrix: &Transpose,
+    background: &mut Background,
+) {
     macro_rules! blocks {
-        ($size:literal, $block:expr) => {
+        ($size:literal, $tall:literal, $block:expr) => {
             V::enter(
                 #[inline(always)]
                 move || {
                     places.for_each(
                         #[inline(always)]
                         |dst, src| {
-                            for_blocks::<W, $size>(
-                                dst,
-                                src,
+                            let (wide, high) = const { Transpose::block($size, W::LANES).unwrap() };
+                            let shape = if $tall { (high, wide) } else { (wide, high) };
+                            for_blocks::<V, $size>(
+                                (dst, src),
                                 matrix,
-                                ahead,
+                                shape,
+                                background,
                                 #[inline(always)]
                                 |d, s, c, r| $block(d, s, c, r),
                             )
@@ -42,14 +52,16 @@ unsafe fn by_size<V: Vector, W: Vector>(places: Places, matrix: &Transpose, ahea
     }
     // SAFETY: each block function is given the block shape that `Transpose::block` has for it.
     unsafe {
-        match matrix.size {
-            1 => blocks!(1, square::<W, 1, 16>),
-            2 => blocks!(2, square::<W, 2, 8>),
-            3 => blocks!(3, triples::<W>),
-            4 => blocks!(4, square::<W, 4, 4>),
-            8 => blocks!(8, square::<W, 8, 2>),
-            16 => blocks!(16, square::<W, 16, 1>),
-            size => unreachable!("no transpose of {size}-byte items"),
+        match (matrix.size, matrix.tall) {
+            (1, true) => blocks!(1, true, tall::<W, 1, 16>),
+            (2, true) => blocks!(2, true, tall::<W, 2, 8>),
+            (1, _) => blocks!(1, false, wide::<W, 1, 16>),
+            (2, _) => blocks!(2, false, wide::<W, 2, 8>),
+            (3, _) => blocks!(3, false, triples::<W>),
+            (4, _) => blocks!(4, false, wide::<W, 4, 4>),
+            (8, _) => blocks!(8, false, wide::<W, 8, 2>),
+            (16, _) => blocks!(16, false, wide::<W, 16, 1>),
+            (size, _) => unreachable!("no transpose of {size}-byte items"),
         }
     }
 }
@@ -57,28 +69,37 @@ unsafe fn by_size<V: Vector, W: Vector>(places: Places, matrix: &Transpose, ahea
 /// Covers the matrix with blocks; the last in each direction overlaps the one before it. `block`
 /// gets pointers to its first column's and row's share of each run, and its parts of the tables.
 #[inline(always)]
-fn for_blocks<V: Vector, const SIZE: usize>(
-    dst: *mut u8,
-    src: *const u8,
+unsafe fn for_blocks<V: Vector, const SIZE: usize>(
+    (dst, src): (*mut u8, *const u8),
     matrix: &Transpose,
-    ahead: &mut Ahead,
+    (width, height): (usize, usize),
+    background: &mut Background,
     block: impl Fn(*mut u8, *const u8, &[isize], &[isize]),
 ) {
-    let (width, height) = const { Transpose::block(SIZE, V::LANES).unwrap() };
     let (columns, rows) = (matrix.columns.as_slice(), matrix.rows.as_slice());
     assert!(columns.len() >= width && rows.len() >= height);
-    // A strip is a cache line wide, so that each line of the destination is written at one go.
-    let strip = const { if SIZE >= 4 { LINE / SIZE / (V::BYTES / SIZE) } else { 1 } };
     let (last_column, last_row) = (columns.len() - width, rows.len() - height);
-    for first in (0..columns.len()).step_by(strip * width) {
-        for row in (0..rows.len()).step_by(height).map(|row| row.min(last_row)) {
-            for column in (0..strip).map(|i| first + i * width).take_while(|&c| c < columns.len()) {
-                let column = column.min(last_column);
-                let (dst, src) = (dst.wrapping_add(column * SIZE), src.wrapping_add(row * SIZE));
-                block(dst, src, &columns[column..][..width], &rows[row..][..height]);
+    let (idle, mut first) = (background.is_idle(), 0);
+    while first < columns.len() {
+        let end =
+            columns.len().min(first + if SIZE >= 4 { matrix.strip.max(1) * width } else { width });
+        for row in (0..rows.len().div_ceil(height)).map(|i| last_row.min(i * height)) {
+            let mut column = first;
+            loop {
+                let at = column.min(last_column);
+                let (dst, src) = (dst.wrapping_add(at * SIZE), src.wrapping_add(row * SIZE));
+                block(dst, src, &columns[at..][..width], &rows[row..][..height]);
+                column += width;
+                if SIZE < 4 || column >= end {
+                    break;
+                }
             }
-            ahead.advance(strip * width * height * SIZE);
+            if !idle {
+                // SAFETY: the caller has the instruction set, and will fence.
+                unsafe { background.advance::<V>((end - first) * height * SIZE) };
+            }
         }
+        first = end;
     }
 }
 
@@ -113,7 +134,7 @@ unsafe fn load<V: Vector, const N: usize>(src: *const u8, columns: &[isize]) -> 
 
 /// `N * LANES` columns by `N` rows, where `N` items fill a lane.
 #[inline(always)]
-unsafe fn square<V: Vector, const SIZE: usize, const N: usize>(
+unsafe fn wide<V: Vector, const SIZE: usize, const N: usize>(
     dst: *mut u8,
     src: *const u8,
     columns: &[isize],
@@ -124,6 +145,27 @@ unsafe fn square<V: Vector, const SIZE: usize, const N: usize>(
         let vectors = transposed::<V, SIZE, N>(load(src, columns));
         for i in 0..N {
             vectors[i].store(dst.wrapping_offset(rows[i]));
+        }
+    }
+}
+
+/// `N` columns by `N * LANES` rows.
+#[inline(always)]
+unsafe fn tall<V: Vector, const SIZE: usize, const N: usize>(
+    dst: *mut u8,
+    src: *const u8,
+    columns: &[isize],
+    rows: &[isize],
+) {
+    // SAFETY: `N * LANES` items of each column are one vector, and `N` of each row one lane.
+    unsafe {
+        let mut vectors = [V::load(src.wrapping_offset(columns[0])); N];
+        for i in 1..N {
+            vectors[i] = V::load(src.wrapping_offset(columns[i]));
+        }
+        let vectors = transposed::<V, SIZE, N>(vectors);
+        for i in 0..N {
+            vectors[i].store_lanes(|lane| dst.wrapping_offset(rows[lane * N + i]));
         }
     }
 }

@@ -1,0 +1,149 @@
+//! Memory traffic that goes on a little at a time while a tile is worked on.
+//!
+//! A core can have only a few cache lines in flight. Fetching a tile, rearranging it and writing it
+//! out in turn would leave the memory idle for much of the time. So as the kernels work, they fetch
+//! the next tile's source and stream out the last tile's result.
+
+use super::{
+    Cursor, Measured, Places, moves,
+    vector::{self, Vector},
+};
+use crate::plan::{Kernel, LINE, Pass};
+
+/// The kernels' output, in bytes, between two turns at this work.
+pub(super) const TURN: usize = 512;
+
+/// How many runs before it is written the ends of a run are fetched.
+const AHEAD: isize = 6;
+
+#[derive(Default)]
+pub(crate) struct Background<'a> {
+    /// The address that `lines` count from.
+    base: usize,
+    lines: &'a [isize],
+    behind: Option<Behind<'a>>,
+    /// The lines to fetch, and to write, for each 2^16 bytes of the kernels' output.
+    rates: [usize; 2],
+    /// The output since the last turn.
+    credit: usize,
+}
+
+/// A checked pass of `Stream(size)`, part of the way through.
+struct Behind<'a> {
+    places: Places<'a>,
+    size: usize,
+    /// The next run: its start in the walk, and its number along the line.
+    next: (usize, usize),
+    /// Where the current run has got to, and how many of its bytes are left.
+    at: (*mut u8, *const u8),
+    left: usize,
+}
+
+impl<'a> Background<'a> {
+    /// Spreads over `work` bytes of kernel output the fetching of `lines`, which count from address
+    /// `base`, and a streaming pass. The pass is whole only after [`Runner::finish`](super::Runner).
+    pub fn new(
+        base: usize,
+        lines: &'a [isize],
+        stream: Option<(&'a Measured, [Cursor<'a>; 2])>,
+        work: usize,
+    ) -> Self {
+        let behind = stream.map(|(measured, ends)| {
+            let Pass { kernel: Kernel::Stream(size), .. } = measured.pass else {
+                panic!("only streams can wait")
+            };
+            let places = measured.places(ends);
+            Behind { places, size, next: (0, 0), at: (places.dst, places.src), left: 0 }
+        });
+        let writes = behind
+            .as_ref()
+            .map_or(0, |behind| behind.places.walk.places() * behind.size.div_ceil(LINE));
+        let rates = [lines.len(), writes].map(|count| (count << 16).div_ceil(work.max(1)));
+        Self { base, lines, behind, rates, credit: 0 }
+    }
+
+    #[inline(always)]
+    pub(super) fn is_idle(&self) -> bool {
+        self.lines.is_empty() && self.behind.is_none()
+    }
+
+    /// Notes `bytes` of output.
+    ///
+    /// # Safety
+    ///
+    /// The CPU has `V`'s instruction set, and a fence follows.
+    #[inline(always)]
+    pub(super) unsafe fn advance<V: Vector>(&mut self, bytes: usize) {
+        self.credit += bytes;
+        if self.credit >= TURN && !self.is_idle() {
+            let [fetch, write] = self.rates.map(|rate| (self.credit * rate).div_ceil(1 << 16));
+            self.credit = 0;
+            // SAFETY: the same contract.
+            unsafe { self.turn::<V>(fetch, write) }
+        }
+    }
+
+    /// Fetches up to `fetch` lines and writes up to `write`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`advance`](Self::advance).
+    #[inline(always)]
+    pub(super) unsafe fn turn<V: Vector>(&mut self, fetch: usize, write: usize) {
+        // SAFETY: the caller has the instruction set, and will fence.
+        unsafe {
+            V::enter(
+                #[inline(always)]
+                move || {
+                    let (now, later) = self.lines.split_at(fetch.min(self.lines.len()));
+                    for &line in now {
+                        vector::prefetch(std::ptr::without_provenance(
+                            self.base.wrapping_add_signed(line),
+                        ));
+                    }
+                    self.lines = later;
+                    if self.behind.as_mut().is_some_and(
+                        #[inline(always)]
+                        |behind| !behind.write::<V>(write),
+                    ) {
+                        self.behind = None;
+                    }
+                },
+            )
+        }
+    }
+}
+
+impl Behind<'_> {
+    /// Writes about that many lines. Returns whether there may be more.
+    #[inline(always)]
+    unsafe fn write<V: Vector>(&mut self, mut lines: usize) -> bool {
+        while lines > 0 {
+            if self.left == 0 {
+                let ((start, i), walk) = (self.next, self.places.walk);
+                let Some(&first) = walk.starts.get(start) else { return false };
+                let along = if i < walk.count { walk.step.times(i) } else { walk.last };
+                self.next = if i < walk.count { (start, i + 1) } else { (start + 1, 0) };
+                (self.at, self.left) = (self.places.at(first + along), self.size);
+                // Ragged ends are stored normally, and a store that misses holds up those after it.
+                let soon = self.at.0.wrapping_offset(walk.step.dst.wrapping_mul(AHEAD));
+                for end in [soon, soon.wrapping_add(self.size)] {
+                    if !end.addr().is_multiple_of(LINE) && i + (AHEAD as usize) <= walk.count {
+                        vector::prefetch(end);
+                    }
+                }
+            }
+            // Stopping on a line of the destination leaves the rest of the run aligned.
+            let (dst, src) = self.at;
+            let len = self
+                .left
+                .min(lines.saturating_mul(LINE).saturating_add(dst.addr().wrapping_neg() % LINE));
+            // SAFETY: these bytes are part of one run of a checked pass.
+            unsafe { moves::stream_run::<V>(dst, src, len) };
+            (self.at, self.left) =
+                ((dst.wrapping_add(len), src.wrapping_add(len)), self.left - len);
+            lines = lines.saturating_sub(len.div_ceil(LINE));
+        }
+        true
+    }
+}
