@@ -40,6 +40,9 @@ demo: build .venv/demo.installed
 # Peers that are installed in .venv take part; make test-interop installs them all.
 bench: build .venv/demo.installed
 	$(BIN)/python benches/copies.py --chart docs/copies.svg
+	$(BIN)/python benches/conversions.py
+	$(BIN)/python benches/calls.py
+	$(BIN)/python benches/sweep.py
 
 bench-rust:
 	cargo bench --locked -p strideview-benches

@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// A copy of at most this many bytes is one tile, and skips the machinery for cutting it.
-const ONE_TILE: usize = 32 << 10;
+const ONE_TILE: usize = 128 << 10;
 
 /// The bytes, read and written, that make one more thread worth waking.
 const PER_THREAD: usize = 192 << 10;

@@ -41,6 +41,7 @@ fn layout(rng: &mut Rng, shape: &[usize], itemsize: usize, source: bool) -> Layo
             0 => stride *= 2,
             1 => stride += itemsize,
             2 => stride += rng.usize(1..9),
+            4 if (32..1024).contains(&stride) => stride = 1024,
             3 if source => continue,
             _ => {}
         }
@@ -115,8 +116,10 @@ fn note_kernels(operands: &[Operand], isa: Isa, streams: bool, kernels: &mut Has
     for step in job.compile(&job.tile(0).lens).steps {
         let kernel = match step.pass.kernel {
             Kernel::Move(_) => "move".into(),
+            Kernel::Gather { .. } => "gather".into(),
             Kernel::Stream(_) => "stream".into(),
             Kernel::Repeat { .. } => "repeat".into(),
+            Kernel::Transpose(matrix) if matrix.tall => format!("tall {}", matrix.size),
             Kernel::Transpose(matrix) => format!("transpose {}", matrix.size),
             Kernel::Shuffle(shuffle) => format!("shuffle {}", shuffle.stores.len()),
             Kernel::Convert(row) => format!("convert {:?}", row.factors),
@@ -146,8 +149,16 @@ fn moves_match_a_naive_copy_and_leave_gaps_alone() {
         check(&mut rng, (&dst, &dtype), &[(&src, &dtype, &bytes)], |x| x[0].to_vec(), &mut kernels);
     }
     assert_ran(&kernels, |isa| {
-        let mut all =
-            vec!["move", "repeat", "transpose 1", "transpose 2", "transpose 4", "transpose 8"];
+        let mut all = vec![
+            "move",
+            "gather",
+            "repeat",
+            "transpose 1",
+            "transpose 2",
+            "transpose 4",
+            "transpose 8",
+        ];
+        all.extend(["tall 1", "tall 2"]);
         all.extend(isa.caps().streams.then_some("stream"));
         all.extend((isa.caps().lanes > 1).then_some("transpose 16"));
         if isa.caps().shuffles {

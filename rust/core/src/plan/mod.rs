@@ -82,12 +82,12 @@ fn normalise<const N: usize>(
 
 /// Every `origin + Σ index[i] * stride[i]`, with the first axis varying fastest.
 #[inline]
-fn spread<T, A>(origin: T, axes: impl IntoIterator<Item = (usize, T)>) -> SmallVec<A>
+fn spread<T, A>(origin: T, axes: impl Iterator<Item = (usize, T)> + Clone) -> SmallVec<A>
 where
     T: Copy + std::ops::Add<Output = T>,
     A: smallvec::Array<Item = T>,
 {
-    let mut all = SmallVec::<A>::new();
+    let mut all = SmallVec::<A>::with_capacity(axes.clone().map(|(len, _)| len).product());
     all.push(origin);
     for (len, stride) in axes {
         let inner = all.len();
@@ -100,7 +100,12 @@ where
                 *slot = at;
             }
         } else {
-            (inner..all.len()).for_each(|i| all[i] = all[i - inner] + stride);
+            let (first, rest) = all.split_at_mut(inner);
+            let mut by = stride;
+            for part in rest.chunks_exact_mut(inner) {
+                part.iter_mut().zip(&*first).for_each(|(slot, &at)| *slot = at + by);
+                by = by + stride;
+            }
         }
     }
     all

@@ -4,7 +4,9 @@ use std::ops::Add;
 
 use smallvec::SmallVec;
 
-use super::{Axes, Axis, Caps, LANE, Shuffle, Transpose, normalise, shuffle, spread, transpose};
+use super::{
+    Axes, Axis, Caps, LANE, LINE, Shuffle, Transpose, normalise, shuffle, spread, transpose,
+};
 use crate::dtype::Scalar;
 
 /// A position, or a step, in a pass's destination and source.
@@ -87,6 +89,11 @@ pub(crate) enum Kernel {
         size: usize,
         count: usize,
     },
+    /// Copies `size` bytes, at most a cache line, at each of these offsets.
+    Gather {
+        size: usize,
+        items: Vec<Offsets>,
+    },
     Transpose(Box<Transpose>),
     Shuffle(Box<Shuffle>),
     Convert(Convert),
@@ -98,7 +105,8 @@ pub(crate) struct Convert {
     pub from: Scalar,
     pub to: Scalar,
     pub count: usize,
-    /// If set, the result is `x * scale + bias`, with factors of type `to` packed in walk order.
+    /// If set, the result is `x * scale + bias`, with factors packed in walk order: `F64`s if
+    /// `to` is that, and otherwise `F32`s.
     pub factors: Option<Factors>,
 }
 
@@ -115,7 +123,7 @@ pub(crate) struct Pass {
 }
 
 /// Below this many items, moving them one by one costs less than planning anything better.
-const WORTH_PLANNING: usize = 192;
+const WORTH_PLANNING: usize = 512;
 
 /// Normalises axes that count bytes, and splits off the run that both sides hold in one piece.
 #[inline]
@@ -146,23 +154,36 @@ pub(crate) fn permute(
         return emit(Pass { kernel: Kernel::Repeat { size, count }, walk });
     }
     if items >= WORTH_PLANNING && size <= LANE {
-        let wide = transpose::plan(size, &axes, origin, caps.lanes, caps);
-        if let Some(pass) = wide {
+        let transposed = |lanes| transpose::plan(size, &axes, origin, lanes, caps);
+        if let Some(pass) = transposed(caps.lanes).or_else(|| transposed(1)) {
             return emit(pass);
         }
-        // A shuffle's masks take longer to work out than a transpose's tables.
-        let worth_masks = caps.shuffles && items >= 4 * WORTH_PLANNING;
-        if worth_masks && let Some(passes) = shuffle::plan(size, &axes, origin, caps) {
+        if caps.shuffles
+            && let Some(passes) = shuffle::plan(size, &axes, origin, caps)
+        {
             return passes.into_iter().for_each(emit);
         }
-        if let Some(pass) = transpose::plan(size, &axes, origin, 1, caps) {
-            return emit(pass);
-        }
     }
-    // A short line of small items is mostly loop overhead.
-    if size < LANE && axes.first().is_some_and(|axis| axis.len < 8) {
-        let longest = (0..axes.len()).max_by_key(|&i| axes[i].len).unwrap_or(0);
-        axes[..=longest].rotate_right(1);
+    // A short line of small items is mostly loop overhead. Several short axes become one table.
+    if size <= LINE && axes.first().is_some_and(|axis| axis.len < 16) {
+        let (mut inner, mut count) = (0, 1);
+        while let Some(axis) =
+            axes.get(inner).filter(|axis| count < 24 && count * axis.len <= 256.min(items / 3))
+        {
+            (inner, count) = (inner + 1, count * axis.len);
+        }
+        if count >= 10 {
+            let steps = axes[..inner].iter().map(|axis| (axis.len, axis.strides.into()));
+            let kernel = Kernel::Gather {
+                size,
+                items: spread::<_, [_; 0]>(Offsets::default(), steps).into_vec(),
+            };
+            return emit(Pass { kernel, walk: Walk::over(origin.into(), &axes[inner..]) });
+        }
+        if size < LANE {
+            let longest = (0..axes.len()).max_by_key(|&i| axes[i].len).unwrap_or(0);
+            axes[..=longest].rotate_right(1);
+        }
     }
     emit(Pass { kernel: Kernel::Move(size), walk: Walk::over(origin.into(), &axes) });
 }

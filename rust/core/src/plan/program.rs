@@ -138,6 +138,7 @@ impl Compiler<'_> {
                 Kernel::Stream(_) if src.buffer != Buffer::Operand(1) => 0,
                 Kernel::Stream(size) | Kernel::Move(size) => *size,
                 Kernel::Transpose(matrix) => matrix.columns.len() * matrix.rows.len() * matrix.size,
+                Kernel::Gather { size, items } => size * items.len(),
                 Kernel::Shuffle(shuffle) => shuffle.stores.len() * LANE,
                 Kernel::Convert(row) => row.count * row.to.size(),
                 Kernel::Repeat { .. } => 0,
@@ -171,7 +172,7 @@ impl Compiler<'_> {
         let mut passes = self.passes(dst, src);
         let mut src = src.clone();
         // A source with steps or reversed channels can be transposed once it has been packed.
-        let slow = matches!(passes[0].kernel, Kernel::Move(..4));
+        let slow = matches!(passes[0].kernel, Kernel::Move(..4) | Kernel::Gather { size: ..4, .. });
         if slow && self.job.crosses && src.buffer == Buffer::Operand(1) {
             let before = self.program.scratch;
             let packed = self.scratch(src.item.scalar, &self.job.source_order(), Some(&src));
@@ -289,7 +290,8 @@ impl Compiler<'_> {
             if !Convert::scales_directly(src.item.scalar, work) {
                 src = self.converted(src, work);
             }
-            let scaled = if work == to { last.clone() } else { self.dense(work) };
+            let narrows = work == Scalar::F32 && matches!(to, Scalar::F16 | Scalar::Bf16);
+            let scaled = if work == to || narrows { last.clone() } else { self.dense(work) };
             let factors = self.factors(work, &[&scaled, &src]);
             self.reading = None;
             self.convert(&scaled, &src, Some(factors));
@@ -345,7 +347,7 @@ impl Compiler<'_> {
         if outer.iter().map(|&(len, _)| len).product::<usize>() > 6144 {
             return Vec::new();
         }
-        spread::<_, [_; 0]>(low, outer).into_vec()
+        spread::<_, [_; 0]>(low, outer.into_iter()).into_vec()
     }
 }
 

@@ -81,7 +81,8 @@ fn along(
             outer.push(axis);
         }
     }
-    if bytes > MAX_GROUP {
+    // Working out a byte's masks costs about as much as moving this many items one by one.
+    if bytes > MAX_GROUP || axes.iter().map(|axis| axis.len).product::<usize>() < 48 * bytes {
         return None;
     }
     let inner = axes[..i].iter().map(|axis| (axis.len, axis.strides[1]));
@@ -119,8 +120,12 @@ fn along(
                 .min_by_key(|rounds| cost(rounds) + 10 * rounds.len())?
         }
     };
-    // In the same units, about a third of a cycle, moving one item costs three or six.
-    if cost(&rounds) >= bytes / size * if size.is_power_of_two() { 3 } else { 6 } {
+    // In the same units, about a third of a cycle, moving one item costs four or seven. Each line
+    // costs a start, and ends with a group that it may not need.
+    let groups = line.len.div_ceil(take);
+    let per_item = if size.is_power_of_two() { 4 } else { 7 };
+    if cost(&rounds) * (groups + 1) + 20 * rounds.len() >= bytes / size / take * line.len * per_item
+    {
         return None;
     }
     let walk = Walk::new(Offsets::from(origin), line, take, &outer);

@@ -44,6 +44,10 @@ pub(super) fn plan(
     if (size == 3 && !caps.shuffles) || least_columns < 2 {
         return None;
     }
+    // Items that fill a lane gain nothing from registers, only from the order of their reads.
+    if size == LANE && axes[0].strides[1] % 512 != 0 {
+        return None;
+    }
     // Grow each side's contiguous run by the axis that continues it, the shorter run first, since
     // an axis that would suit both can join only one.
     let mut rest = Axes::from_slice(axes);

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// An operation on at least this many bytes lets the embedding program's other threads run.
-pub(super) const SLOW: usize = 64 << 10;
+pub(super) const SLOW: usize = 128 << 10;
 
 impl View {
     /// Copies `src` here, broadcasting it and casting within [`Casting::SameKind`].

@@ -43,13 +43,10 @@ pub(super) unsafe fn run<V: Vector>(
     unsafe {
         if let Some(kind) = row.factors {
             let scale = match (from, to) {
-                (U8, F32) => scale::<V, u8, f32>,
-                (I8, F32) => scale::<V, i8, f32>,
-                (U16, F32) => scale::<V, u16, f32>,
-                (I16, F32) => scale::<V, i16, f32>,
-                (Bf16, F32) => scale::<V, Brain, f32>,
-                (F32, F32) => scale::<V, f32, f32>,
-                (F64, F64) => scale::<V, f64, f64>,
+                (F64, F64) => scale::<V, f64, f64, f64>,
+                (_, F32) => scale_from::<V, f32>(from),
+                (_, F16) => scale_from::<V, Half>(from),
+                (_, Bf16) => scale_from::<V, Brain>(from),
                 _ => unreachable!("no kernel scales {from:?} into {to:?}"),
             };
             return scale(rows, kind, factors.expect("a scaling pass has factors"));
@@ -109,7 +106,7 @@ impl Rows<'_, '_> {
     unsafe fn run<V: Vector>(self, part: impl Fn(*mut u8, *const u8, usize, (usize, usize))) {
         let Self { places, row: &Convert { from, to, count, .. }, background } = self;
         let (from, to, mut number) = (from.size(), to.size(), 0);
-        let most = if background.is_idle() { count } else { (2 * TURN / to).max(64) };
+        let most = if background.is_idle() { count } else { (4 * TURN / to).max(64) };
         // SAFETY: the caller has the instruction set, and will fence.
         unsafe {
             V::enter(
@@ -169,8 +166,20 @@ unsafe fn cast_row<V: Vector, S: Number, D: Number>(dst: *mut u8, src: *const u8
     }
 }
 
-/// Multiplies and adds with a rounding each, as NumPy's `x * scale + bias` does.
-unsafe fn scale<V: Vector, S: Number, F: Number + Mul<Output = F> + Add<Output = F>>(
+fn scale_from<V: Vector, D: Number>(from: Scalar) -> unsafe fn(Rows, Factors, [*const u8; 2]) {
+    match from {
+        Scalar::U8 => scale::<V, u8, f32, D>,
+        Scalar::I8 => scale::<V, i8, f32, D>,
+        Scalar::U16 => scale::<V, u16, f32, D>,
+        Scalar::I16 => scale::<V, i16, f32, D>,
+        Scalar::Bf16 => scale::<V, Brain, f32, D>,
+        Scalar::F32 => scale::<V, f32, f32, D>,
+        _ => unreachable!("no kernel scales {from:?} as F32"),
+    }
+}
+
+/// Multiplies and adds as `F`s, with a rounding each, as NumPy's `x * scale + bias` does.
+unsafe fn scale<V: Vector, S: Number, F: Number + Mul<Output = F> + Add<Output = F>, D: Number>(
     rows: Rows,
     kind: Factors,
     factors: [*const u8; 2],
@@ -183,18 +192,43 @@ unsafe fn scale<V: Vector, S: Number, F: Number + Mul<Output = F> + Add<Output =
                 #[inline(always)]
                 move |dst, src, count, (row, _)| {
                     let (a, b) = (scale.add(row).read_unaligned(), bias.add(row).read_unaligned());
-                    map(dst, src, 0..count, |i, x| cast::<S, F>(i, x) * a + b);
+                    narrowed::<V, S, F, D>(dst, src, count, |i, x| cast::<S, F>(i, x) * a + b);
                 },
             ),
             Factors::PerElement => rows.run::<V>(
                 #[inline(always)]
                 move |dst, src, count, (row, at)| {
                     let (a, b) = (scale.add(row * whole + at), bias.add(row * whole + at));
-                    map(dst, src, 0..count, |i, x| {
+                    narrowed::<V, S, F, D>(dst, src, count, |i, x| {
                         cast::<S, F>(i, x) * a.add(i).read_unaligned() + b.add(i).read_unaligned()
                     });
                 },
             ),
         }
+    }
+}
+
+/// Like [`map`], casting each result to `D`, by the hardware's instruction if it has one.
+#[inline(always)]
+unsafe fn narrowed<V: Vector, S: Number, F: Number, D: Number>(
+    dst: *mut u8,
+    src: *const u8,
+    count: usize,
+    compute: impl Fn(usize, S) -> F,
+) {
+    const GROUP: usize = 16;
+    let mut done = 0;
+    // SAFETY: the caller has the instruction set, and `count` valid elements on each side. Halves
+    // are computed as `f32`s, and `group` has `GROUP` of them.
+    unsafe {
+        while D::IS_HALF && V::HAS_HALVES && done + GROUP <= count {
+            let items = src.cast::<S>().add(done).cast::<[S; GROUP]>().read_unaligned();
+            let mut group = [compute(done, items[0]); GROUP];
+            for i in 1..GROUP {
+                group[i] = compute(done + i, items[i]);
+            }
+            done += V::narrow_halves(dst.add(2 * done), group.as_ptr().cast(), GROUP);
+        }
+        map(dst, src, done..count, |i, x| cast::<F, D>(i, compute(i, x)));
     }
 }

@@ -17,6 +17,8 @@ use Wide::*;
 ///
 /// Every bit pattern is a valid value.
 pub(super) unsafe trait Number: Copy {
+    const IS_HALF: bool = false;
+
     fn widen(self) -> Wide;
     fn narrow(wide: Wide) -> Self;
 }
@@ -32,9 +34,11 @@ macro_rules! truncate {
 }
 
 macro_rules! number {
-    ($type:ty, $this:ident => $widen:expr, $wide:ident => $narrow:expr) => {
+    ($type:ty, $this:ident => $widen:expr, $wide:ident => $narrow:expr $(, $constant:item)?) => {
         // SAFETY: it is made of integers or floats alone.
         unsafe impl Number for $type {
+            $($constant)?
+
             #[inline(always)]
             fn widen(self) -> Wide {
                 let $this = self;
@@ -139,7 +143,7 @@ number!(Half, x => {
         _ => ((bits.wrapping_sub(REBIAS) + 0xfff + (bits >> 13 & 1)) >> 13).min(0x7c00),
     };
     Self((sign | code) as u16)
-});
+}, const IS_HALF: bool = true;);
 
 /// The `f32` that rounds to the same `f16` as `x` does: inexact results get an odd last bit.
 #[inline(always)]

@@ -65,6 +65,9 @@ fn footprint(kernel: &Kernel) -> [Range<i128>; 2] {
     match kernel {
         &Kernel::Move(size) | &Kernel::Stream(size) => [run(1, size), run(1, size)],
         &Kernel::Repeat { size, count } => [run(count.max(1), size), run(1, size)],
+        Kernel::Gather { size, items } => {
+            [hull(items.iter().map(|at| at.dst), *size), hull(items.iter().map(|at| at.src), *size)]
+        }
         Kernel::Convert(row) => [run(row.count, row.to.size()), run(row.count, row.from.size())],
         Kernel::Shuffle(shuffle) => {
             [hull(shuffle.stores.iter().copied(), LANE), hull(shuffle.loads.iter().copied(), LANE)]
@@ -92,8 +95,10 @@ impl<P: std::borrow::Borrow<Pass>> Measured<P> {
         };
         let [dst, src] = footprint(kernel);
         let factors = match kernel {
-            Kernel::Convert(row) if row.factors == Some(Factors::PerElement) => dst.end,
-            Kernel::Convert(row) => row.to.size() as i128,
+            Kernel::Convert(row) => {
+                let count = if row.factors == Some(Factors::PerElement) { row.count } else { 1 };
+                count as i128 * row.to.size().max(4) as i128
+            }
             _ => 0,
         };
         let reach = Reach {
@@ -178,6 +183,7 @@ unsafe fn dispatch<V: Vector>(
             &Kernel::Move(size) => moves::copy::<V>(places, size, background),
             &Kernel::Stream(size) => moves::stream::<V>(places, size, background),
             &Kernel::Repeat { size, count } => moves::repeat::<V>(places, size, count),
+            Kernel::Gather { size, items } => moves::gather::<V>(places, *size, items, background),
             Kernel::Transpose(matrix) => transpose::run::<V>(places, matrix, background),
             Kernel::Shuffle(shuffle) => shuffle::run::<V>(places, shuffle, background),
             Kernel::Convert(row) => convert::run::<V>(places, row, factors, background),
@@ -199,7 +205,8 @@ impl Places<'_> {
         (self.dst.wrapping_offset(offsets.dst), self.src.wrapping_offset(offsets.src))
     }
 
-    /// Runs a kernel that writes `size` bytes at each place, and the background after each line.
+    /// Runs a small kernel that writes `size` bytes at each place, and the background after each
+    /// line.
     ///
     /// # Safety
     ///
@@ -209,30 +216,33 @@ impl Places<'_> {
         &self,
         size: usize,
         background: &mut Background,
-        mut kernel: impl FnMut(*mut u8, *const u8),
+        kernel: impl Fn(*mut u8, *const u8),
     ) {
+        let &Walk { count, step, last, .. } = self.walk;
+        let step_from = |(dst, src): (*mut u8, *const u8)| {
+            kernel(dst, src);
+            (dst.wrapping_offset(step.dst), src.wrapping_offset(step.src))
+        };
         for &start in self.walk.starts.as_slice() {
-            self.line(start, &mut kernel);
+            let at = (0..count / 4)
+                .fold(self.at(start), |at, _| step_from(step_from(step_from(step_from(at)))));
+            (0..count % 4).fold(at, |at, _| step_from(at));
+            step_from(self.at(start + last));
             // SAFETY: the same contract.
-            unsafe { background.advance::<V>(size * (self.walk.count + 1)) };
+            unsafe { background.advance::<V>(size * (count + 1)) };
         }
     }
 
     #[inline(always)]
     fn for_each(&self, mut kernel: impl FnMut(*mut u8, *const u8)) {
+        let &Walk { count, step, last, .. } = self.walk;
         for &start in self.walk.starts.as_slice() {
-            self.line(start, &mut kernel);
+            let mut at = start;
+            for i in 0..=count {
+                let (dst, src) = self.at(if i < count { at } else { start + last });
+                kernel(dst, src);
+                at = at + step;
+            }
         }
-    }
-
-    #[inline(always)]
-    fn line(&self, start: Offsets, kernel: &mut impl FnMut(*mut u8, *const u8)) {
-        let (&Walk { count, step, last, .. }, (mut dst, mut src)) = (self.walk, self.at(start));
-        for _ in 0..count {
-            kernel(dst, src);
-            (dst, src) = (dst.wrapping_offset(step.dst), src.wrapping_offset(step.src));
-        }
-        let (dst, src) = self.at(start + last);
-        kernel(dst, src);
     }
 }

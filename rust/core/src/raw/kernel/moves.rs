@@ -2,8 +2,11 @@
 
 use std::mem::MaybeUninit;
 
-use super::{Background, Places, vector::Vector};
-use crate::plan::LINE;
+use super::{
+    Background, Places,
+    vector::{self, Vector},
+};
+use crate::plan::{LINE, Offsets};
 
 /// From this size the C library's `memcpy` repays its call.
 const LONG: usize = 2048;
@@ -54,59 +57,96 @@ unsafe fn short(dst: *mut u8, src: *const u8, size: usize) {
     }
 }
 
+/// Evaluates `$body` with `$item` as a function that copies `$size` bytes, at most a cache line.
+macro_rules! by_size {
+    ($size:ident, $item:ident => $body:expr) => {
+        by_size!(@ $size, $item, $body, 1 => fixed 1 (), 2 => fixed 2 (), 3 => fixed 3 (), 4 => fixed 4 (), 5..8 => ends 4 ($size),
+            8 => fixed 8 (), 9..16 => ends 8 ($size), 16 => fixed 16 (), 17..=32 => ends 16 ($size), 33..=LINE => ends 32 ($size))
+    };
+    (@ $size:ident, $item:ident, $body:expr, $($sizes:pat => $copy:ident $n:literal ($($more:expr)?)),*) => {
+        match $size {
+            $($sizes => {
+                let $item = move |dst, src| $copy::<$n>(dst, src $(, $more)?);
+                $body
+            })*
+            size => unreachable!("items of {size} bytes are not short"),
+        }
+    };
+}
+
 /// # Safety
 ///
 /// A checked pass of `Move(size)`.
 pub(super) unsafe fn copy<V: Vector>(places: Places, size: usize, background: &mut Background) {
-    macro_rules! each {
-        (|$dst:ident, $src:ident| $body:expr) => {
-            V::enter(
-                #[inline(always)]
-                move || {
-                    places.by_lines::<V>(
-                        size,
-                        background,
-                        #[inline(always)]
-                        |$dst, $src| $body,
-                    )
-                },
-            )
-        };
-    }
-    // SAFETY: `size` bytes are valid at every place, and each arm stays within them.
+    // SAFETY: `size` bytes are valid at every place.
     unsafe {
-        match size {
-            0 => {}
-            1 => each!(|dst, src| fixed::<1>(dst, src)),
-            2 => each!(|dst, src| fixed::<2>(dst, src)),
-            3 => each!(|dst, src| fixed::<3>(dst, src)),
-            4 => each!(|dst, src| fixed::<4>(dst, src)),
-            5..8 => each!(|dst, src| ends::<4>(dst, src, size)),
-            8 => each!(|dst, src| fixed::<8>(dst, src)),
-            9..16 => each!(|dst, src| ends::<8>(dst, src, size)),
-            16 => each!(|dst, src| fixed::<16>(dst, src)),
-            17..=32 => each!(|dst, src| ends::<16>(dst, src, size)),
-            33..=LINE => each!(|dst, src| ends::<32>(dst, src, size)),
-            LONG.. => places.for_each(|dst, src| dst.copy_from(src, size)),
-            _ => V::enter(
-                #[inline(always)]
-                move || {
-                    places.for_each(
-                        #[inline(always)]
-                        |dst, src| {
-                            let mut at = 0;
-                            while at < size - LINE {
-                                fixed::<LINE>(dst.add(at), src.add(at));
-                                // Hidden from the optimiser, which would turn the loop back into a call.
-                                at = std::hint::black_box(at + LINE);
-                            }
-                            fixed::<LINE>(dst.add(size - LINE), src.add(size - LINE));
-                            background.advance::<V>(size);
-                        },
-                    )
-                },
-            ),
+        if size <= LINE {
+            return by_size!(size, item => V::enter(#[inline(always)] move || places.by_lines::<V>(size, background, item)));
         }
+        V::enter(
+            #[inline(always)]
+            move || {
+                places.for_each(
+                    #[inline(always)]
+                    |dst, src| {
+                        long(dst, src, size);
+                        background.advance::<V>(size);
+                    },
+                )
+            },
+        )
+    }
+}
+
+/// Copies `size` bytes, more than a cache line.
+///
+/// # Safety
+///
+/// `size` bytes are valid at both pointers.
+#[inline(always)]
+unsafe fn long(dst: *mut u8, src: *const u8, size: usize) {
+    // SAFETY: every piece lies within `size`.
+    unsafe {
+        // The string instruction that `memcpy` uses can be ten times slower if the sides differ in
+        // alignment.
+        if size >= LONG && (dst.addr() ^ src.addr()).is_multiple_of(LINE / 2) {
+            return dst.copy_from(src, size);
+        }
+        fixed::<LINE>(dst, src);
+        let mut at = if size > 4 * LINE { LINE - dst.addr() % LINE } else { LINE };
+        while at < size - LINE {
+            fixed::<LINE>(dst.add(at), src.add(at));
+            at = vector::opaque(at + LINE);
+        }
+        fixed::<LINE>(dst.add(size - LINE), src.add(size - LINE));
+    }
+}
+
+/// # Safety
+///
+/// A checked pass of `Gather { size, items }`.
+pub(super) unsafe fn gather<V: Vector>(
+    places: Places,
+    size: usize,
+    items: &[Offsets],
+    background: &mut Background,
+) {
+    // SAFETY: `size` bytes are valid at each of `items` from every place.
+    unsafe {
+        by_size!(size, item => V::enter(#[inline(always)] move || {
+                    places.for_each(#[inline(always)] |dst, src| {
+                        let each = |at: &Offsets| item(dst.wrapping_offset(at.dst), src.wrapping_offset(at.src));
+                        let (fours, rest) = items.as_chunks::<4>();
+                        for [a, b, c, d] in fours {
+                            each(a);
+        each(b);
+        each(c);
+        each(d);
+                        }
+                        rest.iter().for_each(each);
+                        background.advance::<V>(size * items.len());
+                    })
+                }))
     }
 }
 

@@ -13,6 +13,9 @@ pub(super) trait Vector: Copy {
     const LANES: usize = Self::CAPS.lanes;
     const BYTES: usize = Self::LANES * LANE;
 
+    /// Whether [`narrow_halves`](Self::narrow_halves) converts every group of eight.
+    const HAS_HALVES: bool = false;
+
     /// A vector of one lane in the same instruction set.
     type Lane: Vector;
 
@@ -90,6 +93,17 @@ pub(super) fn fence() {
     unsafe {
         std::arch::x86_64::_mm_sfence()
     }
+}
+
+/// Hides a loop's counter from the optimiser, which would turn the loop into a call to `memcpy`.
+#[inline(always)]
+pub(super) fn opaque(#[allow(unused_mut)] mut counter: usize) -> usize {
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    // SAFETY: there are no instructions.
+    unsafe {
+        std::arch::asm!("/* {0} */", inout(reg) counter, options(nomem, nostack, preserves_flags))
+    };
+    counter
 }
 
 /// Starts fetching a cache line into the second-level cache. Any address is allowed.

@@ -79,6 +79,7 @@ impl Avx2 {
 
 impl Vector for Avx2 {
     const CAPS: Caps = Caps { lanes: 2, shuffles: true, streams: true };
+    const HAS_HALVES: bool = true;
     type Lane = Sse<true>;
 
     #[inline(never)]
