@@ -15,7 +15,7 @@ use worker::Worker;
 use crate::{
     dtype::DType,
     error::{Result, bail},
-    layout::Layout,
+    layout::{Layout, Order},
     plan::{self, Axis, Job},
     raw::{
         Span,
@@ -64,12 +64,28 @@ pub(crate) fn copy(operands: &[Operand]) -> Result<()> {
     if bytes == 0 {
         return Ok(());
     }
-    if bytes <= ONE_TILE && operands.len() == 2 && dst.dtype == src.dtype {
+    // Whole rows move several times faster than items do, so it takes more of them to repay a thread.
+    let has_rows = |end: &Operand| {
+        end.layout.axes().next_back().is_none_or(|(_, by)| by == end.layout.itemsize() as isize)
+    };
+    let is_plain = operands.len() == 2 && dst.dtype == src.dtype;
+    let ease = if is_plain
+        && bytes > ONE_TILE
+        && (src.layout.is_contiguous(Order::C)
+            || dst.layout.axes().next_back().is_some_and(|(len, _)| len >= 256))
+        && has_rows(dst)
+        && has_rows(src)
+    {
+        3
+    } else {
+        1
+    };
+    if is_plain && bytes <= ease * ONE_TILE {
         copy_small(dst, src, isa);
         return Ok(());
     }
     let traffic = bytes.saturating_add(src.layout.nbytes());
-    let threads = (traffic / PER_THREAD).clamp(1, num_threads()?);
+    let threads = (traffic / (ease * PER_THREAD)).clamp(1, num_threads()?);
     copy_tiled(operands, Strategy { isa, threads, streams: traffic >= STREAM_FROM })
 }
 

@@ -44,6 +44,9 @@ pub(crate) struct Job {
     pub(super) streams: bool,
     /// Whether the two sides run along different axes for long enough that tiles cut both.
     pub(super) crosses: bool,
+    /// Whether the runs of a tile are a large power of two apart on both sides, and so compete for
+    /// a few places in the cache.
+    pub(super) crowded: bool,
     /// Whether each tile's source should be fetched while the tile before it is worked on.
     pub(super) fetches: bool,
     origin: [isize; OPERANDS],
@@ -107,6 +110,7 @@ impl Job {
             has_factors,
             streams,
             crosses: false,
+            crowded: false,
             fetches: false,
             origin,
             grid,
@@ -160,13 +164,18 @@ impl Job {
         let elements: usize = self.axes.iter().map(|axis| axis.len).product();
         let lens = self.grow(TILE / widest);
         let is_open = |&i: &usize| lens[i] < self.axes[i].len;
-        self.crosses =
-            self.source_order().into_iter().find(is_open) != (0..lens.len()).find(is_open);
+        let open = [self.source_order().into_iter().find(is_open), (0..lens.len()).find(is_open)];
+        self.crosses = open[0] != open[1];
+        let is_crowded =
+            |side: usize| open[side].is_some_and(|i| self.axes[i].strides[side] % 2048 == 0);
+        self.crowded = self.crosses && is_crowded(0) && is_crowded(1);
+        let far = elements * self.items[1].scalar.size() > FAR;
+        self.streams |= self.crowded && far;
         let one_pass = !(self.streams || self.crosses || self.converts())
             && self.axes.len() <= 3
             && elements > 4 * TILE
             && self.compile(&lens).steps.len() == 1;
-        self.fetches = !one_pass && elements * self.items[1].scalar.size() > FAR;
+        self.fetches = !one_pass && far;
         match (self.crosses, one_pass) {
             (true, _) => self.grow(CROSSING_TILE / widest),
             (_, true) => self.grow(ONE_PASS_TILE.min(elements / 4)),

@@ -189,9 +189,19 @@ impl Compiler<'_> {
         passes.into_iter().for_each(|pass| self.push(pass, dst, &src, None));
     }
 
+    /// The tile in scratch, laid out as the destination is but with no two rows in the same sets.
+    fn staged(&mut self, dst: &Stage, src: &Stage) -> Stage {
+        let order: Dims<_> = (0..self.lens.len()).collect();
+        let staged = Stage { item: dst.item, ..self.scratch(dst.item.scalar, &order, Some(dst)) };
+        self.rearrange(&staged, src);
+        staged
+    }
+
     /// Copies the tile to the destination, past the cache if the job calls for it.
     fn write_out(&mut self, dst: &Stage, src: &Stage) {
         if !self.job.streams {
+            let stages = self.job.crowded && src.buffer == Buffer::Operand(1);
+            let src = if stages { &self.staged(dst, src) } else { src };
             return self.rearrange(dst, src);
         }
         let runs = |this: &Self, src: &Stage| {
@@ -202,11 +212,7 @@ impl Compiler<'_> {
         // Short runs are joined up first: streaming part of a cache line is slow.
         if runs(self, &src).0 < 32 * LINE && (src.buffer == Buffer::Operand(1) || dst.item.swapped)
         {
-            let order: Dims<_> = (0..self.lens.len()).collect();
-            let staged =
-                Stage { item: dst.item, ..self.scratch(dst.item.scalar, &order, Some(dst)) };
-            self.rearrange(&staged, &src);
-            src = staged;
+            src = self.staged(dst, &src);
         }
         let (size, axes, origin) = runs(self, &src);
         let pass = Pass { kernel: Kernel::Stream(size), walk: Walk::over(origin.into(), &axes) };

@@ -82,7 +82,8 @@ fn along(
         }
     }
     // Working out a byte's masks costs about as much as moving this many items one by one.
-    if bytes > MAX_GROUP || axes.iter().map(|axis| axis.len).product::<usize>() < 48 * bytes {
+    if bytes > MAX_GROUP || axes.iter().map(|axis| axis.len).product::<usize>() < 96 * bytes.max(24)
+    {
         return None;
     }
     let inner = axes[..i].iter().map(|axis| (axis.len, axis.strides[1]));

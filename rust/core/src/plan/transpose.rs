@@ -70,12 +70,15 @@ pub(super) fn plan(
         return None;
     }
     let table = |side: usize| spread(0, runs[side].iter().map(|a| (a.len, a.strides[1 - side])));
-    let (columns, rows): (SmallVec<_>, SmallVec<_>) = (table(0), table(1));
+    let (columns, rows): (SmallVec<[isize; 32]>, SmallVec<[isize; 32]>) = (table(0), table(1));
     // A strip a cache line wide writes each line of the destination at one go. But columns a power
     // of two apart compete for a few places in the cache, and then as few as can be are read at once.
     let crowded = |table: &[isize]| (table[1] - table[0]) % 1024 == 0;
     let narrow = crowded(&columns) && !crowded(&rows);
-    let strip = if size >= 4 && !narrow { LINE / (lanes * LANE) } else { 1 };
+    // Rows that are far apart are not in the cache, and are better written several lines at a time.
+    let far = rows[1].abs_diff(rows[0]) > 1536 && !crowded(&columns);
+    let lines = if far { 4 } else { usize::from(size >= 4 && !narrow) };
+    let strip = (lines * LINE).div_ceil(least_columns * size).max(1);
     let tall = narrow && size <= 2 && rows.len() >= least_columns;
     let kernel = Transpose { size, lanes, tall, strip, columns, rows };
     Some(Pass { kernel: Kernel::Transpose(kernel.into()), walk: Walk::over(origin.into(), &rest) })

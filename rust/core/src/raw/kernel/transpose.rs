@@ -81,8 +81,7 @@ unsafe fn for_blocks<V: Vector, const SIZE: usize>(
     let (last_column, last_row) = (columns.len() - width, rows.len() - height);
     let (idle, mut first) = (background.is_idle(), 0);
     while first < columns.len() {
-        let end =
-            columns.len().min(first + if SIZE >= 4 { matrix.strip.max(1) * width } else { width });
+        let end = columns.len().min(first + matrix.strip.max(1) * width);
         for row in (0..rows.len().div_ceil(height)).map(|i| last_row.min(i * height)) {
             let mut column = first;
             loop {
@@ -90,7 +89,7 @@ unsafe fn for_blocks<V: Vector, const SIZE: usize>(
                 let (dst, src) = (dst.wrapping_add(at * SIZE), src.wrapping_add(row * SIZE));
                 block(dst, src, &columns[at..][..width], &rows[row..][..height]);
                 column += width;
-                if SIZE < 4 || column >= end {
+                if column >= end {
                     break;
                 }
             }
