@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: build test test-interop lint demo bench bench-rust
+.PHONY: build test test-interop lint demo soak fuzz bench bench-rust
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
@@ -36,6 +36,16 @@ lint: build .venv/lint.installed
 # make demo PHOTO=yours.jpg
 demo: build .venv/demo.installed
 	$(BIN)/python docs/examples/photo.py $(if $(PHOTO),"$(PHOTO)")
+
+soak: build
+	STRIDEVIEW_TEST_OPERATIONS=1000000 $(BIN)/pytest tests/test_stateful.py
+
+# It needs `cargo install cargo-fuzz`. The variable lets a stable compiler use the sanitizer.
+fuzz:
+	for target in files axes layouts; do \
+		RUSTC_BOOTSTRAP=1 CARGO_PROFILE_RELEASE_LTO=off cargo fuzz run --fuzz-dir rust/fuzz -a \
+			$$target -- -max_total_time=60 -max_len=200 || exit; \
+	done
 
 # Peers that are installed in .venv take part; make test-interop installs them all.
 bench: build .venv/demo.installed

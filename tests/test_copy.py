@@ -7,7 +7,7 @@ import warnings
 import numpy as np
 import pytest
 import strideview as sv
-from support import NUMBERS, random_shape, run, scattered, twin
+from support import NUMBERS, ROOT, random_shape, run, scattered, twin
 
 
 def test_copies_between_any_layouts_write_numpys_bytes_and_no_others(rng):
@@ -281,3 +281,33 @@ def test_a_length_or_unit_left_open_comes_from_the_source(source, target):
     array = np.array([1, 2], source)[::-1]
     for ours in (sv.view(array).copy(dtype=target).numpy(), sv.ascontiguousarray(array, target)):
         np.testing.assert_array_equal(ours, array.astype(target), strict=True)
+
+
+@pytest.mark.parametrize("simd", ["scalar", "sse2", "avx2"])
+def test_no_kernel_touches_the_page_before_or_after_a_span(simd):
+    code = """
+        import ctypes, mmap
+        from support import random_shape, scattered
+        page, size, rng = mmap.PAGESIZE, 8 << 20, np.random.default_rng(5)
+        def fenced():
+            memory = sv.view(mmap.mmap(-1, size + 2 * page))
+            for at in (0, page + size):
+                assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.data_ptr + at), page, 0) == 0
+            return memory[page:-page]
+        def against(memory, like, end):
+            layout = sv.view(like).layout
+            offset = layout.offset + end * (size - layout.span[1])
+            return sv.view(memory, like.dtype, like.shape, strides=like.strides, offset=offset)
+        memories, done = (fenced(), fenced()), 0
+        for case in range(1500):
+            shape = random_shape(rng, 200_000 if case % 10 == 0 else 20_000)
+            dtypes = [rng.choice(["u1", "u1", "i2", "V3", "f4", "f8"])] * 2
+            dtypes = ["f2", "u1"] if case % 7 == 0 else dtypes
+            likes = [scattered(rng, shape, dtype)[1] for dtype in dtypes]
+            if max(sv.view(like).layout.span[1] for like in likes) <= size:
+                for end in (0, 1):
+                    sv.copyto(*(against(m, like, end) for m, like in zip(memories, likes)))
+                done += 1
+        print(done)
+    """
+    assert int(run(code, STRIDEVIEW_SIMD=simd, PYTHONPATH=str(ROOT / "tests"))) > 1400

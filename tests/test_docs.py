@@ -5,9 +5,8 @@ import inspect
 import re
 
 import pytest
-from support import ROOT, example
-
 import strideview as sv
+from support import ROOT, example
 
 
 @pytest.mark.parametrize(

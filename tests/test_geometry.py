@@ -186,7 +186,7 @@ def test_views_that_repeat_a_byte_are_read_only_and_so_is_all_derived_from_them(
 def test_a_layout_is_a_value():
     layout = sv.Layout((2, 3), 4)
     assert (layout.strides, layout.span, layout[1, 1].offset) == ((12, 4), (0, 24), 16)
-    assert layout.T.T == layout and hash(layout.T.T) == hash(layout) and layout.T != layout
+    assert layout == layout.T.T and hash(layout.T.T) == hash(layout) and layout != layout.T
     assert eval(repr(layout.flip()), vars(sv)) == layout.flip()
     assert layout.reinterpret(2).shape == (2, 6)
 

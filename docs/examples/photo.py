@@ -7,9 +7,8 @@ import sys
 import timeit
 
 import numpy as np
-from PIL import Image, ImageOps
-
 import strideview as sv
+from PIL import Image, ImageOps
 
 
 def sample() -> str:

@@ -4,7 +4,6 @@ import multiprocessing
 import os
 
 import numpy as np
-
 import strideview as sv
 
 

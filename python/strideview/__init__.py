@@ -10,6 +10,7 @@
 import warnings as _warnings
 
 from strideview import _native
+from strideview._backends import from_backend
 from strideview._errors import (
     AliasError,
     ClosedError,
@@ -74,6 +75,7 @@ __all__ = [
     "attach",
     "copyto",
     "empty",
+    "from_backend",
     "from_fd",
     "get_num_threads",
     "lease_stats",

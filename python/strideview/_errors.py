@@ -51,6 +51,10 @@ class NotHostError(Error, TypeError):
     """Host access to memory that needs a window."""
 
 
+class NotHostBufferError(NotHostError, BufferError):
+    """The same, met by a protocol that must refuse with a BufferError."""
+
+
 class AliasError(Error, RuntimeError):
     """Other leases hold the bytes; `conflicts` lists them."""
 

@@ -42,3 +42,9 @@ class _Interface:
     def __init__(self, interface: dict[str, Any], owner: object) -> None:
         self.__array_interface__ = interface
         self.owner = owner
+
+
+def owner(lender: object) -> object:
+    """The object behind an array that `show` made of an interface; any other lender is itself."""
+    base = lender.base if isinstance(lender, np.ndarray) else None
+    return getattr(base.owner, "_backend", base.owner) if isinstance(base, _Interface) else lender

@@ -3,10 +3,12 @@
 from typing import Any
 
 from strideview._errors import DTypeError, NeedsCopyError
-from strideview._native import View
+from strideview._native import View, Window
 
 
 def _shareable(view: View, copy: bool | None, consumer: str, refusal: str | None) -> View:
+    if copy is not False and not view.memory.host_visible and not isinstance(view, Window):
+        return view._native_copy()
     refusal = view._dlpack_refusal() or refusal
     if refusal and copy is False:
         raise NeedsCopyError(
@@ -52,6 +54,6 @@ def to_jax(view: View, copy: bool | None) -> Any:
     refusal = None
     if not view.transpose(outermost_first).c_contiguous:
         refusal = "it has gaps or repeats, and JAX takes only packed arrays"
-    elif view.size and view.data_ptr % 64:
+    elif view.size and (view.data_ptr if view.memory.host_visible else view.offset) % 64:
         refusal = "it does not start on a multiple of 64 bytes, so JAX would copy it"
     return jax.dlpack.from_dlpack(_Producer(_shareable(view, copy, "JAX", refusal)), copy=False)

@@ -41,7 +41,7 @@ def reduce_view(source: View, protocol: int) -> Reduced:
     if protocol < 5:
         data = rows.tobytes()
     else:
-        if not rows.c_contiguous or rows.conflicts("r"):
+        if not rows.c_contiguous or not rows.memory.host_visible or rows.conflicts("r"):
             rows = rows.copy()
         flat = rows.byte_view()
         data = pickle.PickleBuffer(flat.as_readonly() if readonly else flat)

@@ -18,3 +18,10 @@ def test_a_real_checkpoint_is_sharded_with_no_copy():
 def test_decoded_frames_become_a_batch():
     output = example("video_batch.py")
     assert "normalised: True" in output and "2562 bytes" in output and "2562 apart" not in output
+
+
+def test_an_opengl_pixel_buffer_is_a_backend():
+    assert example("opengl_buffer.py").splitlines() == [
+        "top and bottom: [0, 0, 255] [255, 0, 0]",
+        "OpenGL now reads: [255, 200, 0, 255, 255, 0, 0, 255]",
+    ]

@@ -15,16 +15,29 @@ pub fn map(
     mode: Mode,
     nbytes: Option<usize>,
     timeout: Option<Duration>,
+    host: bool,
 ) -> Result<View> {
     // Such a lease could end under a slice that a window inside it had lent, so there are none.
     view.memory().export();
-    view.leased(mode, nbytes, timeout, true)
+    let leased = view.leased(mode, nbytes, timeout, true)?;
+    if host { leased.for_host() } else { Ok(leased) }
 }
 
 /// Ends a lease that [`map`] took.
 #[inline]
-pub fn unmap(window: &View) {
-    window.scope().filter(|scope| scope.revocable).into_iter().for_each(|scope| scope.unmap());
+pub fn unmap(window: &View) -> Result<()> {
+    window.scope().filter(|scope| scope.revocable).map_or(Ok(()), |scope| scope.unmap())
+}
+
+/// The span of a host view, as a memory of its own.
+pub fn span_as_memory(view: &View) -> Memory {
+    let memory = view.memory();
+    memory.export();
+    if memory.is_host_visible() {
+        memory.part(view.layout().span(), !view.is_readonly())
+    } else {
+        memory.clone()
+    }
 }
 
 /// Whether the view lies inside a window.
@@ -56,7 +69,7 @@ pub fn memory_containing(addresses: &Range<usize>) -> Option<(Memory, usize)> {
 /// Where `addresses` start in `memory`, if they all lie in it.
 pub fn position_in(memory: &Memory, addresses: &Range<usize>) -> Option<usize> {
     let base = memory.region().as_ptr().addr();
-    addresses.start.checked_sub(base).filter(|_| addresses.end - base <= memory.nbytes())
+    addresses.start.checked_sub(base).filter(|_| addresses.end - base <= memory.region().len())
 }
 
 /// The same bytes as items of `dtype`.

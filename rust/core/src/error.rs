@@ -38,6 +38,10 @@ pub enum ErrorKind {
     TooHard,
     /// A file that is not what it should be.
     Format,
+    /// Host access, without a window, to memory that needs one.
+    NotHost,
+    /// A device or a backend failed.
+    Device,
     /// The allocator refused.
     OutOfMemory,
     /// The operating system refused; [`Error::os_error`] has its code.

@@ -109,7 +109,7 @@ impl Tensors {
         let mut file = BufWriter::new(draft.as_file());
         file.write_all(&header).map_err(failed)?;
         for (_, view) in views {
-            view.stream(&safetensors::stored(view.dtype()), |bytes| {
+            view.stream(&safetensors::stored(view.dtype()), &mut |bytes| {
                 file.write_all(bytes).map_err(failed)
             })?;
             blocking::poll()?;

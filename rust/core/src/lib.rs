@@ -58,7 +58,7 @@ pub use formats::{Value, pixels::PixelFormat};
 pub use io::Tensors;
 pub use layout::{Index, Layout, MAX_RANK, Order, Slice, Tiles};
 pub use lease::{Conflict, LeaseStats, Mode, lease_stats};
-pub use memory::{FileMode, Handle, Memory, MemoryKind};
+pub use memory::{Backend, FileMode, Handle, Memory, MemoryKind};
 pub use named::NamedView;
 pub use overlap::DEFAULT_MAX_WORK;
 pub use view::{Allocation, Overlap, View, Window};

@@ -49,7 +49,7 @@ fn an_unmapped_window_is_an_empty_slice() -> Result<()> {
     let view = matrix();
     let mut window = view.index(&[1.into()])?.map(Mode::Write)?;
     assert_eq!(window.as_slice::<u32>()?, [6, 7, 8, 9, 10, 11]);
-    window.unmap();
+    window.unmap()?;
     assert!(window.is_closed() && window.as_mut_slice::<u32>()?.is_empty());
     assert_eq!(kind(window.into_view().fill(0_u32)), ErrorKind::Closed);
     view.fill(0_u32)

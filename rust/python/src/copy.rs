@@ -178,7 +178,8 @@ pub(crate) fn ascontiguousarray<'py>(x: &Any<'py>, dtype: Option<&Any<'py>>) -> 
         return Ok(imported!(py, "numpy", "ascontiguousarray")
             .call1((scalar::snapshot(py, &src)?, dtype))?);
     };
-    if to == *src.dtype() && src.layout().is_contiguous(Order::C) {
+    if to == *src.dtype() && src.memory().is_host_visible() && src.layout().is_contiguous(Order::C)
+    {
         let same = src.clone();
         let array = if is_array {
             x.clone()

@@ -100,9 +100,11 @@ fn exception(py: Python, error: &strideview::Error) -> PyResult<PyErr> {
         ErrorKind::ReadOnly => "ReadOnlyError",
         ErrorKind::Closed => "ClosedError",
         ErrorKind::Format => "FormatError",
+        ErrorKind::NotHost => "NotHostError",
         ErrorKind::TooHard => "TooHardError",
         _ => match error.detail::<PyErr>() {
-            Some(interruption) => return Ok(interruption.clone_ref(py)),
+            Some(raised) => return Ok(raised.clone_ref(py)),
+            None if error.kind() == ErrorKind::Device => "DeviceError",
             None => "LayoutError",
         },
     };

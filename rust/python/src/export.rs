@@ -1,7 +1,7 @@
 //! Hands views to NumPy and, through DLPack, to other frameworks.
 
 use pyo3::{exceptions::PyAttributeError, prelude::*, types::PyTuple};
-use strideview::{MemoryKind, Order, embed};
+use strideview::{MemoryKind, Order};
 
 use crate::{
     args::Any,
@@ -15,7 +15,7 @@ use crate::{
 /// An array over the view's own memory. Unlike a memoryview, its base cannot be released.
 pub(crate) fn to_array<'py>(view: &Bound<'py, PyView>) -> Result<Any<'py>> {
     let (py, inner) = (view.py(), &view.get().inner);
-    embed::check_open(inner)?;
+    inner.data_ptr()?;
     let (dtype, layout) = (dtype::to_numpy(py, inner.dtype())?, inner.layout());
     let (shape, strides) = (PyTuple::new(py, layout.shape())?, PyTuple::new(py, layout.strides())?);
     let (pin, offset) = (Pin(view.clone().unbind()), layout.offset() - layout.span().start);
@@ -29,7 +29,7 @@ impl PyView {
     /// bfloat16 and the float8 kinds need ml_dtypes. The array takes no lease.
     #[pyo3(signature = (*, copy=Some(false)), text_signature = "($self, *, copy=False)")]
     fn numpy<'py>(slf: &Bound<'py, Self>, copy: Option<bool>) -> Result<Any<'py>> {
-        match copy {
+        match copy.or_else(|| Some(slf.get().inner.data_ptr().is_err())) {
             Some(true) => {
                 to_array(&Bound::new(slf.py(), slf.get().copy(slf.py(), "C", None, None)?)?)
             }
@@ -131,7 +131,7 @@ impl PyView {
         dtype: Option<&Any<'py>>,
         copy: Option<bool>,
     ) -> Result<Any<'py>> {
-        let array = Self::numpy(slf, copy)?;
+        let array = Self::numpy(slf, copy.or(Some(false)))?;
         match dtype {
             Some(dtype) if array.getattr("dtype")?.ne(dtype)? => {
                 if copy == Some(false) {

@@ -2,6 +2,7 @@
 
 mod alias;
 mod args;
+mod backend;
 mod copy;
 mod dtype;
 mod error;
@@ -28,6 +29,7 @@ mod _native {
     #[pymodule_export]
     use crate::{
         alias::{overlap, shares_memory},
+        backend::backend_bytes,
         copy::{ascontiguousarray, copyto},
         dtype::{PyDType, describe_opaque, is_scalar},
         ffi::Pin,

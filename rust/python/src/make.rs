@@ -95,7 +95,14 @@ pub(crate) fn allocation(memory: &str, order: &str) -> Result<Allocation> {
     match memory {
         "heap" => Ok(allocation),
         "shared" => Ok(allocation.shared()),
-        _ => bail!(Layout, "memory must be 'heap' or 'shared', not '{memory}'"),
+        "dmabuf" => Ok(allocation.dma_buf()),
+        _ if memory == "pinned" || memory.split(':').next() == Some("cuda") => {
+            bail!(
+                Device,
+                "cannot allocate '{memory}' memory: this release of strideview has no CUDA backend"
+            )
+        }
+        _ => bail!(Layout, "memory must be 'heap', 'shared' or 'dmabuf', not '{memory}'"),
     }
 }
 
@@ -104,7 +111,7 @@ macro_rules! allocator {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
         ///
-        /// `memory` is "heap", or "shared" for memory that other processes can attach. It is
+        /// `memory` is "heap", "shared" (other processes can attach it) or "dmabuf". It is
         /// aligned to at least 64 bytes. `row_align` rounds the stride of `row_axis` up to that many
         /// bytes, the last row's too.
         #[pyfunction]
@@ -172,7 +179,7 @@ pub(crate) fn file_path(path: &Any) -> PyResult<PathBuf> {
     crate::glue::imported!(path.py(), "os", "fsdecode").call1((path,))?.extract()
 }
 
-/// Map an open file or memfd, as map_file does. `fd` is duplicated, so the caller may close it.
+/// Map an open file, memfd or dma-buf, as map_file does. `fd` is duplicated, so the caller may close it.
 #[pyfunction]
 #[pyo3(signature = (fd, dtype=None, shape=None, *, mode="r", strides=None, offset=None))]
 #[pyo3(text_signature = "(fd, dtype='uint8', shape=None, *, mode='r', strides=None, offset=0)")]

@@ -52,7 +52,7 @@ impl PyMemory {
 
 #[pymethods]
 impl PyMemory {
-    /// "heap", "shared", "file", or "foreign" for the bytes of a wrapped object.
+    /// "heap", "shared", "file", "dmabuf", or "foreign" for the bytes of a wrapped object.
     #[getter]
     fn kind(&self) -> String {
         self.inner.kind().to_string()
@@ -67,7 +67,7 @@ impl PyMemory {
     /// Whether the CPU can reach the bytes without a window.
     #[getter]
     fn host_visible(&self) -> bool {
-        true
+        self.inner.is_host_visible()
     }
 
     /// The object that lent the bytes, or None if this library made them.
@@ -76,6 +76,8 @@ impl PyMemory {
         let Some(lender) = self.lent() else { return Ok(None) };
         // The private memoryview stays private: releasing it would end the loan.
         let lender = lender.bind(py);
+        let lender =
+            &crate::glue::imported!(py, "strideview._foreign", "owner").call1((lender,))?;
         Ok(Some(if lender.is_instance_of::<PyMemoryView>() {
             lender.getattr("obj")?
         } else {

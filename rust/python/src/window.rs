@@ -30,9 +30,10 @@ impl PyWindow {
 
     /// End the lease, and those inside it, once running operations have finished.
     ///
-    /// Calling it again does nothing. Arrays that were exported stay valid, but unguarded.
-    fn unmap(slf: &Bound<Self>) {
-        embed::unmap(&slf.as_super().get().inner);
+    /// Calling it again does nothing. Arrays that were exported stay valid, but unguarded. A
+    /// backend's window is written back first; if that raises, the lease still ends.
+    fn unmap(slf: &Bound<Self>) -> Result<()> {
+        Ok(embed::unmap(&slf.as_super().get().inner)?)
     }
 
     fn __enter__(slf: Bound<Self>) -> Result<Bound<Self>> {
@@ -41,8 +42,8 @@ impl PyWindow {
     }
 
     #[pyo3(signature = (_kind, _value, _traceback, /))]
-    fn __exit__(slf: &Bound<Self>, _kind: &Any, _value: &Any, _traceback: &Any) {
-        Self::unmap(slf);
+    fn __exit__(slf: &Bound<Self>, _kind: &Any, _value: &Any, _traceback: &Any) -> Result<()> {
+        Self::unmap(slf)
     }
 }
 
@@ -62,7 +63,7 @@ impl PyView {
         mode: &str,
         timeout: Option<f64>,
         nbytes: Option<&Any>,
-        #[allow(unused_variables)] host: bool,
+        host: bool,
     ) -> Result<Bound<'py, PyWindow>> {
         let timeout = match timeout {
             Some(0.0) => Some(Duration::ZERO),
@@ -71,7 +72,7 @@ impl PyView {
             None => None,
         };
         let nbytes = nbytes.map(|nbytes| args::at_most(nbytes, "nbytes")).transpose()?;
-        let view = self.with(py, embed::map(&self.inner, mode.parse()?, nbytes, timeout)?);
+        let view = self.with(py, embed::map(&self.inner, mode.parse()?, nbytes, timeout, host)?);
         Ok(Bound::new(py, PyClassInitializer::from(view).add_subclass(PyWindow))?)
     }
 

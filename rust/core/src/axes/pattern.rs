@@ -109,9 +109,13 @@ fn side(
 }
 
 impl Pattern {
-    /// The length of each name, and for the ellipsis, how many axes it stands for.
-    fn lengths(&self, shape: &[usize], sizes: &[(&str, usize)]) -> Result<Dims<usize>> {
-        let mut lens = Dims::from_elem(None, self.names.len());
+    /// Finds the length of each name, and for the ellipsis, how many axes it stands for.
+    fn lengths(
+        &self,
+        shape: &[usize],
+        sizes: &[(&str, usize)],
+        lens: &mut [Option<usize>],
+    ) -> Result<()> {
         for &(name, size) in sizes {
             match self
                 .names
@@ -153,39 +157,45 @@ impl Pattern {
             }
             rest = &rest[1..];
         }
-        Ok(lens.into_iter().flatten().collect())
+        Ok(())
     }
 
     /// Splits the axes, reorders them, and merges them. Only the merge can need a copy.
     fn apply(&self, layout: &Layout, sizes: &[(&str, usize)]) -> Result<Layout> {
-        let lens = self.lengths(layout.shape(), sizes)?;
-        let skipped = self.ellipsis.map_or(0, |ellipsis| {
-            self.sides[0].iter().position(|group| group.names.contains(&ellipsis)).unwrap_or(0)
-        });
-        let (mut split, mut places) = (Dims::new(), Dims::new());
-        for (i, &len) in lens.iter().enumerate() {
-            let start = split.len();
+        let mut lens = Dims::from_elem(None, self.names.len());
+        self.lengths(layout.shape(), sizes, &mut lens)?;
+        let (mut split, mut order, mut shape) = (Dims::new(), Dims::new(), Dims::new());
+        for (i, &len) in lens.iter().flatten().enumerate() {
             if Some(i) == self.ellipsis {
-                split.extend_from_slice(&layout.shape()[skipped..][..len])
+                let before =
+                    self.sides[0].iter().take_while(|group| !group.names.contains(&i)).count();
+                split.extend_from_slice(&layout.shape()[before..][..len]);
             } else {
-                split.push(len)
+                split.push(len);
             }
-            places.push(start..split.len());
         }
-        let (mut order, mut shape) = (Dims::new(), Dims::new());
+        // Where each name's axes start among the split ones.
+        let (ellipsis, count) = (self.ellipsis.unwrap_or(usize::MAX), split.len());
+        let start = |i: usize| if i > ellipsis { i + count - self.names.len() } else { i };
         for Group { names, bracketed } in &self.sides[1] {
-            let axes = || names.iter().flat_map(|&i| places[i].clone());
-            order.extend(axes().map(|axis| axis as isize));
-            if *bracketed || names.is_empty() {
-                shape.push(axes().map(|axis| split[axis]).fold(1, usize::saturating_mul));
-            } else {
-                shape.extend(axes().map(|axis| split[axis]));
+            let (merges, mut merged) = (*bracketed || names.is_empty(), 1_usize);
+            for axis in names.iter().flat_map(|&i| start(i)..start(i + 1)) {
+                order.push(axis as isize);
+                if merges {
+                    merged = merged.saturating_mul(split[axis])
+                } else {
+                    shape.push(split[axis])
+                }
+            }
+            if merges {
+                shape.push(merged);
             }
         }
         if split.len().max(shape.len()) > MAX_RANK {
             bail!(Layout, "it makes more than {MAX_RANK} axes");
         }
-        layout.reshaped(&split)?.transpose(&order)?.reshaped(&shape)
+        let moved = layout.reshaped(&split)?.transpose(&order)?;
+        if moved.shape().iter().eq(&shape) { Ok(moved) } else { moved.reshaped(&shape) }
     }
 }
 

@@ -16,7 +16,7 @@ use crate::{
     dtype::DType,
     error::{Result, bail},
     layout::{Layout, Order},
-    plan::{self, Axis, Job},
+    plan::{self, Axis, Job, Pass},
     raw::{
         Span,
         kernel::{Background, Isa, Measured, Runner},
@@ -100,9 +100,19 @@ fn copy_small(dst: &Operand, src: &Operand, isa: Isa) {
     let axes = axes.map(|((len, dst), &src)| Axis { len, strides: [dst, src] });
     let bytes = Axis { len: dst.layout.itemsize(), strides: [1, 1] };
     let ends = [dst, src].map(|end| (cursor(end), end.layout.offset() as isize));
-    plan::permute([bytes].into_iter().chain(axes.rev()), [0, 0], isa.caps(), |pass| {
-        Runner::new(isa).run(&Measured::new(&pass), ends, None, &mut Background::default());
-    });
+    let run = |pass: &Pass| {
+        Runner::new(isa).run(&Measured::new(pass), ends, None, &mut Background::default())
+    };
+    if let (&[rows, columns], &[a, b], &[c, d], 1) =
+        (dst.layout.shape(), dst.layout.strides(), src.layout.strides(), dst.layout.block_size())
+        && let Some(pass) = &plan::tiny(
+            bytes.len,
+            [Axis { len: rows, strides: [a, c] }, Axis { len: columns, strides: [b, d] }],
+        )
+    {
+        return run(pass);
+    }
+    plan::permute([bytes].into_iter().chain(axes.rev()), [0, 0], isa.caps(), |pass| run(&pass));
 }
 
 fn copy_tiled(operands: &[Operand], Strategy { isa, threads, streams }: Strategy) -> Result<()> {

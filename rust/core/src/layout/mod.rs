@@ -320,6 +320,12 @@ impl Layout {
         Self { offset: self.offset.saturating_add(bytes), ..self }.checked()
     }
 
+    /// The same layout in a memory that begins at this one's byte `start`, at or below the span.
+    pub(crate) fn counted_from(&self, start: usize) -> Self {
+        assert!(start <= self.span().start);
+        Self { offset: self.offset - start, ..self.clone() }
+    }
+
     /// A layout with this one's items and offset, and no axes yet.
     #[inline]
     fn without_axes(&self) -> Self {

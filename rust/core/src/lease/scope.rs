@@ -2,7 +2,7 @@
 
 use std::{
     sync::{
-        Arc,
+        Arc, Mutex, MutexGuard, PoisonError, Weak,
         atomic::{AtomicBool, AtomicUsize, Ordering},
     },
     time::Duration,
@@ -32,6 +32,19 @@ pub(crate) struct Scope {
     pub(super) running: AtomicUsize,
     /// Whether [`unmap`](Self::unmap) may end it while views still refer to it.
     pub revocable: bool,
+    /// Only windows on a backend's memory have these, so others never take the lock.
+    hosts: AtomicBool,
+    endings: Mutex<Endings>,
+}
+
+pub(crate) type Finish = Box<dyn FnOnce() -> Result<()> + Send>;
+
+#[derive(Default)]
+struct Endings {
+    /// Set if this is the CPU's side of its parent, which then ends with it.
+    own: Option<Finish>,
+    /// Such windows inside this one.
+    inner: Vec<Weak<Scope>>,
 }
 
 impl Scope {
@@ -58,6 +71,8 @@ impl Scope {
             unmapped: AtomicBool::new(false),
             running: AtomicUsize::new(0),
             revocable,
+            hosts: AtomicBool::new(false),
+            endings: Mutex::default(),
         }))
     }
 
@@ -97,12 +112,48 @@ impl Scope {
         Ok(())
     }
 
+    fn endings(&self) -> MutexGuard<'_, Endings> {
+        self.hosts.store(true, Ordering::Release);
+        self.endings.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Makes this the CPU's side of its parent: `finish` runs once, between the ends of the two.
+    pub fn finish_with(self: &Arc<Self>, finish: Finish) {
+        self.endings().own = Some(finish);
+        for outer in self.chain().skip(2) {
+            let mut endings = outer.endings();
+            endings.inner.retain(|inner| inner.strong_count() > 0);
+            endings.inner.push(Arc::downgrade(self));
+        }
+    }
+
     /// Refuses new access, waits for running operations, and ends the lease and those inside it.
+    /// It fails only if a backend does, and the lease ends all the same.
     #[inline]
-    pub fn unmap(&self) {
+    pub fn unmap(&self) -> Result<()> {
+        if self.hosts.load(Ordering::Acquire) {
+            return self.unmap_hosted();
+        }
         if !self.is_inherited() {
             table::end_window(self);
         }
+        Ok(())
+    }
+
+    fn unmap_hosted(&self) -> Result<()> {
+        if self.is_inherited() {
+            // The access is the parent process's to end.
+            std::mem::forget(self.endings.try_lock().map(|mut endings| endings.own.take()).ok());
+            return Ok(());
+        }
+        let Endings { own, inner } = std::mem::take(&mut *self.endings());
+        let inner = inner.iter().filter_map(Weak::upgrade).map(|inner| inner.unmap());
+        let mut outcome: Result<()> = Vec::from_iter(inner).into_iter().collect();
+        table::end_window(self);
+        if let Some(finish) = own {
+            outcome = outcome.and(finish()).and(self.parent.as_deref().map_or(Ok(()), Self::unmap));
+        }
+        outcome
     }
 }
 
@@ -110,7 +161,7 @@ impl Drop for Scope {
     #[inline]
     fn drop(&mut self) {
         if !*self.unmapped.get_mut() {
-            self.unmap();
+            let _ = self.unmap();
         }
     }
 }

@@ -26,14 +26,21 @@ struct Lease {
     layout: Layout,
     place: Place,
     mode: Mode,
-    memory: usize,
+    /// `None` for the CPU's side of a window, which is not one more lease.
+    memory: Option<usize>,
 }
 
 impl Lease {
     #[inline]
     fn of(request: &Request) -> Self {
         let Request { layout, mode, memory, .. } = *request;
-        Self { layout: layout.clone(), place: request.place(), mode, memory: memory.id() }
+        let counts = request.scope.is_none_or(|scope| scope.memory.id() == memory.id());
+        Self {
+            layout: layout.clone(),
+            place: request.place(),
+            mode,
+            memory: counts.then(|| memory.id()),
+        }
     }
 
     #[inline]
@@ -321,7 +328,7 @@ pub struct LeaseStats {
 /// Counts this process's leases, to find one that was never ended.
 pub fn lease_stats() -> LeaseStats {
     let table = Table::lock();
-    let mut memories: Vec<_> = table.shorts.iter().map(|(_, lease)| lease.memory).collect();
-    table.windows.visit(None, &mut |_, lease| memories.push(lease.memory));
+    let mut memories: Vec<_> = table.shorts.iter().filter_map(|(_, lease)| lease.memory).collect();
+    table.windows.visit(None, &mut |_, lease| memories.extend(lease.memory));
     LeaseStats { leases: memories.len(), memories: HashSet::<_>::from_iter(memories).len() }
 }

@@ -27,7 +27,7 @@ impl Memory {
     /// The address of byte 0, for code outside the leases.
     #[inline]
     pub(crate) fn export(&self) -> *mut u8 {
-        let (start, len) = (self.0.region.as_ptr(), self.nbytes());
+        let (start, len) = (self.0.region.as_ptr(), self.0.region.len());
         if !self.0.exported.load(Ordering::Acquire) {
             let mut exported = Exported::lock();
             if len > 0 {

@@ -89,8 +89,11 @@ impl Memory {
         Self::from_file(file, mode)
     }
 
-    /// Maps the whole of an open file or memfd.
+    /// Maps the whole of an open file, memfd or dma-buf.
     pub fn from_file(file: File, mode: FileMode) -> Result<Self> {
+        if super::dmabuf::is_dma_buf(&file) {
+            return super::dmabuf::map(file, None, mode);
+        }
         Ok(Self(Arc::new(Inner::map(Arc::new(file), None, mode, MemoryKind::File)?)))
     }
 

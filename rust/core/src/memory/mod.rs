@@ -1,7 +1,9 @@
 //! Shared ownership of runs of bytes, and what identifies those bytes.
 
 mod available;
+mod backend;
 mod control;
+mod dmabuf;
 mod exported;
 mod file;
 mod handle;
@@ -19,6 +21,8 @@ use std::{
 
 use bytemuck::Pod;
 
+pub use backend::Backend;
+pub(crate) use backend::Pin;
 pub(crate) use control::Control;
 pub use file::FileMode;
 pub use handle::Handle;
@@ -42,6 +46,8 @@ pub enum MemoryKind {
     File,
     /// A segment that other processes can attach, and whose leases they all see.
     Shared,
+    /// A Linux dma-buf.
+    DmaBuf,
 }
 
 impl fmt::Display for MemoryKind {
@@ -51,6 +57,7 @@ impl fmt::Display for MemoryKind {
             Self::Foreign => "foreign",
             Self::File => "file",
             Self::Shared => "shared",
+            Self::DmaBuf => "dmabuf",
         })
     }
 }
@@ -60,7 +67,11 @@ impl fmt::Display for MemoryKind {
 pub struct Memory(Arc<Inner>);
 
 struct Inner {
+    /// Empty if the bytes are a backend's.
     region: Region,
+    len: usize,
+    device: Option<Box<backend::Device>>,
+    dma_buf: Option<Arc<File>>,
     kind: MemoryKind,
     writable: bool,
     place: Place,
@@ -86,26 +97,50 @@ type Identity = (u64, u64);
 /// Where a memory's byte 0 lies. Bytes with the same domain and position are the same bytes.
 #[derive(Clone, Copy)]
 pub(crate) struct Place {
-    /// 0 for this process's addresses, a hash with its top bit set for a file, and otherwise the
+    /// 0 for this process's addresses, a hash with its top bit set for a file or a backend, and otherwise the
     /// number of the window that the bytes are reached through.
     pub domain: u64,
     pub base: usize,
+}
+
+impl Place {
+    /// The start of bytes that something other than an address identifies.
+    fn of(identity: impl Hash) -> Self {
+        let mut hasher = DefaultHasher::new();
+        identity.hash(&mut hasher);
+        Self { domain: hasher.finish() | 1 << 63, base: 0 }
+    }
 }
 
 impl Inner {
     fn new(region: Region, kind: MemoryKind, backing: Option<Backing>) -> Self {
         let place = match &backing {
             Some(Backing { identity, mode: FileMode::Read | FileMode::ReadWrite, .. }) => {
-                let mut hasher = DefaultHasher::new();
-                identity.hash(&mut hasher);
-                Place { domain: hasher.finish() | 1 << 63, base: 0 }
+                Place::of(identity)
             }
             _ => Place { domain: 0, base: region.as_ptr().addr() },
         };
         let writable =
             region.is_writable() && backing.as_ref().is_none_or(|b| b.mode != FileMode::Read);
         let exported = AtomicBool::new(kind == MemoryKind::Foreign);
-        Self { region, kind, writable, place, backing, exported, lost: None }
+        Self {
+            len: region.len(),
+            device: None,
+            dma_buf: None,
+            region,
+            kind,
+            writable,
+            place,
+            backing,
+            exported,
+            lost: None,
+        }
+    }
+}
+
+impl AsRef<Region> for Inner {
+    fn as_ref(&self) -> &Region {
+        &self.region
     }
 }
 
@@ -140,6 +175,13 @@ impl Memory {
         Self(Arc::new(Inner::new(region, MemoryKind::Foreign, None)))
     }
 
+    /// Some of this host memory, as a memory of its own that its addresses identify.
+    pub(crate) fn part(&self, bytes: std::ops::Range<usize>, writable: bool) -> Self {
+        let mut inner = Inner::new(Region::part(&self.0, bytes), MemoryKind::Foreign, None);
+        inner.writable &= writable && self.is_writable();
+        Self(Arc::new(inner))
+    }
+
     /// Stands in for shared memory that could not be attached. Every layout fits it, and every
     /// use of it fails with `why`.
     pub(crate) fn lost(why: String) -> Self {
@@ -156,7 +198,7 @@ impl Memory {
     /// The length in bytes.
     #[inline]
     pub fn nbytes(&self) -> usize {
-        self.0.region.len()
+        self.0.len
     }
 
     /// Whether views of it may write.

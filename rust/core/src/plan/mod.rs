@@ -13,7 +13,7 @@ mod transpose;
 use smallvec::SmallVec;
 
 pub(crate) use job::{Job, Operand, Tile};
-pub(crate) use pass::{Convert, Factors, Kernel, Offsets, Pass, Walk, permute};
+pub(crate) use pass::{Convert, Factors, Kernel, Offsets, Pass, Walk, permute, tiny};
 pub(crate) use program::{Buffer, Program, SCRATCH_BYTES};
 pub(crate) use shuffle::Shuffle;
 pub(crate) use transpose::Transpose;
@@ -81,7 +81,7 @@ fn normalise<const N: usize>(
 }
 
 /// Every `origin + Σ index[i] * stride[i]`, with the first axis varying fastest.
-#[inline]
+#[inline(always)]
 fn spread<T, A>(origin: T, axes: impl Iterator<Item = (usize, T)> + Clone) -> SmallVec<A>
 where
     T: Copy + std::ops::Add<Output = T>,

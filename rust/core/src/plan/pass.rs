@@ -53,7 +53,7 @@ pub(crate) struct Walk {
 
 impl Walk {
     /// Takes `group` items at a time along `line`, for every index of `outer`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(origin: Offsets, line: Axis, group: usize, outer: &[Axis]) -> Self {
         let step = Offsets::from(line.strides);
         let count = if group == 1 { line.len - 1 } else { (line.len - 1) / group };
@@ -124,6 +124,16 @@ pub(crate) struct Pass {
 
 /// Below this many items, moving them one by one costs less than planning anything better.
 const WORTH_PLANNING: usize = 512;
+
+/// Moves the items of a matrix one by one, if it has too few to repay even putting its axes in order.
+#[inline(always)]
+pub(crate) fn tiny(size: usize, [outer, line]: [Axis; 2]) -> Option<Pass> {
+    let is_run = line.strides == [size as isize; 2];
+    (size <= LANE && line.len * outer.len <= 100 && !is_run).then(|| Pass {
+        kernel: Kernel::Move(size),
+        walk: Walk::new(Offsets::default(), line, 1, &[outer]),
+    })
+}
 
 /// Normalises axes that count bytes, and splits off the run that both sides hold in one piece.
 #[inline]

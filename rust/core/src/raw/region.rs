@@ -1,7 +1,12 @@
 //! Runs of host memory and their owners.
 
 use std::{
-    alloc, fs::File, marker::PhantomData, ops::Range, ptr::NonNull, sync::atomic::AtomicU64,
+    alloc,
+    fs::File,
+    marker::PhantomData,
+    ops::Range,
+    ptr::NonNull,
+    sync::{Arc, atomic::AtomicU64},
 };
 
 use bytemuck::Pod;
@@ -104,6 +109,25 @@ impl Region {
         Ok(Self { ptr, len, writable: true, _owner: Box::new(map) })
     }
 
+    /// Maps the first `len` bytes of `file`, shared, for reading alone.
+    pub fn map_read_only(file: &File, len: usize) -> Result<Self> {
+        let map = MmapOptions::new().len(len).map_raw_read_only(file);
+        let map = map.map_err(|cause| Error::os(format_args!("cannot map {len} bytes"), cause))?;
+        let ptr = NonNull::new(map.as_mut_ptr()).expect("a mapping is not at address 0");
+        Ok(Self { ptr, len, writable: false, _owner: Box::new(map) })
+    }
+
+    /// Some of the region that `owner` has, and keeps for as long as it lives.
+    pub fn part<T: AsRef<Self> + Send + Sync + 'static>(
+        owner: &Arc<T>,
+        bytes: Range<usize>,
+    ) -> Self {
+        let whole: &Self = T::as_ref(owner);
+        let ptr = whole.span().pointer(bytes.start as isize, &(0..bytes.len() as i128), false);
+        let ptr = NonNull::new(ptr).expect("it lies in a region");
+        Self { ptr, len: bytes.len(), writable: whole.writable, _owner: Box::new(owner.clone()) }
+    }
+
     #[inline]
     pub fn as_ptr(&self) -> *mut u8 {
         self.ptr.as_ptr()
@@ -128,6 +152,12 @@ impl Region {
             writable: self.writable,
             _life: PhantomData,
         }
+    }
+}
+
+impl AsRef<Self> for Region {
+    fn as_ref(&self) -> &Self {
+        self
     }
 }
 

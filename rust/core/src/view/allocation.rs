@@ -22,8 +22,11 @@ use crate::{
 pub struct Allocation {
     order: Order,
     rows: Option<(isize, usize)>,
-    shared: bool,
+    memory: Option<Allocator>,
 }
+
+/// Makes zeroed memory somewhere other than the heap.
+type Allocator = fn(usize) -> Result<Memory>;
 
 impl From<Order> for Allocation {
     fn from(order: Order) -> Self {
@@ -39,7 +42,12 @@ impl Allocation {
 
     /// Uses [`Memory::shared`].
     pub fn shared(self) -> Self {
-        Self { shared: true, ..self }
+        Self { memory: Some(Memory::shared), ..self }
+    }
+
+    /// Uses [`Memory::dma_buf`].
+    pub fn dma_buf(self) -> Self {
+        Self { memory: Some(Memory::dma_buf), ..self }
     }
 
     /// A new array of zeros.
@@ -58,8 +66,8 @@ impl Allocation {
         let whole_axes = layout.axes().map(|(count, stride)| count * stride as usize);
         let nbytes = whole_axes.max().unwrap_or(layout.itemsize());
         let nbytes = if layout.is_empty() { 0 } else { nbytes };
-        let memory = if self.shared {
-            Memory::shared(nbytes)?
+        let memory = if let Some(allocate) = self.memory {
+            allocate(nbytes)?
         } else if overwritten && nbytes == layout.nbytes() && !dtype.has_holes() {
             Memory::owned(Region::unwritten(nbytes)?)
         } else {

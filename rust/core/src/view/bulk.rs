@@ -82,8 +82,11 @@ impl View {
     pub(crate) fn stream(
         &self,
         dtype: &DType,
-        mut sink: impl FnMut(&[u8]) -> Result<()> + Send,
+        sink: &mut (dyn FnMut(&[u8]) -> Result<()> + Send),
     ) -> Result<()> {
+        if !self.memory.is_host_visible() {
+            return Self::on_host(&[self], Mode::Read, |host| host[0].stream(dtype, sink));
+        }
         // A chunk has all of the inner axes that fit, and part of the next.
         let (mut chunk, mut room) = (
             Dims::from_slice(self.shape()),

@@ -60,6 +60,9 @@ impl View {
     pub(crate) fn fill_with(&self, item: &[u8], dtype: &DType) -> Result<()> {
         self.check_writable()?;
         Casting::default().check(dtype, &self.dtype)?;
+        if !self.memory.is_host_visible() {
+            return Self::on_host(&[self], Mode::Write, |host| host[0].fill_with(item, dtype));
+        }
         let layout = &dtype.layout(&[], None, 0)?.broadcast_to(self.shape())?;
         let src = Operand { span: Span::of(item), layout, dtype };
         let work = || copy_fields(&[self.operand(&self.layout), src]);
@@ -80,6 +83,9 @@ impl View {
         self.check_open()?;
         Casting::Unsafe.check(&self.dtype, &dtype)?;
         let copy = allocation.into().allocate(self.shape(), dtype, true)?;
+        if !self.memory.is_host_visible() || !copy.memory.is_host_visible() {
+            return copy.assign([self]).map(|()| copy);
+        }
         let slow = copy.layout.nbytes() >= SLOW;
         let work = || copy_fields(&[copy.operand(&copy.layout), self.operand(&self.layout)]);
         lease::briefly(&[self.request(&self.layout, Mode::Read)], slow, work)?;
@@ -101,6 +107,9 @@ impl View {
         let nbytes = self.layout.nbytes();
         if bytes.len() != nbytes {
             bail!(Layout, "{} has {nbytes} bytes, not {}", self.layout, bytes.len());
+        }
+        if !self.memory.is_host_visible() {
+            return Self::on_host(&[self], Mode::Read, |host| host[0].read_into(bytes));
         }
         lease::briefly(&[self.request(&self.layout, Mode::Read)], nbytes >= SLOW, || {
             if nbytes == self.layout.itemsize() {
@@ -142,6 +151,12 @@ impl View {
         for src in sources {
             requests.push(src.request(&src.layout, Mode::Read));
             layouts.push(src.broadcast_for(self)?);
+        }
+        if requests.iter().any(|request| !request.memory.is_host_visible()) {
+            let views = [&[self][..], &sources].concat();
+            return Self::on_host(&views, Mode::Write, |host| {
+                host[0].assign::<N>(std::array::from_fn(|i| &host[1 + i]))
+            });
         }
         lease::briefly(&requests, self.layout.nbytes() >= SLOW, || {
             if sources.iter().any(|src| self.may_change(src)) {

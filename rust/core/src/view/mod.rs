@@ -5,6 +5,7 @@ mod allocation;
 mod bulk;
 mod copy;
 mod derive;
+mod remote;
 mod window;
 
 use std::{fmt, sync::Arc};
@@ -117,12 +118,21 @@ impl View {
     #[inline]
     pub fn data_ptr(&self) -> Result<*mut u8> {
         self.check_open()?;
+        if !self.memory.is_host_visible() {
+            bail!(
+                NotHost,
+                "the CPU reaches this {} memory only through a window. Use `with v.map() as w`, or .copy().",
+                self.memory.kind()
+            );
+        }
         Ok(self.memory.export().wrapping_add(self.layout.offset()))
     }
 
     /// The same address as a number, for arithmetic alone.
     pub(crate) fn address(&self) -> usize {
-        self.memory.region().as_ptr().addr().wrapping_add(self.layout.offset())
+        let base =
+            if self.memory.is_host_visible() { self.memory.region().as_ptr().addr() } else { 0 };
+        base.wrapping_add(self.layout.offset())
     }
 
     #[inline]

@@ -16,7 +16,7 @@ use crate::{
 /// # use strideview::{Mode, View};
 /// let mut window = View::from_vec(vec![1_u8, 2], &[2]).unwrap().map(Mode::Read).unwrap();
 /// let items = window.as_slice::<u8>().unwrap();
-/// window.unmap();
+/// window.unmap().unwrap();
 /// assert_eq!(items, [1, 2]);
 /// ```
 ///
@@ -53,8 +53,11 @@ pub struct Window {
 
 impl Window {
     /// Ends the lease. From then on the window lends empty slices.
-    pub fn unmap(&mut self) {
-        self.view.scope().into_iter().for_each(Scope::unmap);
+    ///
+    /// A window on a backend's memory is written back first. If that fails, the lease still ends;
+    /// dropping the window does the same, but cannot say so.
+    pub fn unmap(&mut self) -> Result<()> {
+        self.view.scope().map_or(Ok(()), Scope::unmap)
     }
 
     /// Whether the lease has ended, or belongs to the process that this one was forked from.
@@ -77,12 +80,21 @@ impl View {
 
     /// Like [`map`](Self::map), waiting up to `timeout`, or for ever, for those windows to end.
     pub fn map_timeout(&self, mode: Mode, timeout: Option<Duration>) -> Result<Window> {
-        Ok(Window { view: self.leased(mode, None, timeout, false)? })
+        Ok(Window { view: self.leased(mode, None, timeout, false)?.for_host()? })
     }
 
     /// The windows that would refuse [`map`](Self::map) now.
     pub fn conflicts(&self, mode: Mode) -> Result<Vec<Conflict>> {
         self.request(&self.layout, mode).conflicts()
+    }
+
+    /// A view that has just been [`leased`](Self::leased), where the CPU can reach it.
+    #[inline]
+    pub(crate) fn for_host(self) -> Result<Self> {
+        match self.scope.as_ref().filter(|_| !self.memory.is_host_visible()).cloned() {
+            Some(outer) => self.hosted(&outer),
+            None => Ok(self),
+        }
     }
 
     /// This view inside a new lease: on its elements, or on the run `byte_view(nbytes)`.

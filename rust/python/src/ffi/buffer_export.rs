@@ -79,9 +79,16 @@ impl Pin {
     }
 }
 
-/// The view's address, or an error that is both a `BufferError` and a `ClosedError`.
+/// The view's address, or its usual error in a class that is also a `BufferError`.
 pub(super) fn address(py: Python, view: &View) -> PyResult<*mut u8> {
-    view.data_ptr().map_err(|closed| named(py, "ClosedBufferError", (closed.to_string(),)))
+    view.data_ptr().map_err(|why| {
+        let class = if why.kind() == strideview::ErrorKind::NotHost {
+            "NotHostBufferError"
+        } else {
+            "ClosedBufferError"
+        };
+        named(py, class, (why.to_string(),))
+    })
 }
 
 fn describe(py: Python, view: &View, flags: c_int) -> Result<ffi::Py_buffer> {

@@ -1,0 +1,181 @@
+//! Memory that the CPU reaches only by asking its owner.
+
+use std::{
+    ops::Range,
+    sync::{Arc, Condvar, Mutex, PoisonError},
+    thread::{self, ThreadId},
+};
+
+use super::{Inner, Memory, MemoryKind, Place};
+use crate::{
+    error::{Error, ErrorKind, Result, bail},
+    lease::Mode,
+    raw::Region,
+};
+
+/// The owner of bytes that need a call before and after the CPU touches them.
+///
+/// It hands out *pins*: host [`Memory`]s, which an implementor makes with
+/// [`Memory::from_raw_parts`]. That is where the promise about the pointer is made, so the trait
+/// itself is safe.
+///
+/// ```
+/// use std::{ops::Range, sync::Mutex};
+/// use strideview::{Backend, Memory, Mode, Result, View};
+///
+/// struct Remote(Mutex<Vec<u8>>);
+///
+/// impl Backend for Remote {
+///     fn nbytes(&self) -> usize {
+///         4
+///     }
+///     fn pin(&self, bytes: Range<usize>, _: Mode) -> Result<Memory> {
+///         Ok(Memory::from_vec(self.0.lock().unwrap()[bytes].to_vec()))
+///     }
+///     fn unpin(&self, pin: Memory, bytes: Range<usize>, _: Mode) -> Result<()> {
+///         View::from(pin).read_into(&mut self.0.lock().unwrap()[bytes])
+///     }
+/// }
+///
+/// let view = View::from(Memory::from_backend(Remote(Mutex::new(vec![1, 2, 3, 4]))));
+/// let mut window = view.index(&[(2..).into()])?.map(Mode::Write)?;
+/// window.as_mut_slice::<u8>()?.reverse();
+/// window.unmap()?;
+/// assert_eq!(view.to_vec::<u8>()?, [1, 2, 4, 3]);
+/// # Ok::<(), strideview::Error>(())
+/// ```
+pub trait Backend: Send + Sync + 'static {
+    /// The length in bytes. It is asked once.
+    fn nbytes(&self) -> usize;
+
+    /// Host memory that starts with the current contents of `bytes`, writable if `mode` is.
+    fn pin(&self, bytes: Range<usize>, mode: Mode) -> Result<Memory>;
+
+    /// Ends the access that [`pin`](Self::pin) began. It is called exactly once for each pin.
+    fn unpin(&self, pin: Memory, bytes: Range<usize>, mode: Mode) -> Result<()> {
+        let _ = (pin, bytes, mode);
+        Ok(())
+    }
+
+    /// Whether pins are the bytes themselves, can be held several at once and for long, and stay
+    /// valid memory afterwards. Then a window is a pin. Otherwise there is one pin at a time, for
+    /// the length of one transfer, and a window is a copy that is written back.
+    fn lends(&self) -> bool {
+        false
+    }
+}
+
+impl Error {
+    /// The failure of a [`Backend`].
+    pub fn device(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Device, message)
+    }
+}
+
+pub(super) struct Device {
+    backend: Box<dyn Backend>,
+    /// The thread that has the one pin of a backend that does not lend.
+    holder: Mutex<Option<ThreadId>>,
+    freed: Condvar,
+}
+
+/// An access that has begun. Dropping it ends the access too, but cannot report a failure.
+pub(crate) struct Pin {
+    owner: Memory,
+    /// Taken when the access ends.
+    host: Option<Memory>,
+    bytes: Range<usize>,
+    mode: Mode,
+}
+
+impl Memory {
+    /// Memory that `backend` owns. Views of it are read and written by copies and through windows.
+    pub fn from_backend(backend: impl Backend) -> Self {
+        let mut inner = Arc::new(Inner::remote(backend, MemoryKind::Foreign));
+        // Its own address tells its bytes from all others.
+        let place = Place::of(Arc::as_ptr(&inner));
+        Arc::get_mut(&mut inner).expect("it is new").place = place;
+        Self(inner)
+    }
+
+    /// Whether the CPU can reach the bytes without a window.
+    #[inline]
+    pub fn is_host_visible(&self) -> bool {
+        self.0.device.is_none()
+    }
+
+    pub(crate) fn lends(&self) -> bool {
+        self.0.device.as_ref().is_some_and(|device| device.backend.lends())
+    }
+
+    /// Begins an access. It may wait for another thread's, so the caller runs detached.
+    pub(crate) fn pin(&self, bytes: Range<usize>, mode: Mode) -> Result<Pin> {
+        let device = self.0.device.as_ref().expect("only a backend is pinned");
+        if !device.backend.lends() {
+            let holder = device.holder.lock().unwrap_or_else(PoisonError::into_inner);
+            if *holder == Some(thread::current().id()) {
+                bail!(
+                    Device,
+                    "a backend used a view of its own memory in the middle of a transfer"
+                );
+            }
+            let holder = device.freed.wait_while(holder, |holder| holder.is_some());
+            *holder.unwrap_or_else(PoisonError::into_inner) = Some(thread::current().id());
+        }
+        let mut pin = Pin { owner: self.clone(), host: None, bytes: bytes.clone(), mode };
+        let host = pin.host.insert(device.backend.pin(bytes.clone(), mode)?);
+        if host.nbytes() < bytes.len() || !host.is_host_visible() {
+            bail!(
+                Device,
+                "a backend gave {} bytes of host memory for {}",
+                host.region().len(),
+                bytes.len()
+            );
+        }
+        if mode == Mode::Write && !host.is_writable() {
+            bail!(Device, "a backend gave read-only memory for writing");
+        }
+        Ok(pin)
+    }
+}
+
+impl Inner {
+    pub(super) fn remote(backend: impl Backend, kind: MemoryKind) -> Self {
+        let mut inner = Self::new(Region::from_vec(Vec::<u8>::new()), kind, None);
+        inner.len = backend.nbytes().min(isize::MAX as usize);
+        inner.device = Some(Box::new(Device {
+            backend: Box::new(backend),
+            holder: Mutex::new(None),
+            freed: Condvar::new(),
+        }));
+        inner
+    }
+}
+
+impl Pin {
+    pub fn host(&self) -> &Memory {
+        self.host.as_ref().expect("the access has not ended")
+    }
+
+    pub fn end(mut self) -> Result<()> {
+        self.unpin()
+    }
+
+    fn unpin(&mut self) -> Result<()> {
+        match self.host.take().zip(self.owner.0.device.as_ref()) {
+            Some((host, device)) => device.backend.unpin(host, self.bytes.clone(), self.mode),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Drop for Pin {
+    fn drop(&mut self) {
+        let _ = self.unpin();
+        if let Some(device) = self.owner.0.device.as_ref().filter(|device| !device.backend.lends())
+        {
+            *device.holder.lock().unwrap_or_else(PoisonError::into_inner) = None;
+            device.freed.notify_one();
+        }
+    }
+}

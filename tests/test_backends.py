@@ -1,0 +1,166 @@
+"""from_backend, with backends that record how they are used."""
+
+import contextlib
+import gc
+import mmap
+import os
+import pickle
+import threading
+import weakref
+
+import numpy as np
+import pytest
+import strideview as sv
+from support import python
+
+
+class Store:
+    """Lends a mapping that it closes at once, as a graphics driver does."""
+
+    name = "store"
+
+    def __init__(self, data):
+        self.data, self.nbytes = bytearray(data), len(data)
+        self.calls, self.open, self.failing, self.short = [], 0, None, 0
+
+    @contextlib.contextmanager
+    def map(self, offset, nbytes, mode):
+        self.calls.append((offset, nbytes, mode))
+        if mode == self.failing:
+            raise ConnectionError("unplugged")
+        self.open += 1
+        try:
+            assert self.open == 1
+            with mmap.mmap(-1, nbytes - self.short) as lent:
+                lent[:] = self.data[offset : offset + len(lent)]
+                yield lent
+                if mode == "w":
+                    self.data[offset : offset + len(lent)] = lent
+        finally:
+            self.open -= 1
+
+
+@pytest.fixture
+def store():
+    return Store(range(24))
+
+
+@pytest.fixture
+def view(store):
+    return sv.from_backend(store, "uint8", (4, 6))
+
+
+def test_geometry_and_leases_need_no_transfer(store, view):
+    part = view.T[::-1].reinterpret("int8")
+    assert sv.shares_memory(part, sv.from_backend(store)) and not sv.shares_memory(view[0], view[1])
+    with part.map("w", host=False) as lease:
+        for needs_host in (np.asarray, memoryview, sv.View.numpy, np.from_dlpack):
+            with pytest.raises(sv.NotHostError, match="map"):
+                needs_host(lease)
+        assert sv.from_backend(store).conflicts()
+    assert (store.calls, view.memory.host_visible, view.memory.backend) == ([], False, store)
+
+
+def test_copies_open_their_own_access_to_the_bytes_they_need(store, view, tmp_path):
+    model = np.arange(24, dtype="u1").reshape(4, 6)
+    assert view[1, 2] == 8 and store.calls == [(8, 1, "r")]
+    for target in (view, model):
+        target[:, 1:] = target[:, :-1]
+        target[::-2, 0] = [70, 80]
+        target[2:2] = 1
+        target[1, ::2].fill(9)
+    sv.save(tmp_path / "file", {"a": view})
+    copies = [view.copy(), view.numpy(copy=None), sv.ascontiguousarray(view), view]
+    copies += [pickle.loads(pickle.dumps(view, 5)), sv.load(tmp_path / "file")["a"]]
+    for copy in [*copies, sv.NamedView(view, "H, W").read().view]:
+        assert copy.tolist() == model.tolist()
+    assert store.data == model.tobytes()
+
+
+def test_staged_windows_write_back_only_their_own_elements(store, view):
+    with view[:, :3].map("w") as left, view[:, 3:].map("w") as right:
+        assert store.open == 0 and sv.lease_stats().leases == 2
+        escaped = np.asarray(left)
+        escaped[0] += 100
+        sv.copyto(np.asarray(right)[0], 7)
+        with pytest.raises(sv.AliasError):
+            view.tolist()
+    assert list(store.data[:8]) == [100, 101, 102, 7, 7, 7, 6, 7] and escaped[0, 0] == 100
+    with view[1:3, ::-2].map("w", nbytes=12) as padded:
+        padded.byte_view(12)[-1] = 55
+        padded[0, 0] = 44
+    assert (store.data[18], store.data[11]) == (55, 44)
+
+
+def test_a_window_is_written_back_once_however_it_ends(store, view):
+    with view.map("w", host=False) as lease:
+        inner = lease[0].map("w")
+        inner.fill(1)
+    assert inner.closed
+    inner.unmap()
+    view[1].map("w").fill(2)
+    view[2].map("r").unmap()
+    assert list(store.data[:13]) == [1] * 6 + [2] * 6 + [12]
+    assert [call for call in store.calls if call[2] == "w"] == [(0, 6, "w"), (6, 6, "w")]
+
+
+def test_a_failing_backend_gives_its_error_and_leaks_no_lease(store, view):
+    window, store.failing = view.map("w"), "w"
+    with pytest.raises(ConnectionError):
+        window.unmap()
+    assert window.closed and not view.conflicts("w")
+    store.failing = "r"
+    with pytest.raises(ConnectionError):
+        view.map()
+    store.failing, store.short = None, 1
+    for access in (view.map, view.copy, lambda: view.fill(0)):
+        with pytest.raises(sv.DeviceError, match=r"'store'.* 23 bytes.* 24"):
+            access()
+    store.short = 0
+    assert view.tobytes() == bytes(range(24))
+    with pytest.raises(sv.LayoutError, match="25 bytes"):
+        sv.from_backend(store, "uint8", 25)
+    with pytest.raises(TypeError, match="nbytes and map"):
+        sv.from_backend(os)
+
+
+def test_threads_take_turns(store, view):
+    def work(row):
+        for _ in range(200):
+            row[...] = row[::-1].copy()
+
+    threads = [threading.Thread(target=work, args=(row,)) for row in view]
+    for method in (threading.Thread.start, threading.Thread.join):
+        list(map(method, threads))
+    assert (store.data, len(store.calls)) == (bytes(range(24)), 1600)
+
+
+@pytest.mark.parametrize("direct", [False, True])
+def test_a_view_keeps_its_backend_alive_and_uses_a_buffer_directly(direct):
+    store = Store(bytes(4))
+    store.buffer = store.data if direct else None
+    view, alive = sv.from_backend(store, "int16"), weakref.ref(store)
+    view.fill(1)
+    assert view.memory.host_visible == direct == (not store.calls) and view.memory.backend is store
+    del store
+    assert alive().data == b"\1\0\1\0"
+    del view
+    gc.collect()
+    assert alive() is None
+
+
+def test_missing_devices_are_named():
+    with pytest.raises(sv.DeviceError, match="CUDA"):
+        sv.zeros(1, memory="cuda:0")
+    if os.path.exists("/dev/dma_heap/system"):
+        assert sv.zeros(3, memory="dmabuf").tolist() == [0, 0, 0]
+    else:
+        with pytest.raises(OSError, match="/dev/dma_heap/system"):
+            sv.zeros(1, memory="dmabuf")
+
+
+def test_the_command_line_shows_backends_and_tensors(tmp_path):
+    assert "shared           available" in python("-m", "strideview", "info")
+    sv.save(tmp_path / "file", {"a\x1b[2J": np.zeros((2, 500), "f4")})
+    lines = python("-m", "strideview", "ls", tmp_path / "file").splitlines()
+    assert lines == [r"'a\x1b[2J'  float32  (2, 500)  4,000", "1 tensors, 4,000 bytes"]
