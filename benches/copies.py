@@ -75,9 +75,8 @@ def draw(rows: dict[str, dict[str, float]], path: str) -> None:
             axes.scatter(*zip(*points, strict=True), marker=marker, label=name, zorder=2, **style)
     axes.axvline(1, color="grey", linewidth=1)
     axes.set(xscale="log", xlabel="time, as a multiple of a plain copy (lower is better)")
-    axes.set_xticks(
-        [0.5, 1, 2, 5, 10, 20, 50, 100], ["0.5", *["1", "2", "5", "10", "20", "50", "100"]]
-    )
+    ticks = [0.5, 1, 2, 5, 10, 20, 50, 100]
+    axes.set_xticks(ticks, map(str, ticks))
     axes.set_yticks(range(len(rows)), [name.strip("*") for name in rows])
     axes.invert_yaxis()
     axes.grid(axis="y", alpha=0.3)

@@ -30,7 +30,7 @@ def random_array(shape: Sequence[int], dtype: Any, seed: int = 0) -> Any:
 def race(
     calls: dict[str, Call], rounds: int = 5, turn: float = 0.03, pause: float = 0.02
 ) -> dict[str, float]:
-    """Each call's best time in seconds. The pause lets the last one's idle threads stop spinning."""
+    """Each call's best time in seconds. The pause lets idle threads stop spinning."""
     best = dict.fromkeys(calls, math.inf)
     for _ in range(rounds):
         for name, call in calls.items():

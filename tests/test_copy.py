@@ -292,7 +292,8 @@ def test_no_kernel_touches_the_page_before_or_after_a_span(simd):
         def fenced():
             memory = sv.view(mmap.mmap(-1, size + 2 * page))
             for at in (0, page + size):
-                assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.data_ptr + at), page, 0) == 0
+                address = ctypes.c_void_p(memory.data_ptr + at)
+                assert ctypes.CDLL(None).mprotect(address, page, 0) == 0
             return memory[page:-page]
         def against(memory, like, end):
             layout = sv.view(like).layout

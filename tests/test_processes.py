@@ -294,13 +294,13 @@ def test_a_named_tile_of_shared_memory_goes_to_a_worker():
     "start",
     [
         "os.fork() or (send(), sys.exit())",
-        "multiprocessing.get_context('fork').Process(target=threading.Timer(0.1, send).start).start()",
+        "fork.Process(target=threading.Timer(0.1, send).start).start()",
     ],
 )
 def test_bare_forks_and_late_threads_wait_for_their_receiver_too(start):
     code = f"""
         import multiprocessing, threading, time
-        ours, theirs = multiprocessing.Pipe()
+        fork, (ours, theirs) = multiprocessing.get_context("fork"), multiprocessing.Pipe()
         def send():
             theirs.send(sv.zeros(2, "int8", memory="shared"))
         {start}

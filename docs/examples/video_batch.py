@@ -19,11 +19,11 @@ STD = np.array([0.229, 0.224, 0.225], "float32")[:, None, None]
 def test_card() -> io.BytesIO:
     """FFmpeg's test card as an MPEG-4 clip, 854 pixels wide, which no decoder leaves unpadded."""
     clip = io.BytesIO()
-    with av.open("testsrc=size=854x480:duration=1", format="lavfi") as card:
-        with av.open(clip, "w", "mp4") as out:
-            stream = out.add_stream("mpeg4", width=854, height=480)
-            for frame in (*card.decode(), None):
-                out.mux(stream.encode(frame))
+    card = av.open("testsrc=size=854x480:duration=1", format="lavfi")
+    with card, av.open(clip, "w", "mp4") as out:
+        stream = out.add_stream("mpeg4", rate=25, width=854, height=480)
+        for frame in (*card.decode(), None):
+            out.mux(stream.encode(frame))
     return io.BytesIO(clip.getvalue())
 
 

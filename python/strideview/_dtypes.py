@@ -37,8 +37,9 @@ def _describe(dtype: np.dtype[Any], depth: int) -> "tuple[str, bool] | _native.D
     if dtype.names is None and _native.is_scalar(dtype.name):
         return dtype.name, not dtype.isnative
     fields = []
+    table: Any = dtype.fields
     for name in dtype.names or ():
-        field, offset = (dtype.fields or {})[name][:2]
+        field, offset = table[name][:2]
         shape: tuple[int, ...] = ()
         while field.subdtype:
             field, shape = field.base, shape + field.shape

@@ -42,7 +42,8 @@ def test_rays_object_store_lends_views_read_only_with_no_copy():
         stored = ray.put(sv.view(array))
         first, second = ray.get(stored), ray.get(stored)
         result = ray.get(ray.remote(lambda view: view[::-1, :9]).remote(stored))
-        print(first.readonly, first.data_ptr == second.data_ptr, (result.numpy() == array[::-1, :9]).all())
+        same = (result.numpy() == array[::-1, :9]).all()
+        print(first.readonly, first.data_ptr == second.data_ptr, same)
         ray.shutdown()
     """
     env = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}

@@ -4,6 +4,8 @@
 
 use strideview::{DType, Index, Layout, Memory, Mode, Order, Slice, View};
 
+type Operation = (u8, [i8; 3]);
+
 /// Mostly small numbers, and the ends of the range.
 fn number(code: i8) -> isize {
     match code {
@@ -13,7 +15,7 @@ fn number(code: i8) -> isize {
     }
 }
 
-libfuzzer_sys::fuzz_target!(|input: (Vec<[i8; 2]>, u8, Vec<(u8, [i8; 3])>)| {
+libfuzzer_sys::fuzz_target!(|input: (Vec<[i8; 2]>, u8, Vec<Operation>)| {
     let (axes, offset, operations) = input;
     let (shape, strides): (Vec<_>, Vec<_>) =
         axes.iter().map(|&[len, by]| (number(len).unsigned_abs(), number(by))).unzip();

@@ -2,7 +2,7 @@
 
 use std::{ffi::CString, sync::OnceLock};
 
-use pyo3::{prelude::*, sync::PyOnceLock, types::PyString};
+use pyo3::{exceptions::PyAttributeError, prelude::*, sync::PyOnceLock, types::PyString};
 use strideview::{DType, Field, Scalar};
 
 use crate::{
@@ -15,7 +15,7 @@ use crate::{
 ///
 /// DType(x) takes a name, or a NumPy, ml_dtypes or PyTorch dtype. It compares equal to its name
 /// and to its NumPy dtype.
-#[pyclass(name = "DType", module = "strideview", frozen)]
+#[pyclass(name = "DType", module = "strideview", frozen, mapping)]
 pub(crate) struct PyDType(pub DType);
 
 /// What an opaque type is to NumPy.
@@ -157,6 +157,21 @@ impl PyDType {
     #[getter]
     fn dtype<'py>(&self, py: Python<'py>) -> Result<Any<'py>> {
         to_numpy(py, &self.0)
+    }
+
+    /// NumPy's `itemsize`, `kind` and so on. Dask, for one, takes any dtype to have them.
+    fn __getattr__<'py>(&self, name: &Bound<'py, PyString>) -> PyResult<Any<'py>> {
+        match to_numpy(name.py(), &self.0) {
+            Ok(numpy) if !name.to_str()?.starts_with('_') => numpy.getattr(name),
+            _ => Err(PyAttributeError::new_err(format!(
+                "DType {} has no attribute '{name}'",
+                self.0
+            ))),
+        }
+    }
+
+    fn __getitem__<'py>(&self, field: &Any<'py>) -> Result<Any<'py>> {
+        Ok(to_numpy(field.py(), &self.0)?.get_item(field)?)
     }
 
     fn __eq__(&self, other: &Any) -> bool {

@@ -1,6 +1,6 @@
 //! Hands views to NumPy and, through DLPack, to other frameworks.
 
-use pyo3::{exceptions::PyAttributeError, prelude::*, types::PyTuple};
+use pyo3::{prelude::*, types::PyTuple};
 use strideview::{MemoryKind, Order};
 
 use crate::{
@@ -93,15 +93,6 @@ impl PyView {
             ))),
             None => Capsule { versioned, copied: false }.of(slf),
         }
-    }
-
-    /// Dask's name for an empty array of the kind that its chunks become.
-    #[getter]
-    fn _meta<'py>(&self, py: Python<'py>) -> Result<Any<'py>> {
-        let (shape, dtype) =
-            (vec![0_usize; self.geometry().ndim()], dtype::to_numpy(py, self.inner.dtype()));
-        let dtype = dtype.map_err(|why| PyAttributeError::new_err(PyErr::from(why).to_string()))?;
-        Ok(imported!(py, "numpy", "zeros").call1((shape, dtype))?)
     }
 
     fn __dlpack_device__(&self) -> (i32, i32) {

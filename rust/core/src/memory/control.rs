@@ -98,7 +98,8 @@ impl Control {
             let word = token << 16 | u64::from(fork::generation() as u16);
             let _ = self.token.compare_exchange(before, word, SeqCst, SeqCst);
         };
-        Ok(token << SERIAL_BITS | self.words[1].fetch_add(4, SeqCst) % (1 << SERIAL_BITS))
+        let serial = self.words[1].fetch_add(4, SeqCst) % (1 << SERIAL_BITS);
+        Ok(token << SERIAL_BITS | serial)
     }
 
     pub fn is_own(&self, stamp: u64) -> bool {

@@ -88,8 +88,8 @@ unsafe fn loan<'py>(tensor: Tensor, writable: bool, owner: Any<'py>) -> Result<L
     if ndim as usize > MAX_RANK || (ndim > 0 && shape.is_null()) {
         bail!(Layout, "the tensor claims {ndim} axes, or has no shape: the limit is {MAX_RANK}");
     }
-    // SAFETY: a table that is not null has `ndim` entries.
     let table = |at: *mut i64| {
+        // SAFETY: a table that is not null has `ndim` entries.
         (!at.is_null() && ndim > 0).then(|| unsafe { slice::from_raw_parts(at, ndim as usize) })
     };
     // A negative length, or a stride that saturates, is then refused as too large.
