@@ -1,8 +1,9 @@
 """The answers to questions about aliasing and leases."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from strideview._native import Layout
+from strideview._pictures import draw
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,14 @@ class Overlap:
     index_b: tuple[int, ...]
     span: tuple[int, int]
     partial: bool
+    # The two layouts, and how far the second's memory starts after the first's.
+    _scene: tuple[Layout, Layout, int] = field(repr=False, compare=False)
+
+    def _repr_svg_(self) -> str:
+        a, b, distance = self._scene
+        low, high = min(0, distance), max(a.span[1], b.span[1] + distance)
+        caption = f"blue {a.shape} and yellow {b.shape} meet in red"
+        return draw([a, b], [-low, distance - low], high - low, caption)
 
 
 @dataclass(frozen=True)

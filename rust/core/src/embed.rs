@@ -147,3 +147,8 @@ pub fn share_addresses(
     let shares = overlap::shares(placed[0], placed[1], max_work.min(DEFAULT_MAX_WORK)).ok()?;
     (shares || Memory::containing(&a.1).is_none()).then_some(shares)
 }
+
+/// How far after byte 0 of `a` that of `b` lies, for memories that share bytes.
+pub fn distance(a: &Memory, b: &Memory) -> isize {
+    b.place().base.wrapping_sub(a.place().base) as isize
+}

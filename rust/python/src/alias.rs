@@ -8,6 +8,7 @@ use crate::{
     error::Result,
     ffi::Array,
     glue::imported,
+    layout::PyLayout,
     wrap::wrap,
 };
 
@@ -47,10 +48,11 @@ pub(crate) fn shares_memory(a: &Any, b: &Any, max_work: MaxWork) -> Result<bool>
 #[pyfunction]
 #[pyo3(signature = (a, b, max_work=MaxWork(DEFAULT_MAX_WORK)), text_signature = "(a, b, max_work=200000)")]
 pub(crate) fn overlap<'py>(a: &Any<'py>, b: &Any, max_work: MaxWork) -> Result<Option<Any<'py>>> {
-    let (py, Some(found)) = (a.py(), wrap(a)?.overlap(&*wrap(b)?, max_work.0)?) else {
-        return Ok(None);
-    };
+    let (py, a, b) = (a.py(), wrap(a)?, wrap(b)?);
+    let Some(found) = a.overlap(&b, max_work.0)? else { return Ok(None) };
+    let [first, second] = [&a, &b].map(|view| PyLayout { inner: view.layout().clone() });
+    let scene = (first, second, embed::distance(a.memory(), b.memory()));
     let (index_a, index_b) = (PyTuple::new(py, found.index_a)?, PyTuple::new(py, found.index_b)?);
-    let fields = (index_a, index_b, (found.span.start, found.span.end), found.partial);
+    let fields = (index_a, index_b, (found.span.start, found.span.end), found.partial, scene);
     Ok(Some(imported!(py, "strideview._reports", "Overlap").call1(fields)?))
 }

@@ -68,6 +68,11 @@ impl PyLayout {
         Ok(Self { inner })
     }
 
+    #[getter]
+    fn _block_size(&self) -> usize {
+        self.inner.block_size()
+    }
+
     /// The half-open range of bytes (start, stop) that the elements touch, gaps included.
     #[getter]
     fn span(&self) -> (usize, usize) {

@@ -168,6 +168,11 @@ impl PyView {
         Ok(format!("<strideview.{class} {dtype} {shape}, strides {strides}, {kind}{state}>"))
     }
 
+    /// For notebooks: which bytes of its memory the view covers.
+    fn _repr_svg_<'py>(slf: &Bound<'py, Self>) -> PyResult<Any<'py>> {
+        imported!(slf.py(), "strideview._pictures", "of_view").call1((slf,))
+    }
+
     fn __traverse__(&self, visit: PyVisit) -> std::result::Result<(), PyTraverseError> {
         visit.call(&self.memory)
     }
