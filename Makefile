@@ -31,7 +31,8 @@ lint: build .venv/lint.installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/python -m mypy.stubtest strideview --allowlist tests/stubtest-allowlist.txt
+	$(BIN)/python -m mypy.stubtest strideview --mypy-config-file pyproject.toml \
+		--allowlist tests/stubtest-allowlist.txt
 
 # make demo PHOTO=yours.jpg
 demo: build .venv/demo.installed

@@ -121,6 +121,11 @@ fn note_kernels(operands: &[Operand], isa: Isa, streams: bool, kernels: &mut Has
             Kernel::Repeat { .. } => "repeat".into(),
             Kernel::Transpose(matrix) if matrix.tall => format!("tall {}", matrix.size),
             Kernel::Transpose(matrix) => format!("transpose {}", matrix.size),
+            Kernel::Shuffle(shuffle)
+                if shuffle.slack < 2 && shuffle.loads.len() > 2 && shuffle.stores.len() > 1 =>
+            {
+                "banded".into()
+            }
             Kernel::Shuffle(shuffle) => format!("shuffle {}", shuffle.stores.len()),
             Kernel::Convert(row) => format!("convert {:?}", row.factors),
         };
@@ -162,7 +167,14 @@ fn moves_match_a_naive_copy_and_leave_gaps_alone() {
         all.extend(isa.caps().streams.then_some("stream"));
         all.extend((isa.caps().lanes > 1).then_some("transpose 16"));
         if isa.caps().shuffles {
-            all.extend(["transpose 3", "shuffle 1", "shuffle 2", "shuffle 3", "shuffle 4"]);
+            all.extend([
+                "transpose 3",
+                "banded",
+                "shuffle 1",
+                "shuffle 2",
+                "shuffle 3",
+                "shuffle 4",
+            ]);
         }
         all
     });

@@ -3,6 +3,8 @@
 //! Splitting, merging, reversing and dropping channels, mirrors, steps and byte swaps are all this
 //! one kernel; only its masks differ.
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
 
 use super::{Axes, Axis, Caps, Kernel, LANE, Offsets, Pass, Walk, spread};
@@ -17,6 +19,8 @@ pub(crate) struct Shuffle {
     pub stores: SmallVec<[isize; 4]>,
     /// For each store, for each load: the loaded byte that each stored byte takes, or `NOTHING`.
     pub masks: SmallVec<[[u8; LANE]; 16]>,
+    /// Each store takes bytes only from its [`band`](Self::band) of loads with this slack.
+    pub slack: usize,
 }
 
 impl Shuffle {
@@ -24,6 +28,16 @@ impl Shuffle {
     pub const MAX_STORES: usize = 4;
     /// Selects zero on both x86 and Arm.
     pub const NOTHING: u8 = 0x80;
+    /// The slack at which every store may take from every load.
+    pub const DENSE: usize = 16;
+
+    /// A store's share of the loads, and `slack` more on each side. Where bytes move only a short
+    /// way, as within pixels, the other pairs can be skipped.
+    #[inline(always)]
+    pub const fn band(store: usize, [loads, stores]: [usize; 2], slack: usize) -> Range<usize> {
+        (store * loads / stores).saturating_sub(slack)
+            ..((store + 1) * loads).div_ceil(stores) + slack
+    }
 }
 
 /// The most bytes in one repeat of a pattern.
@@ -152,11 +166,11 @@ fn cover(stores: &[Store], top: isize) -> Option<SmallVec<[isize; 16]>> {
         }
     }
     let padded = Shuffle::LOADS.into_iter().find(|&n| n >= loads.len())?;
-    loads.resize(padded, loads[0]);
+    loads.resize(padded, loads[loads.len() - 1]);
     Some(loads)
 }
 
-fn shuffle(loads: SmallVec<[isize; 16]>, stores: &[Store]) -> Kernel {
+fn shuffle(mut loads: SmallVec<[isize; 16]>, stores: &[Store]) -> Kernel {
     // A byte that two loads hold is taken from both, which `or` does not mind.
     let mask = |bytes: &[isize], load: isize| {
         std::array::from_fn(|i| match (bytes[i] - load) as usize {
@@ -164,7 +178,26 @@ fn shuffle(loads: SmallVec<[isize; 16]>, stores: &[Store]) -> Kernel {
             _ => Shuffle::NOTHING,
         })
     };
+    // A mirror's stores line up with its loads backwards.
+    if stores[0].1[0] > stores[stores.len() - 1].1[0] {
+        loads.reverse();
+    }
     let masks = stores.iter().flat_map(|(_, bytes)| loads.iter().map(|&load| mask(bytes, load)));
-    let (masks, stores) = (masks.collect(), stores.iter().map(|&(at, _)| at).collect());
-    Kernel::Shuffle(Box::new(Shuffle { loads, stores, masks }))
+    let (masks, counts): (SmallVec<[[u8; LANE]; 16]>, _) =
+        (masks.collect(), [loads.len(), stores.len()]);
+    let fits = |&slack: &usize| {
+        (0..stores.len()).all(|j| {
+            let band = Shuffle::band(j, counts, slack);
+            let held = &masks[j * loads.len()..][band.start..band.end.min(loads.len())];
+            held.iter()
+                .fold([Shuffle::NOTHING; LANE], |all, mask| {
+                    std::array::from_fn(|i| all[i] & mask[i])
+                })
+                .iter()
+                .all(|byte| byte & Shuffle::NOTHING == 0)
+        })
+    };
+    let slack = (0..2).find(fits).unwrap_or(Shuffle::DENSE);
+    let stores = stores.iter().map(|&(at, _)| at).collect();
+    Kernel::Shuffle(Box::new(Shuffle { loads, stores, masks, slack }))
 }

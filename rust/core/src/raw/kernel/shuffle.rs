@@ -1,6 +1,10 @@
 //! The byte shuffle. Each lane of a vector handles one place of the walk.
 
-use super::{Background, Places, background::TURN, vector::Vector};
+use super::{
+    Background, Places,
+    background::TURN,
+    vector::{Vector, opaque},
+};
 use crate::plan::{LANE, Shuffle, Walk};
 
 /// # Safety
@@ -16,20 +20,26 @@ pub(super) unsafe fn run<V: Vector>(
         unreachable!("a shuffle was planned without the instruction");
     }
     macro_rules! by_counts {
-        ($($loads:literal)*) => {
+        ($slack:expr, $($loads:literal)*) => {
             match (shuffle.loads.len(), shuffle.stores.len()) {
                 $(
-                    ($loads, 1) => lines::<V, $loads, 1>(places, shuffle, background),
-                    ($loads, 2) => lines::<V, $loads, 2>(places, shuffle, background),
-                    ($loads, 3) => lines::<V, $loads, 3>(places, shuffle, background),
-                    ($loads, 4) => lines::<V, $loads, 4>(places, shuffle, background),
+                    ($loads, 1) => lines::<V, $loads, 1, { Shuffle::DENSE }>(places, shuffle, background),
+                    ($loads, 2) => lines::<V, $loads, 2, { $slack }>(places, shuffle, background),
+                    ($loads, 3) => lines::<V, $loads, 3, { $slack }>(places, shuffle, background),
+                    ($loads, 4) => lines::<V, $loads, 4, { $slack }>(places, shuffle, background),
                 )*
                 counts => unreachable!("no shuffle has {counts:?} loads and stores"),
             }
         };
     }
     // SAFETY: the same contract.
-    unsafe { by_counts!(1 2 3 4 6 8 12 16) }
+    unsafe {
+        match (shuffle.slack, shuffle.loads.len()) {
+            (0, 3..=8) => by_counts!(0, 3 4 6 8),
+            (1, 3..=8) => by_counts!(1, 3 4 6 8),
+            _ => by_counts!(Shuffle::DENSE, 1 2 3 4 6 8 12 16),
+        }
+    }
 }
 
 /// The tables of a [`Shuffle`], in a form that the compiler can keep in registers.
@@ -52,35 +62,52 @@ impl<V: Vector, const LOADS: usize, const STORES: usize> Pattern<V, LOADS, STORE
         Self { loads, stores: std::array::from_fn(|i| shuffle.stores[i]), masks }
     }
 
-    /// Handles the place `at(lane)` in each lane.
+    /// The stores' contents, with each lane handling the source at `at(lane)`.
     #[inline(always)]
-    unsafe fn apply(&self, at: impl Fn(usize) -> (*mut u8, *const u8)) {
-        // SAFETY: at every place, a lane is valid at each load's and each store's offset.
-        unsafe {
-            let mut results = [self.masks[0][0]; STORES];
-            for (i, &load) in self.loads.iter().enumerate() {
-                let bytes = V::load_lanes(|lane| at(lane).1.wrapping_offset(load));
-                for (result, masks) in results.iter_mut().zip(&self.masks) {
-                    let part = bytes.shuffle(masks[i]);
-                    *result = if i == 0 { part } else { result.or(part) };
+    unsafe fn results<const SLACK: usize>(&self, at: impl Fn(usize) -> *const u8) -> [V; STORES] {
+        let mut results = [self.masks[0][0]; STORES];
+        for (i, &load) in self.loads.iter().enumerate() {
+            // SAFETY: at every place, a lane is valid at each load's offset.
+            unsafe {
+                let bytes = V::load_lanes(|lane| at(lane).wrapping_offset(load));
+                for (j, result) in results.iter_mut().enumerate() {
+                    let band = Shuffle::band(j, [LOADS, STORES], SLACK);
+                    if band.contains(&i) {
+                        let part = bytes.shuffle(self.masks[j][i]);
+                        *result = if i == band.start { part } else { result.or(part) };
+                    }
                 }
             }
-            for (result, &store) in results.iter().zip(&self.stores) {
+        }
+        results
+    }
+
+    /// Handles the place `at(lane)` in each lane.
+    #[inline(always)]
+    unsafe fn apply<const SLACK: usize>(&self, at: impl Fn(usize) -> (*mut u8, *const u8)) {
+        // SAFETY: at every place, a lane is valid at each load's and each store's offset.
+        unsafe {
+            for (result, &store) in
+                self.results::<SLACK>(|lane| at(lane).1).iter().zip(&self.stores)
+            {
                 result.store_lanes(|lane| at(lane).0.wrapping_offset(store));
             }
         }
     }
 }
 
-unsafe fn lines<V: Vector, const LOADS: usize, const STORES: usize>(
+unsafe fn lines<V: Vector, const LOADS: usize, const STORES: usize, const SLACK: usize>(
     places: Places,
     shuffle: &Shuffle,
     background: &mut Background,
 ) {
     let &Walk { count, step, last, .. } = places.walk;
+    let is_run = step.dst == (STORES * LANE) as isize
+        && shuffle.stores.windows(2).all(|pair| pair[1] - pair[0] == LANE as isize);
     let bytes = V::BYTES * STORES;
     let burst = if background.is_idle() { usize::MAX } else { TURN.div_ceil(bytes) };
-    // SAFETY: a checked pass, and every lane is given a place of the walk.
+    // SAFETY: a checked pass, and every lane is given a place of the walk. Joined stores cover
+    // exactly the bytes that the lanes' own would.
     unsafe {
         V::enter(
             #[inline(always)]
@@ -90,15 +117,48 @@ unsafe fn lines<V: Vector, const LOADS: usize, const STORES: usize>(
                     let (mut at, mut left) = (start, count);
                     while left >= V::LANES {
                         let rounds = burst.min(left / V::LANES);
-                        for _ in 0..rounds {
-                            pattern.apply(|lane| places.at(at + step.times(lane)));
-                            at = at + step.times(V::LANES);
+                        // Stores that follow on from each other, or from the last place's, are joined.
+                        macro_rules! each_round {
+                            (|$dst:ident, $results:ident| $store:expr) => {
+                                for _ in 0..rounds {
+                                    // Left to itself, the optimiser keeps a pointer for every load.
+                                    let src = |lane| {
+                                        places.src.wrapping_add(opaque(
+                                            (at + step.times(lane)).src as usize,
+                                        ))
+                                    };
+                                    let sources = [src(0), src(V::LANES - 1)];
+                                    let ($dst, $results) = (
+                                        places.at(at).0,
+                                        pattern.results::<SLACK>(|lane| sources[lane]),
+                                    );
+                                    $store;
+                                    at = at + step.times(V::LANES);
+                                }
+                            };
+                        }
+                        if is_run {
+                            each_round!(|dst, results| V::store_run(
+                                results,
+                                dst.wrapping_offset(pattern.stores[0])
+                            ));
+                        } else if step.dst == LANE as isize {
+                            each_round!(|dst, results| for (result, &store) in
+                                results.iter().zip(&pattern.stores)
+                            {
+                                result.store(dst.wrapping_offset(store));
+                            });
+                        } else {
+                            for _ in 0..rounds {
+                                pattern.apply::<SLACK>(|lane| places.at(at + step.times(lane)));
+                                at = at + step.times(V::LANES);
+                            }
                         }
                         left -= rounds * V::LANES;
                         background.advance::<V>(rounds * bytes);
                     }
                     // Spare lanes repeat the last place.
-                    pattern.apply(|lane| {
+                    pattern.apply::<SLACK>(|lane| {
                         places.at(if lane < left { at + step.times(lane) } else { start + last })
                     });
                     background.advance::<V>((left + 1) * STORES * LANE);

@@ -48,6 +48,14 @@ pub(super) trait Vector: Copy {
         unsafe { at.cast::<Self>().write_unaligned(self) }
     }
 
+    /// Stores the first lane of each of `vectors`, and then any second, back to back.
+    #[inline(always)]
+    unsafe fn store_run<const N: usize>(vectors: [Self; N], at: *mut u8) {
+        const { assert!(Self::LANES == 1) };
+        // SAFETY: the caller's promise, for `N * BYTES` bytes.
+        unsafe { at.cast::<[Self; N]>().write_unaligned(vectors) }
+    }
+
     /// Stores past the cache. `at` is aligned to `BYTES`, and [`fence`] follows before anything
     /// else touches those bytes.
     #[inline(always)]
@@ -95,7 +103,7 @@ pub(super) fn fence() {
     }
 }
 
-/// Hides a loop's counter from the optimiser, which would turn the loop into a call to `memcpy`.
+/// Hides a loop's counter from the optimiser, so that the loop stays as it is written.
 #[inline(always)]
 pub(super) fn opaque(#[allow(unused_mut)] mut counter: usize) -> usize {
     #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]

@@ -107,6 +107,22 @@ impl Vector for Avx2 {
     }
 
     #[inline(always)]
+    unsafe fn store_run<const N: usize>(vectors: [Self; N], at: *mut u8) {
+        for i in 0..N {
+            let (a, b) = (vectors[2 * i % N].0, vectors[(2 * i + 1) % N].0);
+            // SAFETY: the caller's promise, for `N` vectors.
+            unsafe {
+                let joined = match (2 * i < N, 2 * i + 1 < N) {
+                    (true, true) => _mm256_permute2x128_si256::<0x20>(a, b),
+                    (true, false) => _mm256_blend_epi32::<0xf0>(a, b),
+                    _ => _mm256_permute2x128_si256::<0x31>(a, b),
+                };
+                Self(joined).store(at.add(32 * i));
+            }
+        }
+    }
+
+    #[inline(always)]
     unsafe fn store_twelves(self, at: *mut u8) {
         // SAFETY: the caller's promise; the stores cover 16 bytes and then 8.
         unsafe {
