@@ -4,6 +4,7 @@ import timeit
 
 import method
 import numpy as np
+
 import strideview as sv
 
 # Each is strideview's statement and NumPy's.

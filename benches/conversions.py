@@ -4,8 +4,9 @@ from typing import Any
 
 import method
 import numpy as np
-import strideview as sv
 from method import Call
+
+import strideview as sv
 
 SCALE = np.array([0.0171, 0.0175, 0.0174], "float32")[:, None, None]
 BIAS = np.array([-2.12, -2.04, -1.8], "float32")[:, None, None]

@@ -10,9 +10,10 @@ for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
 
 import method  # noqa: E402
 import numpy as np  # noqa: E402
-import strideview as sv  # noqa: E402
 from method import Call  # noqa: E402
 from workloads import WORKLOADS, Workload  # noqa: E402
+
+import strideview as sv  # noqa: E402
 
 
 def jitted(jax: Any, function: Any, source: Any, out: Any) -> Call:

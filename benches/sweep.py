@@ -6,6 +6,7 @@ from typing import Any
 
 import method
 import numpy as np
+
 import strideview as sv
 
 DTYPES = ["u1", "u1", "i2", "f4", "f4", "f8", "c16"]

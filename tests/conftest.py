@@ -2,6 +2,7 @@ import gc
 
 import numpy as np
 import pytest
+
 import strideview as sv
 
 pytest.register_assert_rewrite("support")

@@ -4,8 +4,9 @@ import itertools
 import pickle
 
 import pytest
-import strideview as sv
 from axis_oracle import random_map
+
+import strideview as sv
 
 
 @pytest.mark.parametrize(

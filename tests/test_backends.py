@@ -10,8 +10,9 @@ import weakref
 
 import numpy as np
 import pytest
-import strideview as sv
 from support import python
+
+import strideview as sv
 
 
 class Store:

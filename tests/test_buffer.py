@@ -7,8 +7,9 @@ import weakref
 
 import numpy as np
 import pytest
-import strideview as sv
 from support import NUMBERS, run
+
+import strideview as sv
 
 
 class Buffer(ctypes.Structure):

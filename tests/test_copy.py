@@ -6,8 +6,9 @@ import warnings
 
 import numpy as np
 import pytest
-import strideview as sv
 from support import NUMBERS, ROOT, random_shape, run, scattered, twin
+
+import strideview as sv
 
 
 def test_copies_between_any_layouts_write_numpys_bytes_and_no_others(rng):

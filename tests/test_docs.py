@@ -5,8 +5,9 @@ import inspect
 import re
 
 import pytest
-import strideview as sv
 from support import ROOT, example
+
+import strideview as sv
 
 
 @pytest.mark.parametrize(

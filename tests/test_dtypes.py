@@ -3,8 +3,9 @@
 import ml_dtypes
 import numpy as np
 import pytest
-import strideview as sv
 from support import run
+
+import strideview as sv
 
 FLOAT8 = ["e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu"]
 SMALL_FLOATS = ["bfloat16", *(f"float8_{kind}" for kind in FLOAT8)]

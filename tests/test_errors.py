@@ -4,8 +4,9 @@ import pickle
 
 import numpy as np
 import pytest
-import strideview as sv
 from support import run
+
+import strideview as sv
 
 V = sv.zeros((2, 3), "int8")
 DATA = bytearray(1024)

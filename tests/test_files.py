@@ -8,8 +8,9 @@ import struct
 
 import numpy as np
 import pytest
-import strideview as sv
 from support import run, scattered
+
+import strideview as sv
 
 
 @pytest.fixture

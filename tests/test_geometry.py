@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-import strideview as sv
 from numpy.lib.stride_tricks import sliding_window_view
 from support import random_shape, random_slice, scattered
+
+import strideview as sv
 
 
 def random_index(rng, shape):

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-import strideview as sv
 from axis_oracle import random_map
 from support import scattered
+
+import strideview as sv
 
 UNTOUCHED = -1
 

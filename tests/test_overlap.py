@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-import strideview as sv
 from support import byte_set, random_slice, random_view, run
+
+import strideview as sv
 
 
 def test_answers_and_witnesses_match_brute_force(rng):

@@ -5,6 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
+
 import strideview as sv
 
 ARRAY = np.arange(24, dtype=">i2").reshape(2, 3, 4)

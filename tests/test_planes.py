@@ -1,6 +1,7 @@
 """Plane layouts. tests/interop checks them against FFmpeg's."""
 
 import pytest
+
 import strideview as sv
 
 FRAME = sv.zeros(1 << 21, "uint8")

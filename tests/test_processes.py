@@ -13,8 +13,9 @@ from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import pytest
-import strideview as sv
 from support import byte_set, descriptors, random_view, run
+
+import strideview as sv
 
 FORK = multiprocessing.get_context("fork")
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

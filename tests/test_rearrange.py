@@ -3,6 +3,7 @@
 import einops
 import numpy as np
 import pytest
+
 import strideview as sv
 
 

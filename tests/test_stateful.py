@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+
 import strideview as sv
 
 OPERATIONS = int(os.environ.get("STRIDEVIEW_TEST_OPERATIONS", 40_000))

@@ -8,8 +8,9 @@ import threading
 
 import numpy as np
 import pytest
-import strideview as sv
 from support import byte_set, random_view, run
+
+import strideview as sv
 
 
 @pytest.mark.parametrize("memory", ["heap", "shared"])

@@ -11,8 +11,9 @@ from typing import Any
 
 os.environ |= {"PYOPENGL_PLATFORM": "egl", "EGL_PLATFORM": "surfaceless"}
 
-import strideview as sv
 from OpenGL import EGL, GL
+
+import strideview as sv
 
 WIDTH, HEIGHT = 64, 48
 

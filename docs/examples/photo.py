@@ -7,8 +7,9 @@ import sys
 import timeit
 
 import numpy as np
-import strideview as sv
 from PIL import Image, ImageOps
+
+import strideview as sv
 
 
 def sample() -> str:

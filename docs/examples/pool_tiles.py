@@ -4,6 +4,7 @@ import multiprocessing
 import os
 
 import numpy as np
+
 import strideview as sv
 
 

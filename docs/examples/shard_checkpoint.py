@@ -7,10 +7,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-import strideview as sv
 import torch
 from huggingface_hub import hf_hub_download
 from safetensors import safe_open
+
+import strideview as sv
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 

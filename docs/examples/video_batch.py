@@ -9,8 +9,9 @@ import sys
 
 import av
 import numpy as np
-import strideview as sv
 import torch
+
+import strideview as sv
 
 MEAN = np.array([0.485, 0.456, 0.406], "float32")[:, None, None]
 STD = np.array([0.229, 0.224, 0.225], "float32")[:, None, None]

@@ -3,9 +3,10 @@
 import dask.array
 import numpy as np
 import pytest
-import strideview as sv
 from distributed import Client, LocalCluster
 from support import run
+
+import strideview as sv
 
 ARRAY = np.arange(60_000, dtype="f4").reshape(200, 300)
 

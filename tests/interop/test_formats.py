@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 import safetensors
 import safetensors.torch
-import strideview as sv
 import torch
+
+import strideview as sv
 
 TYPES = [torch.bool, torch.uint8, torch.int64, torch.float16, torch.bfloat16, torch.float8_e4m3fn]
 

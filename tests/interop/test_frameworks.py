@@ -5,10 +5,11 @@ import jax
 import numpy as np
 import pyarrow
 import pytest
-import strideview as sv
 import torch
 from PIL import Image
 from support import NUMBERS, run
+
+import strideview as sv
 
 SMALL = ["bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e8m0fnu"]
 
