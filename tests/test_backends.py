@@ -6,6 +6,7 @@ import mmap
 import os
 import pickle
 import threading
+import time
 import weakref
 
 import numpy as np
@@ -165,3 +166,42 @@ def test_the_command_line_shows_backends_and_tensors(tmp_path):
     sv.save(tmp_path / "file", {"a\x1b[2J": np.zeros((2, 500), "f4")})
     lines = python("-m", "strideview", "ls", tmp_path / "file").splitlines()
     assert lines == [r"'a\x1b[2J'  float32  (2, 500)  4,000", "1 tensors, 4,000 bytes"]
+
+
+def test_a_window_dropped_by_an_exception_is_written_back(store, view):
+    def filled():
+        window = view.map("w")
+        window.fill(7)
+        return window
+
+    with pytest.raises(ZeroDivisionError):
+        print(filled(), 1 / 0)
+    assert store.data == b"\7" * 24
+
+
+def test_a_window_dropped_during_a_transfer_is_written_back_after_it(store, view):
+    windows, lend = [view[0].map("w")], store.map
+    windows[0].fill(7)
+    store.map = lambda *args: windows.clear() or lend(*args)
+    assert view[1, 0] == 6 and store.data[:7] == b"\7" * 6 + b"\6"
+
+
+def test_the_collector_does_not_take_a_backend_apart_before_its_write_back():
+    store = Store(bytes(2))
+    cycle, data = [store, sv.from_backend(store).map("w")], store.data
+    cycle[1].fill(7)
+    cycle.append(cycle)
+    del store, cycle
+    gc.collect()
+    assert data == b"\7\7"
+
+
+def test_unmap_waits_for_a_write_back_on_another_thread(store, view):
+    lease, lend, begun = view.map("w", host=False), store.map, threading.Event()
+    window = lease.map("w")
+    window.fill(7)
+    store.map = lambda *args: begun.set() or time.sleep(0.05) or lend(*args)
+    threading.Thread(target=window.unmap).start()
+    begun.wait()
+    lease.unmap()
+    assert store.data == b"\7" * 24

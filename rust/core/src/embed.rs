@@ -29,6 +29,13 @@ pub fn unmap(window: &View) -> Result<()> {
     window.scope().filter(|scope| scope.revocable).map_or(Ok(()), |scope| scope.unmap())
 }
 
+/// Keeps `value` alive until a window on a backend's memory has been written back.
+pub fn keep_until_written(window: &View, value: impl Send + 'static) {
+    if let Some(scope) = window.scope() {
+        scope.keep_until_finished(value);
+    }
+}
+
 /// The span of a host view, as a memory of its own.
 pub fn span_as_memory(view: &View) -> Memory {
     let memory = view.memory();

@@ -25,7 +25,7 @@ struct Adapter {
 
 /// Runs Python code for the core, which carries any exception back unchanged.
 fn in_python<T>(work: impl FnOnce(Python) -> Result<T>) -> strideview::Result<T> {
-    let outcome = Python::try_attach(work)
+    let outcome = Python::try_attach(|py| crate::ffi::apart_from_exception(py, || work(py)))
         .ok_or_else(|| Error::device("the interpreter is shutting down"))?;
     outcome.map_err(|raised| Error::device("the backend raised").with_detail(PyErr::from(raised)))
 }

@@ -1,15 +1,18 @@
 //! A window's lease, shared by every view derived from the window.
 
 use std::{
+    cell::RefCell,
     sync::{
         Arc, Mutex, MutexGuard, PoisonError, Weak,
         atomic::{AtomicBool, AtomicUsize, Ordering},
     },
+    thread::{self, ThreadId},
     time::Duration,
 };
 
 use super::{Mode, Request, acquire, table};
 use crate::{
+    blocking,
     error::{Result, bail},
     layout::Layout,
     memory::Memory,
@@ -45,6 +48,13 @@ struct Endings {
     own: Option<Finish>,
     /// Such windows inside this one.
     inner: Vec<Weak<Scope>>,
+    /// The thread that is running these now.
+    runner: Option<ThreadId>,
+}
+
+thread_local! {
+    /// The write-backs of windows that were dropped during this thread's transfer, if it is in one.
+    static POSTPONED: RefCell<Option<Vec<Finish>>> = const { RefCell::new(None) };
 }
 
 impl Scope {
@@ -146,20 +156,72 @@ impl Scope {
             std::mem::forget(self.endings.try_lock().map(|mut endings| endings.own.take()).ok());
             return Ok(());
         }
-        let Endings { own, inner } = std::mem::take(&mut *self.endings());
+        let this = Some(thread::current().id());
+        let Endings { own, inner, .. } = loop {
+            let mut endings = self.endings();
+            if endings.runner.is_none() {
+                break std::mem::replace(
+                    &mut *endings,
+                    Endings { runner: this, ..Endings::default() },
+                );
+            } else if endings.runner == this {
+                return Ok(());
+            }
+            drop(endings);
+            blocking::detached(|| thread::sleep(Duration::from_micros(200)));
+        };
         let inner = inner.iter().filter_map(Weak::upgrade).map(|inner| inner.unmap());
         let mut outcome: Result<()> = Vec::from_iter(inner).into_iter().collect();
         table::end_window(self);
         if let Some(finish) = own {
             outcome = outcome.and(finish()).and(self.parent.as_deref().map_or(Ok(()), Self::unmap));
         }
+        self.endings().runner = None;
         outcome
+    }
+
+    /// Keeps `value` alive until the window has been written back.
+    pub fn keep_until_finished(&self, value: impl Send + 'static) {
+        let mut endings = self.endings();
+        if let Some(finish) = endings.own.take() {
+            endings.own = Some(Box::new(move || (finish(), value).0));
+        }
+    }
+
+    /// Runs a transfer. A backend has one at a time, so a window that a garbage collector drops in
+    /// the middle of it is written back afterwards.
+    pub fn transferring<T>(work: impl FnOnce() -> T) -> T {
+        struct Outermost;
+
+        impl Drop for Outermost {
+            fn drop(&mut self) {
+                POSTPONED.take().into_iter().flatten().for_each(|finish| _ = finish());
+            }
+        }
+
+        let is_first = |queue: &RefCell<Option<_>>| {
+            queue.borrow().is_none() && queue.replace(Some(Vec::new())).is_none()
+        };
+        let _outermost = POSTPONED.try_with(is_first).is_ok_and(|first| first).then(|| Outermost);
+        work()
+    }
+
+    fn postpone_finish(&self) {
+        let _ = POSTPONED.try_with(|queue| {
+            if let Some(queue) = queue.borrow_mut().as_mut().filter(|_| !self.is_inherited()) {
+                // The finish holds a view in the parent's lease, which so lasts until it has run.
+                queue.extend(self.endings().own.take());
+            }
+        });
     }
 }
 
 impl Drop for Scope {
     #[inline]
     fn drop(&mut self) {
+        if *self.hosts.get_mut() {
+            self.postpone_finish();
+        }
         if !*self.unmapped.get_mut() {
             let _ = self.unmap();
         }

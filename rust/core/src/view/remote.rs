@@ -43,7 +43,7 @@ impl View {
         let remote = || views.iter().enumerate().filter(|(_, view)| !view.memory.is_host_visible());
         let requests: Vec<_> =
             remote().map(|(i, view)| view.request(&view.layout, mode(i))).collect();
-        lease::briefly(&requests, true, || {
+        let transfer = || {
             let (mut pins, mut hosts) =
                 (Vec::new(), Vec::from_iter(views.iter().copied().cloned()));
             // Sources come first, so that each can be set aside before another pin is taken.
@@ -70,7 +70,8 @@ impl View {
             drop(hosts);
             let ended = pins.into_iter().try_for_each(Pin::end);
             result.and_then(|result| ended.map(|()| result))
-        })
+        };
+        Scope::transferring(|| lease::briefly(&requests, true, transfer))
     }
 
     /// The CPU's window on a leased view of a backend's memory: a pin, or a copy to write back.
@@ -85,7 +86,9 @@ impl View {
         let (host, finish): (Self, Box<dyn FnOnce() -> Result<()> + Send>) = if self.memory.lends()
         {
             let (host, pin) = blocking::detached(|| whole.pinned(mode))?;
-            (host, Box::new(move || blocking::detached(|| pin.end())))
+            // It holds the lease, as the other does.
+            let held = whole.clone();
+            (host, Box::new(move || (blocking::detached(|| pin.end()), held).0))
         } else {
             let (staged, whole) = (whole.copy(crate::Order::C)?, whole.clone());
             (

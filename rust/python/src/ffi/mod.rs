@@ -92,3 +92,16 @@ impl PyView {
         Ok(made)
     }
 }
+
+/// Runs `work` with any exception that is propagating set aside, as a destructor must.
+#[allow(deprecated, reason = "the replacement is not in Python 3.11")]
+pub(crate) fn apart_from_exception<T>(_: Python, work: impl FnOnce() -> T) -> T {
+    let [mut kind, mut value, mut traceback] = [std::ptr::null_mut(); 3];
+    // SAFETY: the thread is attached, and the references that one call gives the other takes.
+    unsafe {
+        ffi::PyErr_Fetch(&mut kind, &mut value, &mut traceback);
+        let result = work();
+        ffi::PyErr_Restore(kind, value, traceback);
+        result
+    }
+}
