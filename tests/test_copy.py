@@ -288,6 +288,7 @@ def test_a_length_or_unit_left_open_comes_from_the_source(source, target):
 def test_no_kernel_touches_the_page_before_or_after_a_span(simd):
     code = """
         import ctypes, mmap
+        sys.path.append(sys.argv[1])
         from support import random_shape, scattered
         page, size, rng = mmap.PAGESIZE, 8 << 20, np.random.default_rng(5)
         def fenced():
@@ -312,4 +313,4 @@ def test_no_kernel_touches_the_page_before_or_after_a_span(simd):
                 done += 1
         print(done)
     """
-    assert int(run(code, STRIDEVIEW_SIMD=simd, PYTHONPATH=str(ROOT / "tests"))) > 1400
+    assert int(run(code, ROOT / "tests", STRIDEVIEW_SIMD=simd)) > 1400

@@ -129,10 +129,8 @@ def test_from_fd_duplicates_its_descriptor(path):
         view = sv.from_fd(file.fileno(), "uint8", (2, 2), mode="r+", strides=(8, 1), offset=1)
     view.fill(255)
     assert path.read_bytes()[:11] == bytes([0, 255, 255, 3, 4, 5, 6, 7, 8, 255, 255])
-    fd = os.memfd_create("test")
-    os.write(fd, b"abc")
-    assert sv.from_fd(fd).tobytes() == b"abc"
-    os.close(fd)
+    memfd = sv.view(b"abc").copy(memory="shared").memory
+    assert sv.from_fd(memfd.fileno()).tobytes() == b"abc"
 
 
 def test_files_that_cannot_be_mapped_say_why(path):

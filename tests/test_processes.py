@@ -2,7 +2,6 @@
 
 import concurrent.futures
 import contextlib
-import fcntl
 import gc
 import multiprocessing
 import os
@@ -274,14 +273,11 @@ def test_more_shared_memory_than_exists_is_refused_at_once():
 
 
 def test_a_segment_is_committed_and_cannot_be_shrunk():
-    before = set(os.listdir("/proc/self/fd"))
     view = sv.zeros(3 << 20, "uint8", memory="shared")
-    paths = [f"/proc/self/fd/{fd}" for fd in range(max(map(int, before)) + 3)]
-    [path] = [p for p in paths if os.path.exists(p) and os.stat(p).st_size == view.nbytes]
-    assert os.stat(path).st_blocks * 512 >= view.nbytes
-    with open(path, "r+b") as file:
-        assert fcntl.fcntl(file, fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK
-        assert sv.shares_memory(sv.from_fd(file), view)
+    assert os.fstat(view.memory.fileno()).st_blocks * 512 >= view.nbytes
+    with pytest.raises(PermissionError):
+        os.ftruncate(view.memory.fileno(), 0)
+    assert sv.shares_memory(sv.from_fd(view.memory), view)
 
 
 def test_a_named_tile_of_shared_memory_goes_to_a_worker():
