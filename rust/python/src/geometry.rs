@@ -191,8 +191,8 @@ macro_rules! geometry {
 
             /// Split, reorder and merge axes by an einops pattern, such as "b (h p) w -> b p h w".
             ///
-            /// Keywords give the sizes that the shape leaves open. Raises NeedsCopyError where einops
-            /// would copy.
+            /// Keywords give the sizes that the shape leaves open. Raises NeedsCopyError where
+            /// einops would copy.
             #[pyo3(signature = (pattern, /, **sizes))]
             fn rearrange(
                 &self,

@@ -50,7 +50,8 @@ pub(crate) fn view(
             let dtype = view.dtype();
             bail!(
                 Layout,
-                "shape {shape} of {dtype} takes {used} bytes, but there are {nbytes}. Pass offset=0 to use only part."
+                "shape {shape} of {dtype} takes {used} bytes, but there are {nbytes}. Pass \
+                 offset=0 to use only part."
             );
         }
         view
@@ -112,8 +113,8 @@ macro_rules! allocator {
         $(#[$doc])*
         ///
         /// `memory` is "heap", "shared" (other processes can attach it) or "dmabuf". It is
-        /// aligned to at least 64 bytes. `row_align` rounds the stride of `row_axis` up to that many
-        /// bytes, the last row's too.
+        /// aligned to at least 64 bytes. `row_align` rounds the stride of `row_axis` up to that
+        /// many bytes, the last row's too.
         #[pyfunction]
         #[pyo3(signature = (shape, dtype=None, *, memory="heap", order="C", row_align=None, row_axis=None))]
         #[pyo3(text_signature = "(shape, dtype='float64', *, memory='heap', order='C', row_align=None, row_axis=0)")]
@@ -179,7 +180,8 @@ pub(crate) fn file_path(path: &Any) -> PyResult<PathBuf> {
     crate::glue::imported!(path.py(), "os", "fsdecode").call1((path,))?.extract()
 }
 
-/// Map an open file, memfd or dma-buf, as map_file does. `fd` is duplicated, so the caller may close it.
+/// Map an open file, memfd or dma-buf, as map_file does. `fd` is duplicated, so the caller may
+/// close it.
 #[pyfunction]
 #[pyo3(signature = (fd, dtype=None, shape=None, *, mode="r", strides=None, offset=None))]
 #[pyo3(text_signature = "(fd, dtype='uint8', shape=None, *, mode='r', strides=None, offset=0)")]

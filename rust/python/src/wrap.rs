@@ -52,7 +52,8 @@ pub(crate) fn wrap<'a, 'py>(object: &'a Any<'py>) -> Result<Wrapped<'a, 'py>> {
     match try_wrap(object)? {
         Some(wrapped) => Ok(wrapped),
         None => Err(PyTypeError::new_err(format!(
-            "cannot view a {}: it offers no buffer, DLPack or array interface. Use np.asarray first.",
+            "cannot view a {}: it offers no buffer, DLPack or array interface. Use np.asarray \
+             first.",
             object.get_type().name()?
         ))
         .into()),

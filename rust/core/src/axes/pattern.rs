@@ -207,8 +207,9 @@ impl Layout {
             match why.kind() {
                 ErrorKind::NeedsCopy => error!(
                     NeedsCopy,
-                    "cannot rearrange {shape} with strides {} by '{text}' without copying: it merges \
-                     axes that are not adjacent in memory. Rearrange without the merge, .copy(), and then merge.",
+                    "cannot rearrange {shape} with strides {} by '{text}' without copying: it \
+                     merges axes that are not adjacent in memory. Rearrange without the merge, \
+                     .copy(), and then merge.",
                     Tuple(self.strides())
                 ),
                 kind => Error::new(kind, format!("cannot rearrange {shape} by '{text}': {why}")),

@@ -129,7 +129,8 @@ impl Piece {
             if pieces.len() > MAX_PIECES {
                 bail!(
                     Layout,
-                    "these splits nest so badly that they make over {MAX_PIECES} boxes. Go by way of a plain layout."
+                    "these splits nest so badly that they make over {MAX_PIECES} boxes. Go by \
+                     way of a plain layout."
                 );
             }
         }

@@ -47,7 +47,8 @@ fn shortened(mut source: &Source, mut by: usize) -> Result<Vec<Shortened<'_>>> {
         if !by.is_multiple_of(weight) {
             bail!(
                 Layout,
-                "a tile of a group starts on a multiple of its outermost term's step, {weight}, not at {by}"
+                "a tile of a group starts on a multiple of its outermost term's step, {weight}, \
+                 not at {by}"
             );
         }
         // A term without padding needs none: the narrowed digit stops before its end.
@@ -94,7 +95,8 @@ impl AxisMap {
             };
             terms[i].cut_at(digit).filter(|_| !terms.iter().any(goes_on)).map(|parts| (i, parts))
         };
-        // Several terms of one axis may have room for the digit; the one with the largest step does.
+        // Several terms of one axis may have room for the digit; the one with the largest step
+        // does.
         let found = match &named[..] {
             [digit] => (0..terms.len())
                 .filter_map(|i| cut(digit, i))
@@ -123,7 +125,8 @@ impl AxisMap {
             if spills {
                 bail!(
                     Layout,
-                    "cannot tile '{self}': its digits add up past the end. Cut them all from one padded term."
+                    "cannot tile '{self}': its digits add up past the end. Cut them all from one \
+                     padded term."
                 );
             }
             terms = rewritten(&terms, &shortened(&source, by)?);

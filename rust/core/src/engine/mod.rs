@@ -64,22 +64,10 @@ pub(crate) fn copy(operands: &[Operand]) -> Result<()> {
     if bytes == 0 {
         return Ok(());
     }
-    // Whole rows move several times faster than items do, so it takes more of them to repay a thread.
-    let has_rows = |end: &Operand| {
-        end.layout.axes().next_back().is_none_or(|(_, by)| by == end.layout.itemsize() as isize)
-    };
     let is_plain = operands.len() == 2 && dst.dtype == src.dtype;
-    let ease = if is_plain
-        && bytes > ONE_TILE
-        && (src.layout.is_contiguous(Order::C)
-            || dst.layout.axes().next_back().is_some_and(|(len, _)| len >= 256))
-        && has_rows(dst)
-        && has_rows(src)
-    {
-        3
-    } else {
-        1
-    };
+    // Whole rows move several times faster than items do, so more of them repay tiles and threads.
+    let ease =
+        if is_plain && bytes > ONE_TILE && moves_rows(dst.layout, src.layout) { 3 } else { 1 };
     if is_plain && bytes <= ease * ONE_TILE {
         copy_small(dst, src, isa);
         return Ok(());
@@ -87,6 +75,12 @@ pub(crate) fn copy(operands: &[Operand]) -> Result<()> {
     let traffic = bytes.saturating_add(src.layout.nbytes());
     let threads = (traffic / (ease * PER_THREAD)).clamp(1, num_threads()?);
     copy_tiled(operands, Strategy { isa, threads, streams: traffic >= STREAM_FROM })
+}
+
+/// Whether both sides hold long runs along the last axis.
+fn moves_rows(dst: &Layout, src: &Layout) -> bool {
+    let packed = |layout: &Layout| layout.strides().last() == Some(&(layout.itemsize() as isize));
+    packed(dst) && packed(src) && (src.is_contiguous(Order::C) || dst.shape().last() >= Some(&256))
 }
 
 #[inline]

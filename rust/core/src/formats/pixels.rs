@@ -101,7 +101,8 @@ impl PixelFormat {
             if pitch < row || pitch > isize::MAX as usize {
                 bail!(
                     Layout,
-                    "plane {i} of {width} x {height} {name} has rows of {row} bytes; its pitch cannot be {pitch}"
+                    "plane {i} of {width} x {height} {name} has rows of {row} bytes; its pitch \
+                     cannot be {pitch}"
                 );
             }
             let (strides, ndim) = (

@@ -115,7 +115,8 @@ impl Control {
         dead
     }
 
-    /// Writes `stamp` to the first of `words` that is free, or else to one that a dead process left.
+    /// Writes `stamp` to the first of `words` that is free, or else to one that a dead process
+    /// left.
     pub fn claim(&self, words: &[AtomicU64], stamp: u64) -> Option<usize> {
         let take = |word: &AtomicU64| {
             word.load(SeqCst) == 0 && word.compare_exchange(0, stamp, SeqCst, SeqCst).is_ok()

@@ -97,8 +97,8 @@ type Identity = (u64, u64);
 /// Where a memory's byte 0 lies. Bytes with the same domain and position are the same bytes.
 #[derive(Clone, Copy)]
 pub(crate) struct Place {
-    /// 0 for this process's addresses, a hash with its top bit set for a file or a backend, and otherwise the
-    /// number of the window that the bytes are reached through.
+    /// 0 for this process's addresses, a hash with its top bit set for a file or a backend, and
+    /// otherwise the number of the window that the bytes are reached through.
     pub domain: u64,
     pub base: usize,
 }

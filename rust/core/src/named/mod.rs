@@ -37,7 +37,8 @@ impl NamedView {
         if dtype.block_size() > 1 {
             bail!(
                 DType,
-                "the elements of {dtype} have no positions of their own. Reinterpret its blocks first."
+                "the elements of {dtype} have no positions of their own. Reinterpret its blocks \
+                 first."
             );
         }
         if size != map.size() && (base.shape().len() != 1 || size < map.size()) {

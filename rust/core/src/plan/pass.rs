@@ -125,7 +125,8 @@ pub(crate) struct Pass {
 /// Below this many items, moving them one by one costs less than planning anything better.
 const WORTH_PLANNING: usize = 512;
 
-/// Moves the items of a matrix one by one, if it has too few to repay even putting its axes in order.
+/// Moves the items of a matrix one by one, if it has too few to repay even putting its axes in
+/// order.
 #[inline(always)]
 pub(crate) fn tiny(size: usize, [outer, line]: [Axis; 2]) -> Option<Pass> {
     let is_run = line.strides == [size as isize; 2];

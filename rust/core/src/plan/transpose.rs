@@ -72,7 +72,8 @@ pub(super) fn plan(
     let table = |side: usize| spread(0, runs[side].iter().map(|a| (a.len, a.strides[1 - side])));
     let (columns, rows): (SmallVec<[isize; 32]>, SmallVec<[isize; 32]>) = (table(0), table(1));
     // A strip a cache line wide writes each line of the destination at one go. But columns a power
-    // of two apart compete for a few places in the cache, and then as few as can be are read at once.
+    // of two apart compete for a few places in the cache, and then as few as can be are read at
+    // once.
     let crowded = |table: &[isize]| (table[1] - table[0]) % 1024 == 0;
     let narrow = crowded(&columns) && !crowded(&rows);
     // Rows that are far apart are not in the cache, and are better written several lines at a time.

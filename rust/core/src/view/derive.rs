@@ -152,7 +152,8 @@ impl View {
         if !own.is_contiguous(Order::C) {
             bail!(
                 NeedsCopy,
-                "cannot lay out {own} anew: it is not contiguous in C order. Use .copy(), or .byte_view() for the bytes as they lie."
+                "cannot lay out {own} anew: it is not contiguous in C order. Use .copy(), or \
+                 .byte_view() for the bytes as they lie."
             );
         }
         if end > own.nbytes() {

@@ -121,7 +121,8 @@ impl View {
         if !self.memory.is_host_visible() {
             bail!(
                 NotHost,
-                "the CPU reaches this {} memory only through a window. Use `with v.map() as w`, or .copy().",
+                "the CPU reaches this {} memory only through a window. Use `with v.map() as w`, \
+                 or .copy().",
                 self.memory.kind()
             );
         }

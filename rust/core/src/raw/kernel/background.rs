@@ -41,7 +41,8 @@ struct Behind<'a> {
 
 impl<'a> Background<'a> {
     /// Spreads over `work` bytes of kernel output the fetching of `lines`, which count from address
-    /// `base`, and a streaming pass. The pass is whole only after [`Runner::finish`](super::Runner).
+    /// `base`, and a streaming pass. The pass is whole only after
+    /// [`Runner::finish`](super::Runner).
     pub fn new(
         base: usize,
         lines: &'a [isize],

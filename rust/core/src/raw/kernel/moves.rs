@@ -60,10 +60,13 @@ unsafe fn short(dst: *mut u8, src: *const u8, size: usize) {
 /// Evaluates `$body` with `$item` as a function that copies `$size` bytes, at most a cache line.
 macro_rules! by_size {
     ($size:ident, $item:ident => $body:expr) => {
-        by_size!(@ $size, $item, $body, 1 => fixed 1 (), 2 => fixed 2 (), 3 => fixed 3 (), 4 => fixed 4 (), 5..8 => ends 4 ($size),
-            8 => fixed 8 (), 9..16 => ends 8 ($size), 16 => fixed 16 (), 17..=32 => ends 16 ($size), 33..=LINE => ends 32 ($size))
+        by_size!(@ $size, $item, $body,
+            1 => fixed 1 (), 2 => fixed 2 (), 3 => fixed 3 (), 4 => fixed 4 (),
+            5..8 => ends 4 ($size), 8 => fixed 8 (), 9..16 => ends 8 ($size), 16 => fixed 16 (),
+            17..=32 => ends 16 ($size), 33..=LINE => ends 32 ($size))
     };
-    (@ $size:ident, $item:ident, $body:expr, $($sizes:pat => $copy:ident $n:literal ($($more:expr)?)),*) => {
+    (@ $size:ident, $item:ident, $body:expr,
+        $($sizes:pat => $copy:ident $n:literal ($($more:expr)?)),*) => {
         match $size {
             $($sizes => {
                 let $item = move |dst, src| $copy::<$n>(dst, src $(, $more)?);

@@ -117,7 +117,8 @@ unsafe fn lines<V: Vector, const LOADS: usize, const STORES: usize, const SLACK:
                     let (mut at, mut left) = (start, count);
                     while left >= V::LANES {
                         let rounds = burst.min(left / V::LANES);
-                        // Stores that follow on from each other, or from the last place's, are joined.
+                        // Stores that follow on from each other, or from the last place's, are
+                        // joined.
                         macro_rules! each_round {
                             (|$dst:ident, $results:ident| $store:expr) => {
                                 for _ in 0..rounds {
