@@ -1,5 +1,6 @@
 """Generators and oracles that several test files share."""
 
+import contextlib
 import os
 import pathlib
 import subprocess
@@ -97,7 +98,7 @@ def descriptors():
     """What this process has open or mapped of the library's segments."""
     links = []
     for fd in os.listdir("/proc/self/fd"):
-        if os.path.lexists(f"/proc/self/fd/{fd}"):
+        with contextlib.suppress(FileNotFoundError):
             links.append(os.readlink(f"/proc/self/fd/{fd}"))
     with open("/proc/self/maps") as maps:
         return [line for line in (*links, *maps) if "memfd:strideview" in line]
