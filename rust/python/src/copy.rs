@@ -47,7 +47,7 @@ pub(crate) fn copyto(
     {
         return Ok(embed::fill(&dst, &item)?);
     }
-    let numpy = dtype::to_numpy(py, &scalar::plain(dst.dtype()))?;
+    let numpy = scalar::plain_numpy(py, dst.dtype())?;
     let array = imported!(py, "strideview._values", "copied").call1((src, numpy, casting))?;
     cast(py, &dst, &*wrap(&array)?, Casting::Unsafe)
 }
@@ -95,7 +95,7 @@ fn target(dtype: Option<&Any>, from: &DType) -> Result<DType> {
         _ => {
             let py = dtype.py();
             let resolve = imported!(py, "strideview._dtypes", "resolved");
-            dtype::parse(&resolve.call1((dtype::to_numpy(py, &scalar::plain(from))?, dtype))?)
+            dtype::parse(&resolve.call1((scalar::plain_numpy(py, from)?, dtype))?)
         }
     }
 }
@@ -116,7 +116,7 @@ pub(crate) fn assign(dst: &View, value: &Any) -> Result<()> {
     {
         return cast(py, dst, &src, Casting::Unsafe);
     }
-    let numpy = dtype::to_numpy(py, &scalar::plain(dst.dtype()))?;
+    let numpy = scalar::plain_numpy(py, dst.dtype())?;
     let array =
         imported!(py, "strideview._values", "assigned").call1((value, numpy, dst.shape()))?;
     cast(py, dst, &*wrap(&array)?, Casting::Unsafe)
@@ -134,8 +134,7 @@ fn cast(py: Python, dst: &View, src: &View, casting: Casting) -> Result<()> {
 fn prepared(py: Python, src: &View, to: &DType, casting: Casting) -> Result<View> {
     let from = src.dtype();
     if from != to && [from, to].iter().any(|dtype| dtype.tag::<dtype::Tag>().is_some()) {
-        let (values, numpy) =
-            (scalar::snapshot(py, src)?, dtype::to_numpy(py, &scalar::plain(to))?);
+        let (values, numpy) = (scalar::snapshot(py, src)?, scalar::plain_numpy(py, to)?);
         let array = imported!(py, "strideview._values", "copied").call1((
             values,
             numpy,
@@ -201,7 +200,7 @@ impl PyView {
         if let Some(item) = scalar::encode(value, self.inner.dtype()) {
             return Ok(embed::fill(&self.inner, &item)?);
         }
-        dtype::to_numpy(value.py(), &scalar::plain(self.inner.dtype()))?;
+        scalar::plain_numpy(value.py(), self.inner.dtype())?;
         let item = View::zeros(&[], self.inner.dtype().clone())?;
         assign(&item, value)?;
         Ok(self.inner.copy_from(&item)?)

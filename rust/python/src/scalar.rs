@@ -91,8 +91,13 @@ pub(crate) fn snapshot<'py>(py: Python<'py>, view: &View) -> Result<Any<'py>> {
 }
 
 /// A type that holds the same values, and that NumPy has by itself.
-pub(crate) fn plain(dtype: &DType) -> DType {
+fn plain(dtype: &DType) -> DType {
     if crate::dtype::is_extension(dtype) { Scalar::F32.into() } else { dtype.clone() }
+}
+
+/// The NumPy dtype through which values reach or leave `dtype`. Block types have none.
+pub(crate) fn plain_numpy<'py>(py: Python<'py>, dtype: &DType) -> Result<Any<'py>> {
+    crate::dtype::to_numpy(py, &plain(dtype))
 }
 
 /// The bytes of a Python number as `dtype`, in the cases where it converts with no doubt.

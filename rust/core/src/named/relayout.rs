@@ -95,7 +95,7 @@ impl NamedView {
             .collect::<Result<Vec<Layout>>>()?;
         let covers = || {
             [(self, zero.is_empty()), (src, true)].map(|(named, narrow)| {
-                named.hull().ok().filter(|_| narrow).unwrap_or_else(|| named.base.clone())
+                narrow.then(|| named.hull().ok()).flatten().unwrap_or_else(|| named.base.clone())
             })
         };
         self.base.copy_boxes(&src.base, &pairs, &zero, covers)

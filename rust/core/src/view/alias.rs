@@ -38,15 +38,15 @@ impl View {
         Ok(self.memory.place().domain == other.memory.place().domain)
     }
 
-    fn witness(&self, other: &Self, max_work: u64) -> Result<Option<[Dims<usize>; 2]>> {
-        if !self.is_comparable(other)? {
-            return Ok(None);
-        }
+    /// Goes on with a question that the default budget did not settle, if `max_work` allows more.
+    #[cold]
+    fn persist(&self, other: &Self, max_work: u64) -> Result<Option<[Dims<usize>; 2]>> {
         let (a, b) = (self.placed(), other.placed());
-        let mut answer = overlap::witness(a, b, max_work.min(DEFAULT_MAX_WORK));
-        if answer.is_err() && max_work > DEFAULT_MAX_WORK {
-            answer = blocking::detached(|| overlap::witness_interruptibly(a, b, max_work))?;
-        }
+        let answer = if max_work > DEFAULT_MAX_WORK {
+            blocking::detached(|| overlap::witness_interruptibly(a, b, max_work))?
+        } else {
+            Err(Undecided)
+        };
         match answer {
             Ok(found) => Ok(found),
             Err(Undecided) => bail!(
@@ -62,16 +62,23 @@ impl View {
     /// once the solver has taken `max_work` steps; see [`DEFAULT_MAX_WORK`].
     #[inline]
     pub fn shares_memory(&self, other: &Self, max_work: u64) -> Result<bool> {
-        let quickly =
-            || overlap::shares(self.placed(), other.placed(), max_work.min(DEFAULT_MAX_WORK));
-        Ok(self.is_comparable(other)?
-            && quickly().or_else(|_| self.witness(other, max_work).map(|found| found.is_some()))?)
+        if !self.is_comparable(other)? {
+            return Ok(false);
+        }
+        overlap::shares(self.placed(), other.placed(), max_work.min(DEFAULT_MAX_WORK))
+            .or_else(|Undecided| Ok(self.persist(other, max_work)?.is_some()))
     }
 
     /// Like [`shares_memory`](Self::shares_memory), and says where.
     pub fn overlap(&self, other: &Self, max_work: u64) -> Result<Option<Overlap>> {
+        if !self.is_comparable(other)? {
+            return Ok(None);
+        }
+        let witness =
+            overlap::witness(self.placed(), other.placed(), max_work.min(DEFAULT_MAX_WORK))
+                .or_else(|Undecided| self.persist(other, max_work))?;
         let (a, b, base) = (self.placed().span(), other.placed().span(), self.placed().base);
-        let found = self.witness(other, max_work)?.zip(overlap::intersection(&a, &b));
+        let found = witness.zip(overlap::intersection(&a, &b));
         Ok(found.map(|([index_a, index_b], common)| Overlap {
             index_a: index_a.to_vec(),
             index_b: index_b.to_vec(),
