@@ -47,7 +47,7 @@ def measure(view: Any) -> dict[str, float]:
         raise SystemExit("strideview gave a wrong result")
     large = out.nbytes > 1 << 18
     floors = method.floors(out.nbytes)
-    times = method.race(floors | calls, rounds=3, turn=0.004, pause=0.015 * large)
+    times = method.race(floors | calls, rounds=5, turn=0.004, pause=0.015 * large)
     return method.over_floor(times)
 
 

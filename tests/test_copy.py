@@ -4,6 +4,7 @@ import itertools
 import threading
 import warnings
 
+import ml_dtypes
 import numpy as np
 import pytest
 from support import NUMBERS, ROOT, random_shape, run, scattered, twin
@@ -20,8 +21,33 @@ def test_copies_between_any_layouts_write_numpys_bytes_and_no_others(rng):
         _, src = scattered(rng, own, dtype)
         expected, same = twin(memory, dst)
         np.copyto(same, src)
-        sv.copyto(dst, src)
-        assert (memory == expected).all(), (shape, dst.strides, src.strides)
+        # A geometry is planned anew when it comes again.
+        for other, twice in (twin(memory, dst), (memory, dst)):
+            sv.copyto(twice, src)
+            assert (other == expected).all(), (shape, dst.strides, src.strides)
+
+
+def test_a_remembered_plan_is_not_used_for_other_types(rng):
+    dtypes = ["i4", ">i4", "u4", "f4", ">f4"]
+    values = rng.integers(1000, size=(60, 50))
+    for source, target, scale in itertools.product(dtypes, dtypes, [None, 2]):
+        for _ in range(3 * (scale is None or "f" in target)):
+            out = np.zeros((50, 60), target)
+            sv.copyto(out, values.astype(source).T, casting="unsafe", scale=scale)
+            assert (out == values.T * (scale or 1)).all(), (source, target)
+
+
+@pytest.mark.parametrize("half", [np.float16, ml_dtypes.bfloat16])
+def test_narrowing_to_a_half_rounds_alike_on_every_path(rng, half):
+    bits = rng.integers(1 << 32, size=(300, 200), dtype="u4")
+    bits[::2] &= 0xFFFF8000  # ties
+    values = bits.view("f4")
+    values[:150][np.isnan(values[:150])] = np.inf
+    with np.errstate(all="ignore"):
+        for src, scale in itertools.product([values, values.T], [None, 1]):
+            out = np.zeros(src.shape, half)
+            sv.copyto(out, src, scale=scale)
+            np.testing.assert_array_equal(out.astype("f4"), src.astype(half).astype("f4"))
 
 
 def samples(rng, dtype):
@@ -308,7 +334,7 @@ def test_no_kernel_touches_the_page_before_or_after_a_span(simd):
             dtypes = ["f2", "u1"] if case % 7 == 0 else dtypes
             likes = [scattered(rng, shape, dtype)[1] for dtype in dtypes]
             if max(sv.view(like).layout.span[1] for like in likes) <= size:
-                for end in (0, 1):
+                for end in (0, 1, 0):
                     sv.copyto(*(against(m, like, end) for m, like in zip(memories, likes)))
                 done += 1
         print(done)

@@ -1,14 +1,19 @@
 //! Runs copies: picks a strategy, and deals the tiles to threads.
 
+mod plans;
 #[cfg(test)]
 mod tests;
 mod threads;
 mod worker;
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::{
+    ops::RangeInclusive,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+};
 
 use smallvec::SmallVec;
 
+use plans::Plan;
 pub use threads::{num_threads, set_num_threads};
 use worker::Worker;
 
@@ -16,16 +21,23 @@ use crate::{
     dtype::DType,
     error::{Result, bail},
     layout::{Layout, Order},
-    plan::{self, Axis, Job, Pass},
+    plan::{self, Axis, Effort, Pass},
     raw::{
         Span,
-        kernel::{Background, Isa, Measured, Runner},
+        kernel::{Background, Cursor, Isa, Measured, Runner},
         pool,
     },
 };
 
-/// A copy of at most this many bytes is one tile, and skips the machinery for cutting it.
+/// A plain copy of at most this many bytes is done by one thread, and in one piece if it is new.
 const ONE_TILE: usize = 128 << 10;
+
+/// Plans are remembered for sources of this many bytes. Smaller ones take as long to look up as to
+/// plan, and the tiles of larger ones depend on their address.
+const REMEMBERED: RangeInclusive<usize> = 512..=plan::FAR;
+
+/// From this many bytes, read and written, a thorough plan repays itself in one run.
+const THOROUGH_FROM: usize = 4 << 20;
 
 /// The bytes, read and written, that make one more thread worth waking.
 const PER_THREAD: usize = 192 << 10;
@@ -39,14 +51,6 @@ pub(crate) struct Operand<'a> {
     pub span: Span<'a>,
     pub layout: &'a Layout,
     pub dtype: &'a DType,
-}
-
-/// The choices that change a copy's speed but not its result.
-#[derive(Clone, Copy, Debug)]
-struct Strategy {
-    isa: Isa,
-    threads: usize,
-    streams: bool,
 }
 
 /// The name of the instruction set that copies use: the best that the CPU has and
@@ -66,15 +70,22 @@ pub(crate) fn copy(operands: &[Operand]) -> Result<()> {
     }
     let is_plain = operands.len() == 2 && dst.dtype == src.dtype;
     // Whole rows move several times faster than items do, so more of them repay tiles and threads.
-    let ease =
-        if is_plain && bytes > ONE_TILE && moves_rows(dst.layout, src.layout) { 3 } else { 1 };
-    if is_plain && bytes <= ease * ONE_TILE {
+    let is_easy = is_plain && bytes > 256 && moves_rows(dst.layout, src.layout);
+    let ease = if is_easy { 3 } else { 1 };
+    let is_small = is_plain && bytes <= ease * ONE_TILE;
+    let traffic = bytes.saturating_add(src.layout.nbytes());
+    let streams = traffic >= STREAM_FROM;
+    let remembers = REMEMBERED.contains(&src.layout.nbytes()) && !streams && !(is_small && is_easy);
+    let known = if remembers { plans::recall(operands, isa) } else { None };
+    if is_small && known.is_none() {
         copy_small(dst, src, isa);
         return Ok(());
     }
-    let traffic = bytes.saturating_add(src.layout.nbytes());
-    let threads = (traffic / (ease * PER_THREAD)).clamp(1, num_threads()?);
-    copy_tiled(operands, Strategy { isa, threads, streams: traffic >= STREAM_FROM })
+    let threads =
+        if is_small { 1 } else { (traffic / (ease * PER_THREAD)).clamp(1, num_threads()?) };
+    let effort = if traffic < THOROUGH_FROM { Effort::Quick } else { Effort::Thorough };
+    let plan = known.unwrap_or_else(|| Plan::new(operands, isa, streams, effort).into());
+    copy_tiled(&plan, operands, isa, threads)
 }
 
 /// Whether both sides hold long runs along the last axis.
@@ -84,8 +95,8 @@ fn moves_rows(dst: &Layout, src: &Layout) -> bool {
 }
 
 #[inline]
-fn cursor<'a>(operand: &Operand<'a>) -> Span<'a> {
-    operand.span.within(operand.layout.span())
+fn cursor<'a>(operand: &Operand<'a>) -> Cursor<'a> {
+    (operand.span.within(operand.layout.span()), operand.layout.offset() as isize)
 }
 
 #[inline]
@@ -93,7 +104,7 @@ fn copy_small(dst: &Operand, src: &Operand, isa: Isa) {
     let axes = dst.layout.axes().zip(src.layout.strides());
     let axes = axes.map(|((len, dst), &src)| Axis { len, strides: [dst, src] });
     let bytes = Axis { len: dst.layout.itemsize(), strides: [1, 1] };
-    let ends = [dst, src].map(|end| (cursor(end), end.layout.offset() as isize));
+    let ends = [dst, src].map(cursor);
     let run = |pass: &Pass| {
         Runner::new(isa).run(&Measured::new(pass), ends, None, &mut Background::default())
     };
@@ -106,25 +117,37 @@ fn copy_small(dst: &Operand, src: &Operand, isa: Isa) {
     {
         return run(pass);
     }
-    plan::permute([bytes].into_iter().chain(axes.rev()), [0, 0], isa.caps(), |pass| run(&pass));
+    let axes = [bytes].into_iter().chain(axes.rev());
+    plan::permute(axes, [0, 0], isa.caps(), Effort::Quick).iter().for_each(run);
 }
 
-fn copy_tiled(operands: &[Operand], Strategy { isa, threads, streams }: Strategy) -> Result<()> {
-    let spans: SmallVec<[_; 4]> = operands.iter().map(cursor).collect();
-    let planned: SmallVec<[_; 4]> =
-        operands.iter().map(|o| plan::Operand { layout: o.layout, dtype: o.dtype }).collect();
-    let job = Job::new(&planned, [0, 1].map(|i| spans[i].address()), isa.caps(), streams);
-    let tiles = job.tiles();
-    // Each thread starts on a share of its own, which its cache may still hold from the last
-    // copy, and then helps with the others' shares.
-    let threads = threads.min(tiles);
+fn copy_tiled(plan: &Plan, operands: &[Operand], isa: Isa, threads: usize) -> Result<()> {
+    let cursors: SmallVec<[_; 4]> = operands.iter().map(cursor).collect();
+    let tiles = plan.job.tiles();
+    let worker = || Worker::new(plan, &cursors, isa);
+    let ran = match threads.min(tiles) {
+        1 => worker().is_some_and(|mut worker| {
+            worker.run(0..tiles, tiles);
+            worker.flush();
+            true
+        }),
+        threads => deal(tiles, threads, worker),
+    };
+    if !ran {
+        bail!(OutOfMemory, "cannot allocate {} bytes of scratch for a copy", plan::SCRATCH_BYTES);
+    }
+    Ok(())
+}
+
+/// Each thread starts on a share of its own, which its cache may still hold from the last copy,
+/// and then helps with the others' shares. Returns whether any thread could get a worker.
+fn deal<'a>(tiles: usize, threads: usize, worker: impl Fn() -> Option<Worker<'a>> + Sync) -> bool {
     let share = tiles.div_ceil(threads);
-    let batch = if threads == 1 { tiles } else { share.div_ceil(16) };
+    let batch = share.div_ceil(16);
     let taken: SmallVec<[_; 8]> = (0..threads).map(|_| AtomicUsize::new(0)).collect();
     let arrived = AtomicUsize::new(0);
     pool::run(threads - 1, &|| {
-        // A thread that cannot get scratch leaves the work to the others.
-        let Some(mut worker) = Worker::new(&job, &spans, isa) else { return };
+        let Some(mut worker) = worker() else { return };
         let first = arrived.fetch_add(1, Relaxed);
         for owner in (first..first + threads).map(|i| i % threads) {
             let end = tiles.min((owner + 1) * share);
@@ -136,8 +159,5 @@ fn copy_tiled(operands: &[Operand], Strategy { isa, threads, streams }: Strategy
         }
         worker.flush();
     });
-    if arrived.into_inner() == 0 {
-        bail!(OutOfMemory, "cannot allocate {} bytes of scratch for a copy", plan::SCRATCH_BYTES);
-    }
-    Ok(())
+    arrived.into_inner() > 0
 }

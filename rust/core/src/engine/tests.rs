@@ -4,10 +4,10 @@ use std::collections::HashSet;
 
 use fastrand::Rng;
 
-use super::{Operand, Strategy, copy_small, copy_tiled};
+use super::{Operand, Plan, copy_small, copy_tiled};
 use crate::{
     DType, Layout, Scalar,
-    plan::{self, Job, Kernel},
+    plan::{Effort, Kernel},
     raw::{Span, kernel::Isa},
 };
 
@@ -91,8 +91,10 @@ fn check(
             }));
             match way {
                 Some((threads, streams)) => {
-                    copy_tiled(&operands, Strategy { isa, threads, streams }).unwrap();
-                    note_kernels(&operands, isa, streams, kernels);
+                    let effort = if threads == 1 { Effort::Thorough } else { Effort::Quick };
+                    let plan = Plan::new(&operands, isa, streams, effort);
+                    copy_tiled(&plan, &operands, isa, threads).unwrap();
+                    note_kernels(&plan, isa, kernels);
                 }
                 None if sources.len() == 1 && dtype == sources[0].1 => {
                     copy_small(&operands[0], &operands[1], isa)
@@ -109,20 +111,31 @@ fn check(
     }
 }
 
-fn note_kernels(operands: &[Operand], isa: Isa, streams: bool, kernels: &mut HashSet<String>) {
-    let planned: Vec<_> =
-        operands.iter().map(|o| plan::Operand { layout: o.layout, dtype: o.dtype }).collect();
-    let job = Job::new(&planned, [0; 2], isa.caps(), streams);
-    for step in job.compile(&job.tile(0).lens).steps {
+fn note_kernels(Plan { job, .. }: &Plan, isa: Isa, kernels: &mut HashSet<String>) {
+    let steps = job.compile(&job.lens(job.tile(0))).steps;
+    if steps
+        .iter()
+        .skip(1)
+        .any(|step| matches!(step.pass.kernel, Kernel::Transpose(_)) && step.src != steps[0].src)
+    {
+        kernels.insert(format!("{} detour", isa.name()));
+    }
+    for step in steps {
         let kernel = match step.pass.kernel {
             Kernel::Move(_) => "move".into(),
             Kernel::Gather { .. } => "gather".into(),
             Kernel::Stream(_) => "stream".into(),
             Kernel::Repeat { .. } => "repeat".into(),
+            Kernel::Transpose(matrix) if matrix.rows[0] == matrix.rows[1] => "overhang".into(),
             Kernel::Transpose(matrix) if matrix.tall => format!("tall {}", matrix.size),
             Kernel::Transpose(matrix) => format!("transpose {}", matrix.size),
+            Kernel::Shuffle(shuffle) if shuffle.slack.is_none() => {
+                format!("rounds {}", (shuffle.loads.len() / shuffle.width).min(2))
+            }
             Kernel::Shuffle(shuffle)
-                if shuffle.slack < 2 && shuffle.loads.len() > 2 && shuffle.stores.len() > 1 =>
+                if shuffle.slack < Some(2)
+                    && shuffle.loads.len() > 2
+                    && shuffle.stores.len() > 1 =>
             {
                 "banded".into()
             }
@@ -163,13 +176,15 @@ fn moves_match_a_naive_copy_and_leave_gaps_alone() {
             "transpose 4",
             "transpose 8",
         ];
-        all.extend(["tall 1", "tall 2"]);
+        all.extend(["tall 1", "tall 2", "overhang", "detour"]);
         all.extend(isa.caps().streams.then_some("stream"));
         all.extend((isa.caps().lanes > 1).then_some("transpose 16"));
         if isa.caps().shuffles {
             all.extend([
                 "transpose 3",
                 "banded",
+                "rounds 1",
+                "rounds 2",
                 "shuffle 1",
                 "shuffle 2",
                 "shuffle 3",

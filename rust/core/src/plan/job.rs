@@ -1,6 +1,8 @@
 //! One whole copy: its normalised axes, its strategy and its grid of tiles.
 
-use super::{Axes, Axis, Caps, LINE, normalise};
+use smallvec::SmallVec;
+
+use super::{Axes, Axis, Caps, Effort, LINE, normalise};
 use crate::{
     dtype::{DType, Scalar},
     layout::{Dims, Layout},
@@ -18,7 +20,7 @@ const CROSSING_TILE: usize = 64 << 10;
 const ONE_PASS_TILE: usize = 128 << 10;
 
 /// A source of more bytes than this is unlikely to be in any cache.
-const FAR: usize = 8 << 20;
+pub(crate) const FAR: usize = 8 << 20;
 
 /// A layout, already broadcast to the destination's shape, and what its items are.
 #[derive(Clone, Copy)]
@@ -37,6 +39,7 @@ pub(super) struct Item {
 #[derive(Debug)]
 pub(crate) struct Job {
     pub(super) caps: Caps,
+    pub(super) effort: Effort,
     pub(super) axes: Axes<OPERANDS>,
     pub(super) items: [Item; OPERANDS],
     pub(super) has_factors: bool,
@@ -51,11 +54,11 @@ pub(crate) struct Job {
     pub(super) fetches: bool,
     origin: [isize; OPERANDS],
     /// The cut axes, in the order in which tiles are visited.
-    grid: Dims<Cut>,
+    grid: Vec<Cut>,
 }
 
 /// How one axis is divided among tiles.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 struct Cut {
     axis: usize,
     /// The length of a whole tile.
@@ -63,23 +66,31 @@ struct Cut {
     /// How much shorter the first tile is, so that the others start on a cache line.
     skew: usize,
     tiles: usize,
+    /// The lengths of a whole tile, and of the first and the last if either is shorter.
+    kinds: SmallVec<[usize; 3]>,
 }
 
 /// One box of the job.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Tile {
-    /// Its length on each axis.
-    pub lens: smallvec::SmallVec<[usize; 8]>,
-    /// Where it starts in each operand.
+    /// Which of the job's few shapes it has: whole, or short at an edge.
+    pub kind: usize,
+    /// Where it starts in each operand, counting from the layout's offset.
     pub origin: [isize; OPERANDS],
 }
 
 impl Job {
     /// Plans `dst = src`, or `dst = src * scale + bias` given four operands. `addresses` are those
-    /// of byte 0 on each side. The layouts are not empty.
-    pub fn new(operands: &[Operand], addresses: [usize; 2], caps: Caps, streams: bool) -> Self {
+    /// of the first element on each side. The layouts are not empty.
+    pub fn new(
+        operands: &[Operand],
+        addresses: [usize; 2],
+        caps: Caps,
+        streams: bool,
+        effort: Effort,
+    ) -> Self {
         let operand = |i: usize| operands.get(i);
-        let mut origin = std::array::from_fn(|i| operand(i).map_or(0, |o| o.layout.offset() as _));
+        let mut origin = [0; OPERANDS];
         let (dst, src) = (operands[0], operands[1]);
         let mut axes = Axes::new();
         for (axis, (len, _)) in dst.layout.axes().enumerate() {
@@ -102,9 +113,10 @@ impl Job {
             );
         }
         let axes = normalise(axes, &mut origin);
-        let grid = Dims::new();
+        let grid = Vec::new();
         let mut job = Self {
             caps,
+            effort,
             axes,
             items,
             has_factors,
@@ -216,7 +228,10 @@ impl Job {
                         .find(|n| n * whole.strides[side] as usize % LINE == addresses[side] % LINE)
                 });
             let skew = skew.unwrap_or(0);
-            self.grid.push(Cut { axis, len, skew, tiles: (whole.len + skew).div_ceil(len) });
+            let edges = [len - skew, (whole.len + skew - 1) % len + 1];
+            let kinds = [len].into_iter().chain(edges.into_iter().filter(|&edge| edge < len));
+            let tiles = (whole.len + skew).div_ceil(len);
+            self.grid.push(Cut { axis, len, skew, tiles, kinds: kinds.collect() });
         }
     }
 
@@ -224,20 +239,37 @@ impl Job {
         self.grid.iter().map(|cut| cut.tiles).product()
     }
 
+    /// How many kinds of tile there are. At most two axes are cut into pieces longer than 1, so
+    /// at most nine.
+    pub fn kinds(&self) -> usize {
+        self.grid.iter().map(|cut| cut.kinds.len()).product()
+    }
+
     /// Tile `number`. Different numbers give disjoint tiles.
+    #[inline]
     pub fn tile(&self, mut number: usize) -> Tile {
-        let lens = self.axes.iter().map(|axis| axis.len).collect();
-        let mut tile = Tile { lens, origin: self.origin };
+        let (mut tile, mut weight) = (Tile { kind: 0, origin: self.origin }, 1);
         for cut in &self.grid {
             let (axis, edge) = (&self.axes[cut.axis], number % cut.tiles * cut.len);
             let start = edge.saturating_sub(cut.skew);
-            tile.lens[cut.axis] = (edge + cut.len - cut.skew).min(axis.len) - start;
+            let len = (edge + cut.len - cut.skew).min(axis.len) - start;
+            tile.kind += weight * cut.kinds.iter().take_while(|&&known| known != len).count();
             for (origin, stride) in tile.origin.iter_mut().zip(axis.strides) {
                 *origin += start as isize * stride;
             }
-            number /= cut.tiles;
+            (number, weight) = (number / cut.tiles, weight * cut.kinds.len());
         }
         tile
+    }
+
+    /// The tile's length on each axis.
+    pub fn lens(&self, Tile { mut kind, .. }: Tile) -> Dims<usize> {
+        let mut lens: Dims<_> = self.axes.iter().map(|axis| axis.len).collect();
+        for cut in &self.grid {
+            lens[cut.axis] = cut.kinds[kind % cut.kinds.len()];
+            kind /= cut.kinds.len();
+        }
+        lens
     }
 }
 

@@ -4,6 +4,7 @@
 //! compiles to a [`Program`]: a short pipeline of [`Pass`]es from the source, perhaps through
 //! scratch, to the destination. A pass is one [`Kernel`] applied at every place of a [`Walk`].
 
+mod choose;
 mod job;
 mod pass;
 mod program;
@@ -12,8 +13,9 @@ mod transpose;
 
 use smallvec::SmallVec;
 
-pub(crate) use job::{Job, Operand, Tile};
-pub(crate) use pass::{Convert, Factors, Kernel, Offsets, Pass, Walk, permute, tiny};
+pub(crate) use choose::{Effort, permute, tiny};
+pub(crate) use job::{FAR, Job, Operand, Tile};
+pub(crate) use pass::{Convert, Factors, Kernel, Offsets, Pass, Walk};
 pub(crate) use program::{Buffer, Program, SCRATCH_BYTES};
 pub(crate) use shuffle::Shuffle;
 pub(crate) use transpose::Transpose;

@@ -1,12 +1,10 @@
-//! Passes, and the choice of kernel for moving a box of bytes.
+//! Passes: a kernel, and where it is applied.
 
 use std::ops::Add;
 
 use smallvec::SmallVec;
 
-use super::{
-    Axes, Axis, Caps, LANE, LINE, Shuffle, Transpose, normalise, shuffle, spread, transpose,
-};
+use super::{Axis, Shuffle, Transpose, spread};
 use crate::dtype::Scalar;
 
 /// A position, or a step, in a pass's destination and source.
@@ -122,79 +120,21 @@ pub(crate) struct Pass {
     pub walk: Walk,
 }
 
-/// Below this many items, moving them one by one costs less than planning anything better.
-const WORTH_PLANNING: usize = 512;
-
-/// Moves the items of a matrix one by one, if it has too few to repay even putting its axes in
-/// order.
-#[inline(always)]
-pub(crate) fn tiny(size: usize, [outer, line]: [Axis; 2]) -> Option<Pass> {
-    let is_run = line.strides == [size as isize; 2];
-    (size <= LANE && line.len * outer.len <= 100 && !is_run).then(|| Pass {
-        kernel: Kernel::Move(size),
-        walk: Walk::new(Offsets::default(), line, 1, &[outer]),
-    })
-}
-
-/// Normalises axes that count bytes, and splits off the run that both sides hold in one piece.
-#[inline]
-pub(super) fn fold(
-    axes: impl IntoIterator<Item = Axis>,
-    mut origin: [isize; 2],
-) -> (usize, Axes, [isize; 2]) {
-    let mut axes = normalise(axes, &mut origin);
-    let folds = axes.first().is_some_and(|axis| axis.strides == [1, 1]);
-    (if folds { axes.remove(0).len } else { 1 }, axes, origin)
-}
-
-/// Plans a copy of one byte for every index of `axes`. The box should fit in the cache.
-#[inline]
-pub(crate) fn permute(
-    axes: impl IntoIterator<Item = Axis>,
-    origin: [isize; 2],
-    caps: Caps,
-    mut emit: impl FnMut(Pass),
-) {
-    let (size, mut axes, origin) = fold(axes, origin);
-    let items: usize = axes.iter().map(|axis| axis.len).product();
-    if let Some(&Axis { len: count, strides }) = axes.first()
-        && strides == [size as isize, 0]
-        && count * size >= if size.is_power_of_two() { 2 * LANE } else { 16 * LANE }
-    {
-        let walk = Walk::over(origin.into(), &axes[1..]);
-        return emit(Pass { kernel: Kernel::Repeat { size, count }, walk });
+impl Pass {
+    /// About how long it takes within the cache, in tenths of a cycle. It only ranks plans.
+    pub(super) fn cost(&self) -> usize {
+        let item = |size: usize| match size {
+            1 | 2 | 4 | 8 | 16 => 12,
+            _ => 22 + size / 3,
+        };
+        let (per_place, per_line) = match &self.kernel {
+            &Kernel::Move(size) | &Kernel::Stream(size) => (item(size), 80),
+            &Kernel::Repeat { size, count } => (item(size * count), 30),
+            Kernel::Gather { size, items } => (40 + (item(*size) + 3) * items.len(), 30),
+            Kernel::Convert(row) => (item(row.count * row.to.size()), 30),
+            Kernel::Transpose(matrix) => (matrix.cost(), 30),
+            Kernel::Shuffle(shuffle) => return shuffle.cost(&self.walk),
+        };
+        per_place * self.walk.places() + per_line * self.walk.starts.len()
     }
-    if items >= WORTH_PLANNING && size <= LANE {
-        let transposed = |lanes| transpose::plan(size, &axes, origin, lanes, caps);
-        if let Some(pass) = transposed(caps.lanes).or_else(|| transposed(1)) {
-            return emit(pass);
-        }
-        if caps.shuffles
-            && let Some(passes) = shuffle::plan(size, &axes, origin, caps)
-        {
-            return passes.into_iter().for_each(emit);
-        }
-    }
-    // A short line of small items is mostly loop overhead. Several short axes become one table.
-    if size <= LINE && axes.first().is_some_and(|axis| axis.len < 16) {
-        let (mut inner, mut count) = (0, 1);
-        while let Some(axis) =
-            axes.get(inner).filter(|axis| count < 24 && count * axis.len <= 256.min(items / 3))
-        {
-            (inner, count) = (inner + 1, count * axis.len);
-        }
-        if count >= 10 {
-            let steps = axes[..inner].iter().map(|axis| (axis.len, axis.strides.into()));
-            let kernel = Kernel::Gather {
-                size,
-                items: spread::<_, [_; 0]>(Offsets::default(), steps).into_vec(),
-            };
-            return emit(Pass { kernel, walk: Walk::over(origin.into(), &axes[inner..]) });
-        }
-        if size < LANE {
-            let longest = (0..axes.len()).max_by_key(|&i| axes[i].len).unwrap_or(0);
-            axes[..=longest].rotate_right(1);
-        }
-    }
-    emit(Pass { kernel: Kernel::Move(size), walk: Walk::over(origin.into(), &axes) });
 }

@@ -1,4 +1,4 @@
-//! Plans byte shuffles, for copies that repeat one small pattern along an axis.
+//! Plans byte shuffles, for copies that repeat one small pattern.
 //!
 //! Splitting, merging, reversing and dropping channels, mirrors, steps and byte swaps are all this
 //! one kernel; only its masks differ.
@@ -7,25 +7,33 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::{Axes, Axis, Caps, Kernel, LANE, Offsets, Pass, Walk, spread};
+use super::{Axes, Axis, Caps, Effort, Kernel, LANE, LINE, Pass, Walk, spread};
 use crate::overlap::gcd;
 
-/// Loads a few lanes, and stores a few that are pieced together from their bytes.
+/// In each of a few rounds, loads some lanes and stores some that are pieced together from their
+/// bytes. Every round has as many loads as the others, and as many stores.
 #[derive(Clone, Debug)]
 pub(crate) struct Shuffle {
-    /// Source offsets; their number is one of [`Self::LOADS`].
-    pub loads: SmallVec<[isize; 16]>,
-    /// Destination offsets, at most [`Self::MAX_STORES`].
+    /// The lanes in a vector, which each take one place.
+    pub lanes: usize,
+    /// The loads in a round: one of [`Self::WIDTHS`].
+    pub width: usize,
+    /// Source offsets.
+    pub loads: Loads,
+    /// Destination offsets.
     pub stores: SmallVec<[isize; 4]>,
-    /// For each store, for each load: the loaded byte that each stored byte takes, or `NOTHING`.
+    /// For each store, for each load of its round: the loaded byte that each stored byte takes, or
+    /// `NOTHING`.
     pub masks: SmallVec<[[u8; LANE]; 16]>,
-    /// Each store takes bytes only from its [`band`](Self::band) of loads with this slack.
-    pub slack: usize,
+    /// Set for one round that is small enough to keep in registers. Each store then takes bytes
+    /// only from its [`band`](Self::band) of loads with this slack.
+    pub slack: Option<usize>,
 }
 
+type Loads = SmallVec<[isize; 16]>;
+
 impl Shuffle {
-    pub const LOADS: [usize; 8] = [1, 2, 3, 4, 6, 8, 12, 16];
-    pub const MAX_STORES: usize = 4;
+    const WIDTHS: [usize; 10] = [1, 2, 3, 4, 5, 6, 8, 10, 13, 16];
     /// Selects zero on both x86 and Arm.
     pub const NOTHING: u8 = 0x80;
     /// The slack at which every store may take from every load.
@@ -38,10 +46,26 @@ impl Shuffle {
         (store * loads / stores).saturating_sub(slack)
             ..((store + 1) * loads).div_ceil(stores) + slack
     }
+
+    /// As [`Pass::cost`].
+    pub(super) fn cost(&self, walk: &Walk) -> usize {
+        let (loads, stores) = (self.loads.len(), self.stores.len());
+        let Some(slack) = self.slack else {
+            let rounds = loads / self.width;
+            let one = 40 + 10 * rounds + 6 * self.lanes * loads + stores * (12 + 7 * self.width);
+            return walk.places().div_ceil(self.lanes) * one + 30 * walk.starts.len();
+        };
+        let pairs: usize = (0..stores)
+            .map(|store| Self::band(store, [loads, stores], slack))
+            .map(|band| band.end.min(loads) - band.start)
+            .sum();
+        let one = 10 + 4 * self.lanes * loads + 5 * pairs + 8 * stores;
+        walk.starts.len() * (150 + (walk.count / self.lanes + 1) * one)
+    }
 }
 
 /// The most bytes in one repeat of a pattern.
-const MAX_GROUP: usize = 16 * LANE;
+const MAX_GROUP: usize = 24 * LANE;
 
 /// A lane of the destination: its offset, and the source offset of each of its bytes.
 type Store<'a> = (isize, &'a [isize]);
@@ -51,54 +75,57 @@ pub(super) fn plan(
     axes: &[Axis],
     origin: [isize; 2],
     caps: Caps,
-) -> Option<Vec<Pass>> {
+    effort: Effort,
+) -> Option<Pass> {
+    // Working out a byte's masks costs about as much as moving this many items one by one.
+    let affordable = axes.iter().map(|axis| axis.len).product::<usize>() / 128;
+    let most = if effort == Effort::Quick { MAX_GROUP.min(affordable) } else { MAX_GROUP };
     // Whole lanes are stored, so the pattern must repeat along a gapless run of the destination.
-    let mut period = size;
+    let (mut period, mut found) = (size, SmallVec::<[Pass; 2]>::new());
     for (i, line) in axes.iter().enumerate() {
-        if line.strides[0] != period as isize || period > LANE * 2 {
+        if line.strides[0] != period as isize || period > most {
             break;
         }
-        if period * line.len >= LANE
-            && let Some(passes) = along(size, axes, i, origin, caps)
-        {
-            return Some(passes);
+        // Take enough of the line to fill whole lanes of the destination and one of the source.
+        let hop = line.strides[1].unsigned_abs();
+        let mut take = LANE / gcd(LANE as u64, period as u64) as usize;
+        while hop > 0 && take * hop < LANE {
+            take *= 2;
+        }
+        // If that is too much for the registers, lanes that overlap a little may be better.
+        let fewer = (take * period > 4 * LANE).then(|| (4 * LANE / period).max(1));
+        for take in [take].into_iter().chain(fewer) {
+            // Going across many of the source's cache lines is a transpose's job.
+            if hop <= LINE || period >= LANE || line.len <= 2 * take {
+                found.extend(along(size, axes, (i, take.min(line.len)), origin, caps, most));
+            }
         }
         period *= line.len;
     }
-    None
+    found.into_iter().min_by_key(Pass::cost)
 }
 
+/// The shuffle whose pattern is the axes before axis `i`, and `take` indices of that.
 fn along(
     size: usize,
     axes: &[Axis],
-    i: usize,
+    (i, take): (usize, usize),
     origin: [isize; 2],
     caps: Caps,
-) -> Option<Vec<Pass>> {
+    most: usize,
+) -> Option<Pass> {
     let line = axes[i];
-    let (period, hop) = (line.strides[0] as usize, line.strides[1].unsigned_abs());
-    // Take enough of the line to fill whole lanes of the destination and one of the source.
-    let mut take = LANE / gcd(LANE as u64, period as u64) as usize;
-    while hop > 0 && take * hop < LANE {
-        take *= 2;
-    }
-    let take = take.min(line.len);
-    let run = take * period;
+    let run = Some(take * line.strides[0] as usize).filter(|run| (LANE..=most).contains(run))?;
     // Outer axes that are interleaved with the line in the source use the same loads.
+    let near = 1..line.strides[1].unsigned_abs().min(LANE);
     let (mut joined, mut outer, mut bytes) = (Axes::<2>::new(), Axes::new(), run);
     for &axis in &axes[i + 1..] {
-        let near = (1..LANE.min(hop)).contains(&axis.strides[1].unsigned_abs());
-        if near && bytes * axis.len <= MAX_GROUP {
+        if near.contains(&axis.strides[1].unsigned_abs()) && bytes * axis.len <= most {
             bytes *= axis.len;
             joined.push(axis);
         } else {
             outer.push(axis);
         }
-    }
-    // Working out a byte's masks costs about as much as moving this many items one by one.
-    if bytes > MAX_GROUP || axes.iter().map(|axis| axis.len).product::<usize>() < 96 * bytes.max(24)
-    {
-        return None;
     }
     let inner = axes[..i].iter().map(|axis| (axis.len, axis.strides[1]));
     let within = [(size, 1)].into_iter().chain(inner).chain([(take, line.strides[1])]);
@@ -106,52 +133,37 @@ fn along(
         spread(0, within.chain(joined.iter().map(|axis| (axis.len, axis.strides[1]))));
     let runs: SmallVec<[isize; 16]> = spread(0, joined.iter().map(|a| (a.len, a.strides[0])));
     let mut stores: SmallVec<[Store; 16]> = SmallVec::new();
-    for (&start, sources) in runs.iter().zip(sources.chunks(run)) {
-        let lanes = (0..run).step_by(LANE).map(|at| at.min(run - LANE));
-        stores.extend(lanes.map(|at| (start + at as isize, &sources[at..at + LANE])));
+    for at in (0..run).step_by(LANE).map(|at| at.min(run - LANE)) {
+        let lanes = runs.iter().zip(sources.chunks(run));
+        stores.extend(lanes.map(|(start, sources)| (start + at as isize, &sources[at..][..LANE])));
     }
-    // Loads stay between bytes that the group needs, and so inside the source's span.
+    // Loads stay between bytes that the pattern needs, and so inside the source's span.
     let (low, high) = (*sources.iter().min()?, *sources.iter().max()?);
     let top = Some(high + 1 - LANE as isize).filter(|&top| top >= low)?;
 
-    // Stores either share their loads, or each takes only the few that it needs.
-    let shared = cover(&stores, top).map(|loads| {
-        let chunks =
-            stores.chunks(stores.len().div_ceil(stores.len().div_ceil(Shuffle::MAX_STORES)));
-        chunks.map(|stores| (loads.clone(), stores)).collect::<SmallVec<[_; 4]>>()
-    });
-    let cost = |rounds: &[(SmallVec<[isize; 16]>, &[Store])]| -> usize {
-        let one = |loads, stores| 2 * loads * stores / caps.lanes + loads + stores + 2;
-        rounds.iter().map(|(loads, stores)| one(loads.len(), stores.len())).sum()
+    let walk = if take == line.len {
+        Walk::over(origin.into(), &outer)
+    } else {
+        Walk::new(origin.into(), line, take, &outer)
     };
-    let rounds = match shared {
-        Some(shared) if shared[0].0.len() <= 4 => shared,
-        _ => {
-            let apart = stores.chunks(1).map(|store| Some((cover(store, top)?, store)));
-            // Each further pass also has to find its bytes in the cache again.
-            [shared, apart.collect()]
-                .into_iter()
-                .flatten()
-                .min_by_key(|rounds| cost(rounds) + 10 * rounds.len())?
+    // The stores share all their loads, or those from the same stretch of the line do, or none.
+    let mut sharing = SmallVec::<[usize; 3]>::from([stores.len(), runs.len(), 1]);
+    sharing.dedup();
+    let mut found = SmallVec::<[Shuffle; 2]>::new();
+    for shuffle in sharing.into_iter().filter_map(|n| rounds(&stores, n, top, caps.lanes)) {
+        let is_best = shuffle.slack.is_some() && walk.count >= 16;
+        found.push(shuffle);
+        if is_best {
+            break;
         }
-    };
-    // In the same units, about a third of a cycle, moving one item costs four or seven. Each line
-    // costs a start, and ends with a group that it may not need.
-    let groups = line.len.div_ceil(take);
-    let per_item = if size.is_power_of_two() { 4 } else { 7 };
-    if cost(&rounds) * (groups + 1) + 20 * rounds.len() >= bytes / size / take * line.len * per_item
-    {
-        return None;
     }
-    let walk = Walk::new(Offsets::from(origin), line, take, &outer);
-    let pass = |(loads, stores)| Pass { kernel: shuffle(loads, stores), walk: walk.clone() };
-    Some(rounds.into_iter().map(pass).collect())
+    let best = found.into_iter().min_by_key(|shuffle| shuffle.cost(&walk))?;
+    Some(Pass { kernel: Kernel::Shuffle(best.into()), walk })
 }
 
 /// The fewest loads, none starting above `top`, that hold every byte of `stores`.
-fn cover(stores: &[Store], top: isize) -> Option<SmallVec<[isize; 16]>> {
-    let mut loads: SmallVec<[isize; 16]> = SmallVec::new();
-    let mut from = isize::MIN;
+fn cover(stores: &[Store], top: isize) -> Option<Loads> {
+    let (mut loads, mut from) = (Loads::new(), isize::MIN);
     loop {
         let lowest = |bytes: &[isize]| {
             bytes.iter().fold(isize::MAX, |low, &at| if at >= from { low.min(at) } else { low })
@@ -165,12 +177,19 @@ fn cover(stores: &[Store], top: isize) -> Option<SmallVec<[isize; 16]>> {
             }
         }
     }
-    let padded = Shuffle::LOADS.into_iter().find(|&n| n >= loads.len())?;
-    loads.resize(padded, loads[loads.len() - 1]);
+    // A mirror's stores line up with its loads backwards.
+    if stores[0].1[0] > stores[stores.len() - 1].1[0] {
+        loads.reverse();
+    }
     Some(loads)
 }
 
-fn shuffle(mut loads: SmallVec<[isize; 16]>, stores: &[Store]) -> Kernel {
+/// The shuffle in which each round makes `sharing` of the stores.
+fn rounds(stores: &[Store], sharing: usize, top: isize, lanes: usize) -> Option<Shuffle> {
+    let covers = stores.chunks(sharing).map(|round| cover(round, top));
+    let covers = covers.collect::<Option<SmallVec<[_; 1]>>>()?;
+    let widest = covers.iter().map(Loads::len).max()?;
+    let width = Shuffle::WIDTHS.into_iter().find(|&width| width >= widest)?;
     // A byte that two loads hold is taken from both, which `or` does not mind.
     let mask = |bytes: &[isize], load: isize| {
         std::array::from_fn(|i| match (bytes[i] - load) as usize {
@@ -178,26 +197,21 @@ fn shuffle(mut loads: SmallVec<[isize; 16]>, stores: &[Store]) -> Kernel {
             _ => Shuffle::NOTHING,
         })
     };
-    // A mirror's stores line up with its loads backwards.
-    if stores[0].1[0] > stores[stores.len() - 1].1[0] {
-        loads.reverse();
+    let (mut loads, mut masks) = (Loads::new(), SmallVec::<[[u8; LANE]; 16]>::new());
+    for (mut cover, round) in covers.into_iter().zip(stores.chunks(sharing)) {
+        cover.resize(width, cover[cover.len() - 1]);
+        masks.extend(round.iter().flat_map(|(_, bytes)| cover.iter().map(|&at| mask(bytes, at))));
+        loads.extend(cover);
     }
-    let masks = stores.iter().flat_map(|(_, bytes)| loads.iter().map(|&load| mask(bytes, load)));
-    let (masks, counts): (SmallVec<[[u8; LANE]; 16]>, _) =
-        (masks.collect(), [loads.len(), stores.len()]);
     let fits = |&slack: &usize| {
-        (0..stores.len()).all(|j| {
-            let band = Shuffle::band(j, counts, slack);
-            let held = &masks[j * loads.len()..][band.start..band.end.min(loads.len())];
-            held.iter()
-                .fold([Shuffle::NOTHING; LANE], |all, mask| {
-                    std::array::from_fn(|i| all[i] & mask[i])
-                })
-                .iter()
-                .all(|byte| byte & Shuffle::NOTHING == 0)
+        masks.chunks(width).enumerate().all(|(store, masks)| {
+            let band = Shuffle::band(store, [width, stores.len()], slack);
+            let held = &masks[band.start..band.end.min(width)];
+            (0..LANE).all(|byte| held.iter().any(|mask| mask[byte] != Shuffle::NOTHING))
         })
     };
-    let slack = (0..2).find(fits).unwrap_or(Shuffle::DENSE);
+    let is_small = loads.len() == width && width <= 8 && stores.len() <= 4;
+    let slack = is_small.then(|| (0..2).find(fits).unwrap_or(Shuffle::DENSE));
     let stores = stores.iter().map(|&(at, _)| at).collect();
-    Kernel::Shuffle(Box::new(Shuffle { loads, stores, masks, slack }))
+    Some(Shuffle { lanes, width, loads, stores, masks, slack })
 }

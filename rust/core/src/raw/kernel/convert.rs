@@ -66,6 +66,12 @@ pub(super) unsafe fn run<V: Vector>(
                     map(dst, src, V::narrow_halves(dst, src, count)..count, cast::<f32, Half>)
                 },
             ),
+            (F32, Bf16, ..) => rows.run::<V>(
+                #[inline(always)]
+                move |dst, src, count, _| {
+                    map(dst, src, V::narrow_brains(dst, src, count)..count, cast::<f32, Brain>)
+                },
+            ),
             (F16, F32, ..) => rows.run::<V>(
                 #[inline(always)]
                 move |dst, src, count, _| {
@@ -221,13 +227,19 @@ unsafe fn narrowed<V: Vector, S: Number, F: Number, D: Number>(
     // SAFETY: the caller has the instruction set, and `count` valid elements on each side. Halves
     // are computed as `f32`s, and `group` has `GROUP` of them.
     unsafe {
-        while D::IS_HALF && V::HAS_HALVES && done + GROUP <= count {
+        while D::HALF.is_some() && V::HAS_HALVES && done + GROUP <= count {
             let items = src.cast::<S>().add(done).cast::<[S; GROUP]>().read_unaligned();
             let mut group = [compute(done, items[0]); GROUP];
             for i in 1..GROUP {
                 group[i] = compute(done + i, items[i]);
             }
-            done += V::narrow_halves(dst.add(2 * done), group.as_ptr().cast(), GROUP);
+            let (dst, src) = (dst.add(2 * done), group.as_ptr().cast());
+            if D::HALF == Some(Scalar::F16) {
+                V::narrow_halves(dst, src, GROUP);
+            } else if V::narrow_brains(dst, src, GROUP) == 0 {
+                break;
+            }
+            done += GROUP;
         }
         map(dst, src, done..count, |i, x| cast::<F, D>(i, compute(i, x)));
     }

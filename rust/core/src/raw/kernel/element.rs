@@ -1,5 +1,7 @@
 //! Casts of one number, with NumPy's results, in a form that vectorises.
 
+use crate::dtype::Scalar;
+
 /// A number on its way from one type to another. Inlining leaves only the arm that is used.
 #[derive(Clone, Copy)]
 pub(super) enum Wide {
@@ -17,7 +19,8 @@ use Wide::*;
 ///
 /// Every bit pattern is a valid value.
 pub(super) unsafe trait Number: Copy {
-    const IS_HALF: bool = false;
+    /// Set for the two-byte floats, to which a vector may narrow.
+    const HALF: Option<Scalar> = None;
 
     fn widen(self) -> Wide;
     fn narrow(wide: Wide) -> Self;
@@ -112,7 +115,7 @@ number!(Brain, x => Single(f32::from_bits(u32::from(x.0) << 16), 0.0), wide => {
     let bits = value.to_bits();
     let rounded = bits.wrapping_add(0x7fff + (bits >> 16 & 1));
     Self((if value.is_nan() { bits & 0x8000_0000 | 0x7fc0_0000 } else { rounded } >> 16) as u16)
-});
+}, const HALF: Option<Scalar> = Some(Scalar::Bf16););
 
 /// `float16`. The `half` crate's conversions branch, and so do not vectorise.
 #[derive(Clone, Copy)]
@@ -143,7 +146,7 @@ number!(Half, x => {
         _ => ((bits.wrapping_sub(REBIAS) + 0xfff + (bits >> 13 & 1)) >> 13).min(0x7c00),
     };
     Self((sign | code) as u16)
-}, const IS_HALF: bool = true;);
+}, const HALF: Option<Scalar> = Some(Scalar::F16););
 
 /// The `f32` that rounds to the same `f16` as `x` does: inexact results get an odd last bit.
 #[inline(always)]

@@ -1,8 +1,9 @@
 //! Runs passes, after checking that they stay inside their spans.
 //!
 //! Every kernel is written once over [`Vector`], uses raw pointers, tolerates any alignment, and
-//! writes only the bytes of the destination's elements. A shuffle also loads the bytes between
-//! the source's elements, inside its span, and discards them.
+//! writes only the bytes of the destination's elements. Shuffles and transposes also load the
+//! bytes between the source's elements, inside its span, and may put them in an element that they
+//! are about to overwrite.
 //!
 //! The kernels share one safety contract, "a checked pass": the CPU has `V`'s instruction set,
 //! and at every place of the walk the bytes that [`footprint`] names are valid.
@@ -191,6 +192,9 @@ unsafe fn dispatch<V: Vector>(
     }
 }
 
+/// The destination and the source of each lane of a vector.
+type Lanes = [(*mut u8, *const u8); 2];
+
 /// A walk, placed in memory.
 #[derive(Clone, Copy)]
 struct Places<'a> {
@@ -231,6 +235,23 @@ impl Places<'_> {
             // SAFETY: the same contract.
             unsafe { background.advance::<V>(size * (count + 1)) };
         }
+    }
+
+    /// Gives `kernel` a place for each of `V`'s lanes at a time. Spare lanes repeat the last place.
+    #[inline(always)]
+    fn by_lanes<V: Vector>(&self, mut kernel: impl FnMut(Lanes)) {
+        const { assert!(V::LANES <= 2) };
+        let (mut waiting, mut left) = (None, self.walk.places());
+        self.for_each(
+            #[inline(always)]
+            |dst, src| {
+                left -= 1;
+                match waiting.take() {
+                    None if V::LANES == 2 && left > 0 => waiting = Some((dst, src)),
+                    first => kernel([first.unwrap_or((dst, src)), (dst, src)]),
+                }
+            },
+        );
     }
 
     #[inline(always)]

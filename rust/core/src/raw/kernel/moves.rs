@@ -137,19 +137,16 @@ pub(super) unsafe fn gather<V: Vector>(
     // SAFETY: `size` bytes are valid at each of `items` from every place.
     unsafe {
         by_size!(size, item => V::enter(#[inline(always)] move || {
-                    places.for_each(#[inline(always)] |dst, src| {
-                        let each = |at: &Offsets| item(dst.wrapping_offset(at.dst), src.wrapping_offset(at.src));
-                        let (fours, rest) = items.as_chunks::<4>();
-                        for [a, b, c, d] in fours {
-                            each(a);
-        each(b);
-        each(c);
-        each(d);
-                        }
-                        rest.iter().for_each(each);
-                        background.advance::<V>(size * items.len());
-                    })
-                }))
+            places.for_each(#[inline(always)] |dst, src| {
+                let each = |at: &Offsets| {
+                    item(dst.wrapping_offset(at.dst), src.wrapping_offset(at.src))
+                };
+                let (fours, rest) = items.as_chunks::<4>();
+                fours.iter().for_each(|four| four.iter().for_each(each));
+                rest.iter().for_each(each);
+                background.advance::<V>(size * items.len());
+            })
+        }))
     }
 }
 

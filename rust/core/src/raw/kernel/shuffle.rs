@@ -1,7 +1,7 @@
 //! The byte shuffle. Each lane of a vector handles one place of the walk.
 
 use super::{
-    Background, Places,
+    Background, Lanes, Places,
     background::TURN,
     vector::{Vector, opaque},
 };
@@ -32,13 +32,98 @@ pub(super) unsafe fn run<V: Vector>(
             }
         };
     }
+    macro_rules! by_width {
+        ($($width:literal)*) => {
+            match shuffle.width {
+                $($width => rounds::<V, $width>(places, shuffle, background),)*
+                width => unreachable!("no shuffle has {width} loads in a round"),
+            }
+        };
+    }
     // SAFETY: the same contract.
     unsafe {
-        match (shuffle.slack, shuffle.loads.len()) {
-            (0, 3..=8) => by_counts!(0, 3 4 6 8),
-            (1, 3..=8) => by_counts!(1, 3 4 6 8),
-            _ => by_counts!(Shuffle::DENSE, 1 2 3 4 6 8 12 16),
+        match (shuffle.slack, shuffle.width) {
+            (Some(0), 3..) => by_counts!(0, 3 4 5 6 8),
+            (Some(1), 3..) => by_counts!(1, 3 4 5 6 8),
+            (Some(_), _) => by_counts!(Shuffle::DENSE, 1 2 3 4 5 6 8),
+            (None, _) => by_width!(1 2 3 4 5 6 8 10 13 16),
         }
+    }
+}
+
+/// Runs a pattern that is too large for the registers, reading its tables as it goes.
+unsafe fn rounds<V: Vector, const WIDTH: usize>(
+    places: Places,
+    shuffle: &Shuffle,
+    background: &mut Background,
+) {
+    let (loads, masks) =
+        (shuffle.loads.as_chunks::<WIDTH>().0, shuffle.masks.as_chunks::<WIDTH>().0);
+    let (stores, sharing) = (shuffle.stores.as_slice(), shuffle.stores.len() / loads.len());
+    // SAFETY: a checked pass, so at every place a lane is valid at each load's and each store's
+    // offset.
+    unsafe {
+        V::enter(
+            #[inline(always)]
+            move || {
+                places.by_lanes::<V>(
+                    #[inline(always)]
+                    |at| {
+                        if sharing == 1 {
+                            for ((loads, masks), &offset) in loads.iter().zip(masks).zip(stores) {
+                                piece::<V, WIDTH>(&load(at, loads), masks, at, offset);
+                            }
+                        } else {
+                            let mut stores = masks.iter().zip(stores);
+                            for loads in loads {
+                                let bytes = load(at, loads);
+                                for (masks, &offset) in stores.by_ref().take(sharing) {
+                                    piece::<V, WIDTH>(&bytes, masks, at, offset);
+                                }
+                            }
+                        }
+                        background.advance::<V>(stores.len() * V::BYTES);
+                    },
+                )
+            },
+        )
+    }
+}
+
+/// # Safety
+///
+/// The CPU has the instruction set, and a lane is valid at each of `loads` from each source.
+#[inline(always)]
+unsafe fn load<V: Vector, const WIDTH: usize>(at: Lanes, loads: &[isize; WIDTH]) -> [V; WIDTH] {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let mut bytes = [V::load_lanes(|lane| at[lane].1.wrapping_offset(loads[0])); WIDTH];
+        for i in 1..WIDTH {
+            bytes[i] = V::load_lanes(|lane| at[lane].1.wrapping_offset(loads[i]));
+        }
+        bytes
+    }
+}
+
+/// Pieces together one store from `bytes`.
+///
+/// # Safety
+///
+/// The CPU has the instruction set, and a lane is valid at `offset` from each destination.
+#[inline(always)]
+unsafe fn piece<V: Vector, const WIDTH: usize>(
+    bytes: &[V; WIDTH],
+    masks: &[[u8; LANE]; WIDTH],
+    at: Lanes,
+    offset: isize,
+) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let mut result = bytes[0].shuffle(V::broadcast(&masks[0]));
+        for i in 1..WIDTH {
+            result = result.or(bytes[i].shuffle(V::broadcast(&masks[i])));
+        }
+        result.store_lanes(|lane| at[lane].0.wrapping_offset(offset));
     }
 }
 
@@ -52,11 +137,11 @@ struct Pattern<V, const LOADS: usize, const STORES: usize> {
 impl<V: Vector, const LOADS: usize, const STORES: usize> Pattern<V, LOADS, STORES> {
     #[inline(always)]
     unsafe fn new(shuffle: &Shuffle) -> Self {
-        // SAFETY: the caller has the instruction set, and a mask is one lane.
-        let mut masks = [[unsafe { V::load_lanes(|_| shuffle.masks[0].as_ptr()) }; LOADS]; STORES];
+        // SAFETY: the caller has the instruction set.
+        let mut masks = [[unsafe { V::broadcast(&shuffle.masks[0]) }; LOADS]; STORES];
         for (mask, bytes) in masks.as_flattened_mut().iter_mut().zip(&shuffle.masks) {
             // SAFETY: as above.
-            *mask = unsafe { V::load_lanes(|_| bytes.as_ptr()) };
+            *mask = unsafe { V::broadcast(bytes) };
         }
         let loads = std::array::from_fn(|i| shuffle.loads[i]);
         Self { loads, stores: std::array::from_fn(|i| shuffle.stores[i]), masks }

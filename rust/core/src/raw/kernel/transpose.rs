@@ -1,7 +1,10 @@
 //! The register transpose.
 
-use super::{Background, Places, vector::Vector};
-use crate::plan::{LANE, Shuffle, Transpose};
+use super::{
+    Background, Places,
+    vector::{Vector, prefetch},
+};
+use crate::plan::{LANE, LINE, Shuffle, Transpose};
 
 /// # Safety
 ///
@@ -42,7 +45,7 @@ unsafe fn by_size<V: Vector, W: Vector>(
                                 shape,
                                 background,
                                 #[inline(always)]
-                                |d, s, c, r| $block(d, s, c, r),
+                                |d, s, c, r, room| $block(d, s, c, r, room),
                             )
                         },
                     )
@@ -66,6 +69,15 @@ unsafe fn by_size<V: Vector, W: Vector>(
     }
 }
 
+/// What lies around a block, inside the matrix.
+#[derive(Clone, Copy)]
+struct Room {
+    /// Each column has two more items before the block's, and two after.
+    loads: bool,
+    /// Each row has three more items after the block's, which a later block writes.
+    stores: bool,
+}
+
 /// Covers the matrix with blocks; the last in each direction overlaps the one before it. `block`
 /// gets pointers to its first column's and row's share of each run, and its parts of the tables.
 #[inline(always)]
@@ -74,7 +86,7 @@ unsafe fn for_blocks<V: Vector, const SIZE: usize>(
     matrix: &Transpose,
     (width, height): (usize, usize),
     background: &mut Background,
-    block: impl Fn(*mut u8, *const u8, &[isize], &[isize]),
+    block: impl Fn(*mut u8, *const u8, &[isize], &[isize], Room),
 ) {
     let (columns, rows) = (matrix.columns.as_slice(), matrix.rows.as_slice());
     assert!(columns.len() >= width && rows.len() >= height);
@@ -87,7 +99,9 @@ unsafe fn for_blocks<V: Vector, const SIZE: usize>(
             loop {
                 let at = column.min(last_column);
                 let (dst, src) = (dst.wrapping_add(at * SIZE), src.wrapping_add(row * SIZE));
-                block(dst, src, &columns[at..][..width], &rows[row..][..height]);
+                let room =
+                    Room { loads: row >= 2 && row + 2 <= last_row, stores: at + 3 <= last_column };
+                block(dst, src, &columns[at..][..width], &rows[row..][..height], room);
                 column += width;
                 if column >= end {
                     break;
@@ -138,6 +152,7 @@ unsafe fn wide<V: Vector, const SIZE: usize, const N: usize>(
     src: *const u8,
     columns: &[isize],
     rows: &[isize],
+    _: Room,
 ) {
     // SAFETY: `N` items of each column are one lane, and `N * LANES` of each row one vector.
     unsafe {
@@ -155,6 +170,7 @@ unsafe fn tall<V: Vector, const SIZE: usize, const N: usize>(
     src: *const u8,
     columns: &[isize],
     rows: &[isize],
+    _: Room,
 ) {
     // SAFETY: `N * LANES` items of each column are one vector, and `N` of each row one lane.
     unsafe {
@@ -169,27 +185,64 @@ unsafe fn tall<V: Vector, const SIZE: usize, const N: usize>(
     }
 }
 
-/// `4 * LANES` columns by 8 rows of three-byte items, which are widened to four bytes on the way.
+/// 8 by 8 three-byte items, which are widened to four bytes on the way. A lane takes four rows.
+/// Where there is room, a run of 24 bytes is loaded or stored as one vector of 32.
 #[inline(always)]
-unsafe fn triples<V: Vector>(dst: *mut u8, src: *const u8, columns: &[isize], rows: &[isize]) {
+unsafe fn triples<V: Vector>(
+    dst: *mut u8,
+    src: *const u8,
+    columns: &[isize],
+    rows: &[isize],
+    room: Room,
+) {
     const X: u8 = Shuffle::NOTHING;
-    const WIDEN: [[u8; LANE]; 2] = [
-        [0, 1, 2, X, 3, 4, 5, X, 6, 7, 8, X, 9, 10, 11, X],
-        [4, 5, 6, X, 7, 8, 9, X, 10, 11, 12, X, 13, 14, 15, X],
+    const EARLY: [u8; LANE] = [0, 1, 2, X, 3, 4, 5, X, 6, 7, 8, X, 9, 10, 11, X];
+    const LATE: [u8; LANE] = [4, 5, 6, X, 7, 8, 9, X, 10, 11, 12, X, 13, 14, 15, X];
+    const WIDEN: [[u8; LANE]; 3] = [EARLY, LATE, EARLY];
+    // A window of 16 on these picks that part of a row from its left half, or from its right.
+    const NARROW: [u8; 36] = [
+        X, X, X, X, X, X, X, X, X, X, X, X, 0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, X, X, X, X, X,
+        X, X, X, X, X, X, X,
     ];
-    const NARROW: [u8; LANE] = [0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, X, X, X, X];
-    // SAFETY: a column has 24 bytes, loaded as 0..16 and 8..24, and a row has 12 for each lane.
+    // SAFETY: a column has 24 bytes, loaded as 0..16 and 8..24, or with room as -4..28. A row has
+    // 24, stored likewise, or with room as 0..32. The masks are read inside their arrays.
     unsafe {
-        let narrow = V::load_lanes(|_| NARROW.as_ptr());
-        for half in 0..2 {
-            let widen = V::load_lanes(|_| WIDEN[half].as_ptr());
-            let mut vectors = load::<V, 4>(src.wrapping_add(8 * half), columns);
-            for vector in &mut vectors {
-                *vector = vector.shuffle(widen);
+        let narrow = |from: usize| V::load_lanes(|_| NARROW[from..][..LANE].as_ptr());
+        for first in (0..2).step_by(V::LANES) {
+            let mut halves = [[narrow(0); 4]; 2];
+            let columns = halves.as_flattened_mut().iter_mut().zip(columns);
+            if V::LANES == 2 && room.loads {
+                let widen = V::load(WIDEN[1..].as_ptr().cast());
+                for (items, &column) in columns {
+                    *items = V::load(src.wrapping_offset(column - 4)).shuffle(widen);
+                    // The hardware does not see a pattern in so many columns.
+                    prefetch(src.wrapping_offset(column).wrapping_add(3 * LINE));
+                }
+            } else {
+                let widen = V::load(WIDEN[first..].as_ptr().cast());
+                for (items, &column) in columns {
+                    let at = |lane| src.wrapping_offset(column).wrapping_add(8 * (first + lane));
+                    *items = V::load_lanes(at).shuffle(widen);
+                }
             }
-            let vectors = transposed::<V, 4, 4>(vectors);
-            for i in 0..4 {
-                vectors[i].shuffle(narrow).store_twelves(dst.wrapping_offset(rows[4 * half + i]));
+            let (left, right) =
+                (transposed::<V, 4, 4>(halves[0]), transposed::<V, 4, 4>(halves[1]));
+            let row = |i: usize, lane: usize| dst.wrapping_offset(rows[4 * (first + lane) + i]);
+            if V::LANES == 2 && room.stores {
+                for i in 0..4 {
+                    let head = left[i].shuffle(narrow(12)).or(right[i].shuffle(narrow(0)));
+                    let [upper, lower] = head.zip_lanes(right[i].shuffle(narrow(16)));
+                    upper.store(row(i, 0));
+                    lower.store(row(i, 1));
+                }
+            } else {
+                for i in 0..4 {
+                    for at in [0, 8] {
+                        let part =
+                            left[i].shuffle(narrow(12 + at)).or(right[i].shuffle(narrow(at)));
+                        part.store_lanes(|lane| row(i, lane).wrapping_add(at));
+                    }
+                }
             }
         }
     }

@@ -13,7 +13,7 @@ pub(super) trait Vector: Copy {
     const LANES: usize = Self::CAPS.lanes;
     const BYTES: usize = Self::LANES * LANE;
 
-    /// Whether [`narrow_halves`](Self::narrow_halves) converts every group of eight.
+    /// Whether the methods that narrow floats do anything.
     const HAS_HALVES: bool = false;
 
     /// A vector of one lane in the same instruction set.
@@ -27,6 +27,13 @@ pub(super) trait Vector: Copy {
 
     /// Loads lane `i` from `at(i)`.
     unsafe fn load_lanes(at: impl Fn(usize) -> *const u8) -> Self;
+
+    /// Has `bytes` in every lane.
+    #[inline(always)]
+    unsafe fn broadcast(bytes: &[u8; LANE]) -> Self {
+        // SAFETY: the caller has the instruction set, and the array is one lane.
+        unsafe { Self::load_lanes(|_| bytes.as_ptr()) }
+    }
 
     /// Stores lane `i` at `at(i)`.
     #[inline(always)]
@@ -64,12 +71,10 @@ pub(super) trait Vector: Copy {
         unsafe { self.store(at) }
     }
 
-    /// Stores the first 12 bytes of every lane, back to back: `12 * LANES` bytes.
+    /// The first lanes of both, and the second lanes of both if there are any.
     #[inline(always)]
-    unsafe fn store_twelves(self, at: *mut u8) {
-        const { assert!(Self::LANES == 1) };
-        // SAFETY: the caller's promise, and the vector has 16 bytes.
-        unsafe { at.copy_from_nonoverlapping((&raw const self).cast(), 12) }
+    unsafe fn zip_lanes(self, other: Self) -> [Self; 2] {
+        [self, other]
     }
 
     /// Interleaves items of `SIZE` bytes: those of the low halves, and those of the high halves.
@@ -83,6 +88,12 @@ pub(super) trait Vector: Copy {
     /// Converts as many leading `f32`s of a row to `f16` as the hardware can; returns how many.
     #[inline(always)]
     unsafe fn narrow_halves(_dst: *mut u8, _src: *const u8, _count: usize) -> usize {
+        0
+    }
+
+    /// Likewise to `bf16`, but it stops before any NaN.
+    #[inline(always)]
+    unsafe fn narrow_brains(_dst: *mut u8, _src: *const u8, _count: usize) -> usize {
         0
     }
 

@@ -123,13 +123,13 @@ impl Vector for Avx2 {
     }
 
     #[inline(always)]
-    unsafe fn store_twelves(self, at: *mut u8) {
-        // SAFETY: the caller's promise; the stores cover 16 bytes and then 8.
+    unsafe fn zip_lanes(self, Self(b): Self) -> [Self; 2] {
+        // SAFETY: the caller's promise.
         unsafe {
-            let packed =
-                _mm256_permutevar8x32_epi32(self.0, _mm256_setr_epi32(0, 1, 2, 4, 5, 6, 0, 0));
-            _mm_storeu_si128(at.cast(), _mm256_castsi256_si128(packed));
-            _mm_storel_epi64(at.add(16).cast(), _mm256_extracti128_si256::<1>(packed));
+            [
+                Self(_mm256_permute2x128_si256::<0x20>(self.0, b)),
+                Self(_mm256_permute2x128_si256::<0x31>(self.0, b)),
+            ]
         }
     }
 
@@ -172,6 +172,31 @@ impl Vector for Avx2 {
             }
         }
         count / 8 * 8
+    }
+
+    #[inline(always)]
+    unsafe fn narrow_brains(dst: *mut u8, src: *const u8, count: usize) -> usize {
+        for i in 0..count / 16 {
+            // SAFETY: the caller's promise; these sixteen elements are among the `count`.
+            unsafe {
+                let (a, b) = (Self::load(src.add(64 * i)).0, Self::load(src.add(64 * i + 32)).0);
+                let nan =
+                    _mm256_cmp_ps::<_CMP_UNORD_Q>(_mm256_castsi256_ps(a), _mm256_castsi256_ps(b));
+                if _mm256_movemask_ps(nan) != 0 {
+                    return 16 * i;
+                }
+                let mut words = [a, b];
+                for bits in &mut words {
+                    let odd =
+                        _mm256_and_si256(_mm256_srli_epi32::<16>(*bits), _mm256_set1_epi32(1));
+                    let half = _mm256_add_epi32(odd, _mm256_set1_epi32(0x7fff));
+                    *bits = _mm256_srli_epi32::<16>(_mm256_add_epi32(*bits, half));
+                }
+                let rounded = _mm256_packus_epi32(words[0], words[1]);
+                Self(_mm256_permute4x64_epi64::<0xd8>(rounded)).store(dst.add(32 * i));
+            }
+        }
+        count / 16 * 16
     }
 
     #[inline(always)]

@@ -1,21 +1,18 @@
 //! Compiles one tile shape into a pipeline: gather, convert, and write out.
 
-use smallvec::SmallVec;
+mod cast;
+mod detour;
 
 use super::{
-    Axes, Axis, Convert, Factors, Job, Kernel, LANE, LINE, Offsets, Pass, Walk,
+    Axes, Axis, Job, Kernel, LANE, LINE, Pass, Walk,
+    choose::{Passes, cost, fold},
     job::{Item, byte_axes},
-    normalise,
-    pass::fold,
     permute, spread,
 };
 use crate::{dtype::Scalar, layout::Dims};
 
 /// The scratch that a thread has. Tiles are small enough that every program fits in it.
 pub(crate) const SCRATCH_BYTES: usize = 896 << 10;
-
-/// Rows shorter than this are gathered into longer ones before they are converted.
-const LONG_ROW: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Buffer {
@@ -91,7 +88,7 @@ impl Job {
         if self.converts() {
             compiler.convert_tile(&dst, src.clone());
         } else {
-            compiler.write_out(&dst, &src);
+            compiler.write_out(&dst, &src, true);
         }
         if self.fetches {
             compiler.program.lines = compiler.lines(&src);
@@ -161,31 +158,21 @@ impl Compiler<'_> {
         (axes, [0, first])
     }
 
-    fn passes(&self, dst: &Stage, src: &Stage) -> SmallVec<[Pass; 1]> {
-        let ((axes, origin), mut passes) = (self.bytes(dst, src), SmallVec::new());
-        permute(axes, origin, self.job.caps, |pass| passes.push(pass));
-        passes
+    fn passes(&self, dst: &Stage, src: &Stage) -> Passes {
+        let (axes, origin) = self.bytes(dst, src);
+        permute(axes, origin, self.job.caps, self.job.effort)
     }
 
     /// Changes the tile's layout, and its byte order.
     fn rearrange(&mut self, dst: &Stage, src: &Stage) {
-        let mut passes = self.passes(dst, src);
-        let mut src = src.clone();
-        // A source with steps or reversed channels can be transposed once it has been packed.
-        let slow = matches!(passes[0].kernel, Kernel::Move(..4) | Kernel::Gather { size: ..4, .. });
-        if slow && self.job.crosses && src.buffer == Buffer::Operand(1) {
-            let before = self.program.scratch;
-            let packed = self.scratch(src.item.scalar, &self.job.source_order(), Some(&src));
-            let second = self.passes(dst, &packed);
-            if matches!(second[0].kernel, Kernel::Transpose(_)) {
-                self.passes(&packed, &src)
-                    .into_iter()
-                    .for_each(|p| self.push(p, &packed, &src, None));
-                (passes, src) = (second, packed);
-            } else {
-                self.program.scratch = before;
+        let direct = self.passes(dst, src);
+        let (passes, src) = match self.detour(dst, src, cost(&direct)) {
+            Some((via, [there, on])) => {
+                there.into_iter().for_each(|pass| self.push(pass, &via, src, None));
+                (on, via)
             }
-        }
+            None => (direct, src.clone()),
+        };
         passes.into_iter().for_each(|pass| self.push(pass, dst, &src, None));
     }
 
@@ -197,8 +184,9 @@ impl Compiler<'_> {
         staged
     }
 
-    /// Copies the tile to the destination, past the cache if the job calls for it.
-    fn write_out(&mut self, dst: &Stage, src: &Stage) {
+    /// Copies the tile to the destination, past the cache if the job calls for it. Unless it
+    /// `reorders`, `src` has its bytes in the destination's order already.
+    fn write_out(&mut self, dst: &Stage, src: &Stage, reorders: bool) {
         if !self.job.streams {
             let stages = self.job.crowded && src.buffer == Buffer::Operand(1);
             let src = if stages { &self.staged(dst, src) } else { src };
@@ -210,8 +198,7 @@ impl Compiler<'_> {
         };
         let mut src = src.clone();
         // Short runs are joined up first: streaming part of a cache line is slow.
-        if runs(self, &src).0 < 32 * LINE && (src.buffer == Buffer::Operand(1) || dst.item.swapped)
-        {
+        if runs(self, &src).0 < 32 * LINE && reorders {
             src = self.staged(dst, &src);
         }
         let (size, axes, origin) = runs(self, &src);
@@ -225,114 +212,6 @@ impl Compiler<'_> {
                 .filter(|step| step.dst == src.buffer)
                 .for_each(|step| step.reusable = None);
         }
-    }
-
-    /// How many leading axes form one row, in which each of `stages` moves by `step(stage)`.
-    fn row_axes(&self, stages: &[&Stage], step: impl Fn(&Stage) -> usize) -> (usize, usize) {
-        let mut row = 1;
-        for (i, &len) in self.lens.iter().enumerate() {
-            if len > 1 && stages.iter().any(|s| s.strides[i] != (row * step(s)) as isize) {
-                return (i, row);
-            }
-            row *= len;
-        }
-        (self.lens.len(), row)
-    }
-
-    fn is_long(&self, (axes, row): (usize, usize)) -> bool {
-        row >= LONG_ROW || axes == self.lens.len()
-    }
-
-    /// Whether the convert kernel can use the stage where it lies.
-    fn has_rows(&self, stage: &Stage) -> bool {
-        !stage.item.swapped && self.is_long(self.row_axes(&[stage], |s| s.item.scalar.size()))
-    }
-
-    fn gathered(&mut self, src: &Stage) -> Stage {
-        let dense = self.dense(src.item.scalar);
-        self.rearrange(&dense, src);
-        dense
-    }
-
-    /// Adds a cast, with rows of at most `most_axes` axes.
-    fn convert(
-        &mut self,
-        dst: &Stage,
-        src: &Stage,
-        factors: Option<(Factors, [Buffer; 2], usize)>,
-    ) {
-        let (mut inner, _) = self.row_axes(&[dst, src], |s| s.item.scalar.size());
-        inner = factors.map_or(inner, |(.., most_axes)| inner.min(most_axes));
-        let (from, to, count) =
-            (src.item.scalar, dst.item.scalar, self.lens[..inner].iter().product());
-        let outer = normalise(self.axes(dst, src).drain(inner..), &mut [0; 2]);
-        let kernel = Kernel::Convert(Convert { from, to, count, factors: factors.map(|f| f.0) });
-        let pass = Pass { kernel, walk: Walk::over(Offsets::default(), &outer) };
-        self.push(pass, dst, src, factors.map(|f| f.1));
-    }
-
-    /// The stage as `scalar`s, in scratch unless it is that already.
-    fn converted(&mut self, mut src: Stage, scalar: Scalar) -> Stage {
-        if src.item.scalar == scalar {
-            return src;
-        }
-        if !Convert::is_direct(src.item.scalar, scalar) {
-            src = self.converted(src, Scalar::F32);
-        }
-        let dst = self.dense(scalar);
-        self.convert(&dst, &src, None);
-        dst
-    }
-
-    fn convert_tile(&mut self, dst: &Stage, mut src: Stage) {
-        let to = dst.item.scalar;
-        if !self.has_rows(&src) {
-            src = self.gathered(&src);
-        }
-        let in_place = !self.job.streams && self.has_rows(dst);
-        let last = if in_place { dst.clone() } else { self.dense(to) };
-        if self.job.has_factors {
-            let work = Convert::work_type(src.item.scalar, to);
-            if !Convert::scales_directly(src.item.scalar, work) {
-                src = self.converted(src, work);
-            }
-            let narrows = work == Scalar::F32 && matches!(to, Scalar::F16 | Scalar::Bf16);
-            let scaled = if work == to || narrows { last.clone() } else { self.dense(work) };
-            let factors = self.factors(work, &[&scaled, &src]);
-            self.reading = None;
-            self.convert(&scaled, &src, Some(factors));
-            src = scaled;
-        }
-        if src.buffer != last.buffer {
-            if !Convert::is_direct(src.item.scalar, to) {
-                src = self.converted(src, Scalar::F32);
-            }
-            self.convert(&last, &src, None);
-        }
-        if !in_place {
-            self.write_out(dst, &last);
-        }
-    }
-
-    /// Packs the scale and bias: one value a row if they are constant along long rows.
-    fn factors(&mut self, work: Scalar, ends: &[&Stage]) -> (Factors, [Buffer; 2], usize) {
-        let operands = [self.operand(2), self.operand(3)];
-        let constant = self.row_axes(&[&operands[0], &operands[1]], |_| 0);
-        let row = constant.min(self.row_axes(ends, |s| s.item.scalar.size()));
-        let lens = self.lens.clone();
-        let (kind, most_axes) = if self.is_long(row) {
-            self.lens[..row.0].fill(1);
-            (Factors::PerRow, row.0)
-        } else {
-            (Factors::PerElement, lens.len())
-        };
-        let buffers = [0, 1].map(|i| {
-            self.reading = Some(2 + i);
-            let gathered = self.gathered(&operands[i]);
-            self.converted(gathered, work).buffer
-        });
-        self.lens = lens;
-        (kind, buffers, most_axes)
     }
 
     /// An offset in each cache line that the tile reads, or nothing if it reads them sparsely.
@@ -354,24 +233,5 @@ impl Compiler<'_> {
             return Vec::new();
         }
         spread::<_, [_; 0]>(low, outer.into_iter()).into_vec()
-    }
-}
-
-impl Convert {
-    /// Whether there is a kernel for the cast. One-byte floats have them only for `F32`.
-    pub fn is_direct(from: Scalar, to: Scalar) -> bool {
-        !(from.is_float8() || to.is_float8()) || from == Scalar::F32 || to == Scalar::F32
-    }
-
-    /// Whether there is a kernel that scales `from` as it casts it to `work`.
-    pub fn scales_directly(from: Scalar, work: Scalar) -> bool {
-        use Scalar::*;
-        from == work || (work == F32 && matches!(from, U8 | I8 | U16 | I16 | Bf16))
-    }
-
-    /// The type in which `x * scale + bias` is computed: `F32`, unless an end holds more digits.
-    fn work_type(from: Scalar, to: Scalar) -> Scalar {
-        let wide = to == Scalar::F64 || (from.size() >= 4 && from != Scalar::F32);
-        if wide { Scalar::F64 } else { Scalar::F32 }
     }
 }

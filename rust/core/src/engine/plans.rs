@@ -1,0 +1,77 @@
+//! Planned copies, and each thread's memory of its recent ones.
+//!
+//! Frames, batches and tiles repeat one geometry many times. A geometry seen for the first time is
+//! planned in haste; when it comes again it is planned thoroughly, and that plan is kept.
+
+use std::{cell::RefCell, rc::Rc, sync::OnceLock};
+
+use smallvec::SmallVec;
+
+use super::Operand;
+use crate::{
+    plan::{self, Effort, Job, Pass, Program},
+    raw::kernel::{Isa, Measured},
+};
+
+/// How many geometries a thread remembers.
+const REMEMBERED: usize = 16;
+
+/// A job, with a program for each kind of tile that has been met.
+pub(super) struct Plan {
+    pub job: Job,
+    programs: Vec<OnceLock<Program<Measured>>>,
+}
+
+impl Plan {
+    pub fn new(operands: &[Operand], isa: Isa, streams: bool, effort: Effort) -> Self {
+        let planned: SmallVec<[_; 4]> =
+            operands.iter().map(|o| plan::Operand { layout: o.layout, dtype: o.dtype }).collect();
+        let addresses = [0, 1].map(|i| operands[i].span.address() + operands[i].layout.offset());
+        let job = Job::new(&planned, addresses, isa.caps(), streams, effort);
+        Self { programs: (0..job.kinds()).map(|_| OnceLock::new()).collect(), job }
+    }
+
+    pub fn program(&self, tile: plan::Tile) -> &Program<Measured> {
+        let slot = &self.programs[tile.kind];
+        // Two threads may both compile it: waiting for the other would mean sleeping.
+        slot.get().unwrap_or_else(|| {
+            let program = self.job.compile(&self.job.lens(tile)).map(Measured::<Pass>::new);
+            slot.get_or_init(|| program)
+        })
+    }
+}
+
+/// All that a plan depends on, apart from addresses, which only ever tune it.
+type Geometry = SmallVec<[isize; 32]>;
+
+type Entry = (Geometry, Option<Rc<Plan>>);
+
+thread_local! {
+    /// The most recent first.
+    static RECENT: RefCell<Vec<Entry>> = const { RefCell::new(Vec::new()) };
+}
+
+/// The plan for these operands, unless their geometry is new to this thread.
+pub(super) fn recall(operands: &[Operand], isa: Isa) -> Option<Rc<Plan>> {
+    let (first, mut geometry) = (operands[0].layout, Geometry::new());
+    geometry.push((operands.len() << 8 | first.ndim()) as isize);
+    geometry.extend(first.axes().map(|(len, _)| len as isize));
+    for Operand { layout, dtype, .. } in operands {
+        let scalar = dtype.scalar().map_or(-1, |scalar| scalar as isize);
+        geometry.push(layout.itemsize() as isize);
+        geometry.push(2 * scalar + isize::from(dtype.is_swapped()));
+        geometry.extend_from_slice(layout.strides());
+    }
+    let recall = |recent: &RefCell<Vec<Entry>>| {
+        let mut recent = recent.borrow_mut();
+        let Some(age) = recent.iter().position(|(known, _)| *known == geometry) else {
+            recent.truncate(REMEMBERED - 1);
+            recent.insert(0, (geometry, None));
+            return None;
+        };
+        recent[..=age].rotate_right(1);
+        let plan = || Rc::new(Plan::new(operands, isa, false, Effort::Thorough));
+        Some(Rc::clone(recent[0].1.get_or_insert_with(plan)))
+    };
+    RECENT.try_with(recall).ok().flatten()
+}

@@ -1,0 +1,125 @@
+//! Chooses the kernel that moves a box of bytes soonest.
+
+use smallvec::{SmallVec, smallvec};
+
+use super::{
+    Axes, Axis, Caps, Kernel, LANE, LINE, Offsets, Pass, Walk, normalise, shuffle, spread,
+    transpose,
+};
+
+pub(crate) type Passes = SmallVec<[Pass; 1]>;
+
+/// How long the planner may look for a faster way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Effort {
+    /// The plan may run only once, so finding it must cost less than it saves in that run.
+    Quick,
+    Thorough,
+}
+
+/// Below this many items, moving them one by one costs less than planning anything better.
+const WORTH_PLANNING: usize = 512;
+
+/// Moves the items of a matrix one by one, if it has too few to repay even putting its axes in
+/// order.
+#[inline(always)]
+pub(crate) fn tiny(size: usize, [outer, line]: [Axis; 2]) -> Option<Pass> {
+    let is_run = line.strides == [size as isize; 2];
+    (size <= LANE && line.len * outer.len <= 100 && !is_run).then(|| Pass {
+        kernel: Kernel::Move(size),
+        walk: Walk::new(Offsets::default(), line, 1, &[outer]),
+    })
+}
+
+/// Normalises axes that count bytes, and splits off the run that both sides hold in one piece.
+#[inline]
+pub(super) fn fold(
+    axes: impl IntoIterator<Item = Axis>,
+    mut origin: [isize; 2],
+) -> (usize, Axes, [isize; 2]) {
+    let mut axes = normalise(axes, &mut origin);
+    let folds = axes.first().is_some_and(|axis| axis.strides == [1, 1]);
+    (if folds { axes.remove(0).len } else { 1 }, axes, origin)
+}
+
+pub(super) fn cost(passes: &[Pass]) -> usize {
+    passes.iter().map(Pass::cost).sum()
+}
+
+/// Plans a copy of one byte for every index of `axes`. The box should fit in the cache.
+#[inline]
+pub(crate) fn permute(
+    axes: impl IntoIterator<Item = Axis>,
+    origin: [isize; 2],
+    caps: Caps,
+    effort: Effort,
+) -> Passes {
+    let (size, axes, origin) = fold(axes, origin);
+    let items: usize = axes.iter().map(|axis| axis.len).product();
+    if let Some(&Axis { len: count, strides }) = axes.first()
+        && strides == [size as isize, 0]
+        && count * size >= if size.is_power_of_two() { 2 * LANE } else { 16 * LANE }
+    {
+        let walk = Walk::over(origin.into(), &axes[1..]);
+        return smallvec![Pass { kernel: Kernel::Repeat { size, count }, walk }];
+    }
+    if size > LANE || axes.is_empty() || (effort == Effort::Quick && items < WORTH_PLANNING) {
+        return smallvec![one_by_one(size, axes, origin)];
+    }
+    let mut found: SmallVec<[Passes; 4]> = SmallVec::new();
+    if let Some(pass) = transpose::plan(size, &axes, origin, caps, false) {
+        // Little beats a transpose whose blocks are mostly full.
+        if effort == Effort::Quick || 4 * pass.cost() <= 5 * items * size {
+            return smallvec![pass];
+        }
+        found.push(smallvec![pass]);
+    } else if items >= 4 * WORTH_PLANNING || effort == Effort::Thorough {
+        found.extend(overhanging(size, &axes, origin, caps));
+    }
+    if caps.shuffles {
+        found.extend(shuffle::plan(size, &axes, origin, caps, effort).map(|pass| smallvec![pass]));
+    }
+    found.push(smallvec![one_by_one(size, axes, origin)]);
+    found.into_iter().min_by_key(|passes| cost(passes)).expect("one was just added")
+}
+
+/// A transpose of source runs shorter than a lane, whose loads start before them. The lowest slab
+/// of the box is moved apart, so that there is always something before.
+fn overhanging(size: usize, axes: &[Axis], mut origin: [isize; 2], caps: Caps) -> Option<Passes> {
+    let i = (0..axes.len()).filter(|&i| axes[i].strides[1] != 0).max_by_key(|&i| axes[i].len)?;
+    let (Axis { len, strides }, mut slab_origin) = (axes[i], origin);
+    let thickness = Some(LANE.div_ceil(strides[1].unsigned_abs())).filter(|n| 2 * n < len)?;
+    let (later, skipped) =
+        if strides[1] > 0 { (&mut origin, thickness) } else { (&mut slab_origin, len - thickness) };
+    *later = [0, 1].map(|side| later[side] + strides[side] * skipped as isize);
+    let (mut slab, mut rest) = (Axes::from_slice(axes), Axes::from_slice(axes));
+    (slab[i].len, rest[i].len) = (thickness, len - thickness);
+    let transposed = transpose::plan(size, &rest, origin, caps, true)?;
+    slab.retain(|axis| axis.len > 1);
+    Some(smallvec![one_by_one(size, slab, slab_origin), transposed])
+}
+
+#[inline]
+fn one_by_one(size: usize, mut axes: Axes, origin: [isize; 2]) -> Pass {
+    // A short line of small items is mostly loop overhead. Several short axes become one table.
+    if size <= LINE && axes.first().is_some_and(|axis| axis.len < 16) {
+        let items: usize = axes.iter().map(|axis| axis.len).product();
+        let (mut inner, mut count) = (0, 1);
+        while let Some(axis) =
+            axes.get(inner).filter(|axis| count < 24 && count * axis.len <= 256.min(items / 3))
+        {
+            (inner, count) = (inner + 1, count * axis.len);
+        }
+        if count >= 10 {
+            let steps = axes[..inner].iter().map(|axis| (axis.len, axis.strides.into()));
+            let items = spread::<_, [_; 0]>(Offsets::default(), steps).into_vec();
+            let walk = Walk::over(origin.into(), &axes[inner..]);
+            return Pass { kernel: Kernel::Gather { size, items }, walk };
+        }
+        if size < LANE {
+            let longest = (0..axes.len()).max_by_key(|&i| axes[i].len).unwrap_or(0);
+            axes[..=longest].rotate_right(1);
+        }
+    }
+    Pass { kernel: Kernel::Move(size), walk: Walk::over(origin.into(), &axes) }
+}

@@ -1,0 +1,160 @@
+//! The steps of a copy that casts or scales.
+
+use super::{Buffer, Compiler, Stage};
+use crate::{
+    dtype::Scalar,
+    plan::{Convert, Factors, Kernel, Offsets, Pass, Walk, normalise},
+};
+
+/// Rows shorter than this are gathered into longer ones before they are converted.
+const LONG_ROW: usize = 32;
+
+impl Compiler<'_> {
+    /// How many leading axes form one row, in which each of `stages` moves by `step(stage)`.
+    fn row_axes(&self, stages: &[&Stage], step: impl Fn(&Stage) -> usize) -> (usize, usize) {
+        let mut row = 1;
+        for (i, &len) in self.lens.iter().enumerate() {
+            if len > 1 && stages.iter().any(|s| s.strides[i] != (row * step(s)) as isize) {
+                return (i, row);
+            }
+            row *= len;
+        }
+        (self.lens.len(), row)
+    }
+
+    fn is_long(&self, (axes, row): (usize, usize)) -> bool {
+        row >= LONG_ROW || axes == self.lens.len()
+    }
+
+    /// Whether the convert kernel can use the stage where it lies.
+    fn has_rows(&self, stage: &Stage) -> bool {
+        !stage.item.swapped && self.is_long(self.row_axes(&[stage], |s| s.item.scalar.size()))
+    }
+
+    fn gathered(&mut self, src: &Stage) -> Stage {
+        let dense = self.dense(src.item.scalar);
+        self.rearrange(&dense, src);
+        dense
+    }
+
+    /// Adds a cast, with rows of at most `most_axes` axes.
+    fn convert(
+        &mut self,
+        dst: &Stage,
+        src: &Stage,
+        factors: Option<(Factors, [Buffer; 2], usize)>,
+    ) {
+        let (mut inner, _) = self.row_axes(&[dst, src], |s| s.item.scalar.size());
+        inner = factors.map_or(inner, |(.., most_axes)| inner.min(most_axes));
+        let (from, to, count) =
+            (src.item.scalar, dst.item.scalar, self.lens[..inner].iter().product());
+        let outer = normalise(self.axes(dst, src).drain(inner..), &mut [0; 2]);
+        let kernel = Kernel::Convert(Convert { from, to, count, factors: factors.map(|f| f.0) });
+        let pass = Pass { kernel, walk: Walk::over(Offsets::default(), &outer) };
+        self.push(pass, dst, src, factors.map(|f| f.1));
+    }
+
+    /// The stage as `scalar`s, in scratch unless it is that already.
+    fn converted(&mut self, mut src: Stage, scalar: Scalar) -> Stage {
+        if src.item.scalar == scalar {
+            return src;
+        }
+        if !Convert::is_direct(src.item.scalar, scalar) {
+            src = self.converted(src, Scalar::F32);
+        }
+        let dst = self.dense(scalar);
+        self.convert(&dst, &src, None);
+        dst
+    }
+
+    /// The tile cast to a smaller type along the source's own rows, so that less is rearranged.
+    fn narrowed(&mut self, src: &Stage, to: Scalar) -> Option<Stage> {
+        let (from, order) = (src.item.scalar, self.job.source_order());
+        let row = *order.first()?;
+        let count = self.lens[row];
+        let has_rows = src.strides[row] == from.size() as isize && count >= LONG_ROW;
+        let is_cast = !(self.job.has_factors || src.item.swapped) && Convert::is_direct(from, to);
+        (has_rows && is_cast && to.size() < from.size()).then(|| {
+            let narrowed = self.scratch(to, &order, Some(src));
+            let mut outer = self.axes(&narrowed, src);
+            outer.remove(row);
+            let kernel = Kernel::Convert(Convert { from, to, count, factors: None });
+            let walk = Walk::over(Offsets::default(), &normalise(outer, &mut [0; 2]));
+            self.push(Pass { kernel, walk }, &narrowed, src, None);
+            narrowed
+        })
+    }
+
+    pub(super) fn convert_tile(&mut self, dst: &Stage, mut src: Stage) {
+        let to = dst.item.scalar;
+        if !self.has_rows(&src) {
+            if let Some(narrowed) = self.narrowed(&src, to) {
+                return self.write_out(dst, &narrowed, true);
+            }
+            src = self.gathered(&src);
+        }
+        let in_place = !self.job.streams && self.has_rows(dst);
+        let last = if in_place { dst.clone() } else { self.dense(to) };
+        if self.job.has_factors {
+            let work = Convert::work_type(src.item.scalar, to);
+            if !Convert::scales_directly(src.item.scalar, work) {
+                src = self.converted(src, work);
+            }
+            let narrows = work == Scalar::F32 && matches!(to, Scalar::F16 | Scalar::Bf16);
+            let scaled = if work == to || narrows { last.clone() } else { self.dense(work) };
+            let factors = self.factors(work, &[&scaled, &src]);
+            self.reading = None;
+            self.convert(&scaled, &src, Some(factors));
+            src = scaled;
+        }
+        if src.buffer != last.buffer {
+            if !Convert::is_direct(src.item.scalar, to) {
+                src = self.converted(src, Scalar::F32);
+            }
+            self.convert(&last, &src, None);
+        }
+        if !in_place {
+            self.write_out(dst, &last, dst.item.swapped);
+        }
+    }
+
+    /// Packs the scale and bias: one value a row if they are constant along long rows.
+    fn factors(&mut self, work: Scalar, ends: &[&Stage]) -> (Factors, [Buffer; 2], usize) {
+        let operands = [self.operand(2), self.operand(3)];
+        let constant = self.row_axes(&[&operands[0], &operands[1]], |_| 0);
+        let row = constant.min(self.row_axes(ends, |s| s.item.scalar.size()));
+        let lens = self.lens.clone();
+        let (kind, most_axes) = if self.is_long(row) {
+            self.lens[..row.0].fill(1);
+            (Factors::PerRow, row.0)
+        } else {
+            (Factors::PerElement, lens.len())
+        };
+        let buffers = [0, 1].map(|i| {
+            self.reading = Some(2 + i);
+            let gathered = self.gathered(&operands[i]);
+            self.converted(gathered, work).buffer
+        });
+        self.lens = lens;
+        (kind, buffers, most_axes)
+    }
+}
+
+impl Convert {
+    /// Whether there is a kernel for the cast. One-byte floats have them only for `F32`.
+    pub fn is_direct(from: Scalar, to: Scalar) -> bool {
+        !(from.is_float8() || to.is_float8()) || from == Scalar::F32 || to == Scalar::F32
+    }
+
+    /// Whether there is a kernel that scales `from` as it casts it to `work`.
+    pub fn scales_directly(from: Scalar, work: Scalar) -> bool {
+        use Scalar::*;
+        from == work || (work == F32 && matches!(from, U8 | I8 | U16 | I16 | Bf16))
+    }
+
+    /// The type in which `x * scale + bias` is computed: `F32`, unless an end holds more digits.
+    fn work_type(from: Scalar, to: Scalar) -> Scalar {
+        let wide = to == Scalar::F64 || (from.size() >= 4 && from != Scalar::F32);
+        if wide { Scalar::F64 } else { Scalar::F32 }
+    }
+}

@@ -1,0 +1,75 @@
+//! Two easy passes through scratch, in place of one hard one.
+
+use super::{Buffer, Compiler, Stage};
+use crate::{
+    layout::Dims,
+    plan::{
+        Effort, LANE,
+        choose::{Passes, cost},
+    },
+};
+
+impl Compiler<'_> {
+    /// A layout in scratch by way of which the source reaches `dst` for less than `direct`.
+    pub(super) fn detour(
+        &mut self,
+        dst: &Stage,
+        src: &Stage,
+        direct: usize,
+    ) -> Option<(Stage, [Passes; 2])> {
+        let bytes = self.lens.iter().product::<usize>() * src.item.scalar.size();
+        if src.buffer != Buffer::Operand(1) || direct < 3 * bytes {
+            return None;
+        }
+        let (start, mut least, mut best) = (self.program.scratch, direct, None);
+        for (order, like) in self.waypoints(src) {
+            let via = self.scratch(src.item.scalar, &order, like);
+            let end = std::mem::replace(&mut self.program.scratch, start);
+            let legs = [self.passes(&via, src), self.passes(dst, &via)];
+            // The second leg also has to find its bytes in the cache again.
+            let total = cost(&legs[0]) + cost(&legs[1]) + bytes / 2 + 500;
+            if total < least {
+                (least, best) = (total, Some((via, legs, end)));
+            }
+        }
+        let (via, legs, end) = best?;
+        self.program.scratch = end;
+        Some((via, legs))
+    }
+
+    /// Orders of the axes that may be easy to reach from the source, and easy to leave.
+    fn waypoints<'s>(&self, src: &'s Stage) -> Vec<(Dims<usize>, Option<&'s Stage>)> {
+        // A source with steps or reversed channels can be transposed once it has been packed.
+        let source_order = self.job.source_order();
+        let mut all = vec![(source_order.clone(), Some(src))];
+        if self.job.effort == Effort::Quick {
+            return all;
+        }
+        // Where both sides need the same short axes to fill a lane, one transpose can bring other
+        // axes innermost, and a second take them out again.
+        let axes = 0..self.lens.len();
+        let item = usize::from(self.job.axes.first().is_some_and(|a| a.strides[..2] == [1, 1]));
+        let fills_a_lane = |order: &[usize]| {
+            let mut run = src.item.scalar.size();
+            let short = |&i: &usize| {
+                let before = run;
+                run *= self.lens[i];
+                before < LANE
+            };
+            order.iter().copied().take_while(short).collect::<Dims<_>>()
+        };
+        let needed =
+            [fills_a_lane(&source_order), fills_a_lane(&axes.clone().collect::<Dims<_>>())];
+        let longest = axes.clone().skip(item).max_by_key(|&i| self.lens[i]);
+        let pivots: [&dyn Fn(usize) -> bool; 2] =
+            [&|i| !needed.iter().any(|run| run.contains(&i)), &|i| Some(i) == longest];
+        for is_pivot in pivots {
+            let mut order: Dims<_> = axes.clone().collect();
+            order[item..].sort_by_key(|&i| !is_pivot(i));
+            if !order.is_sorted() && all.iter().all(|(known, _)| *known != order) {
+                all.push((order, None));
+            }
+        }
+        all
+    }
+}
