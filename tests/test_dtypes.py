@@ -29,7 +29,11 @@ def test_casts_round_as_numpy_and_ml_dtypes_do(name, rng):
     near = [np.nextafter(ties, np.float32(end)) for end in (-np.inf, np.inf)]
     values = np.concatenate([exact, ties, *near, np.frombuffer(rng.bytes(400_000), "f4")])
     assert_same_floats(sv.view(values).copy(dtype=name).numpy(), values.astype(dtype))
-    for other in (values.astype("f8"), np.arange(-300, 300)):
+    # Going by way of the nearest float32 would round these twice.
+    barely = [np.nextafter(ties.astype("f8"), end) for end in (-np.inf, np.inf)]
+    whole = [ties[abs(ties) < 2.0**bits].astype(t) for bits, t in ((31, "i4"), (63, "i8"))]
+    whole = [numbers + step for numbers in whole for step in (-1, 0, 1)]
+    for other in (values.astype("f8"), np.arange(-300, 300), *barely, *whole, whole[-1].view("u8")):
         assert_same_floats(sv.view(other).copy(dtype=name).numpy(), other.astype(dtype))
 
 

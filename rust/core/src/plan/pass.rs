@@ -106,6 +106,8 @@ pub(crate) struct Convert {
     /// If set, the result is `x * scale + bias`, with factors packed in walk order: `F64`s if
     /// `to` is that, and otherwise `F32`s.
     pub factors: Option<Factors>,
+    /// Whether `to` is an `F32` that will be rounded again, and so must not be rounded to nearest.
+    pub to_odd: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -43,13 +43,15 @@ impl Compiler<'_> {
         dst: &Stage,
         src: &Stage,
         factors: Option<(Factors, [Buffer; 2], usize)>,
+        to_odd: bool,
     ) {
         let (mut inner, _) = self.row_axes(&[dst, src], |s| s.item.scalar.size());
         inner = factors.map_or(inner, |(.., most_axes)| inner.min(most_axes));
         let (from, to, count) =
             (src.item.scalar, dst.item.scalar, self.lens[..inner].iter().product());
         let outer = normalise(self.axes(dst, src).drain(inner..), &mut [0; 2]);
-        let kernel = Kernel::Convert(Convert { from, to, count, factors: factors.map(|f| f.0) });
+        let kernel =
+            Kernel::Convert(Convert { from, to, count, factors: factors.map(|f| f.0), to_odd });
         let pass = Pass { kernel, walk: Walk::over(Offsets::default(), &outer) };
         self.push(pass, dst, src, factors.map(|f| f.1));
     }
@@ -63,7 +65,7 @@ impl Compiler<'_> {
             src = self.converted(src, Scalar::F32);
         }
         let dst = self.dense(scalar);
-        self.convert(&dst, &src, None);
+        self.convert(&dst, &src, None, false);
         dst
     }
 
@@ -78,7 +80,7 @@ impl Compiler<'_> {
             let narrowed = self.scratch(to, &order, Some(src));
             let mut outer = self.axes(&narrowed, src);
             outer.remove(row);
-            let kernel = Kernel::Convert(Convert { from, to, count, factors: None });
+            let kernel = Kernel::Convert(Convert { from, to, count, factors: None, to_odd: false });
             let walk = Walk::over(Offsets::default(), &normalise(outer, &mut [0; 2]));
             self.push(Pass { kernel, walk }, &narrowed, src, None);
             narrowed
@@ -104,14 +106,16 @@ impl Compiler<'_> {
             let scaled = if work == to || narrows { last.clone() } else { self.dense(work) };
             let factors = self.factors(work, &[&scaled, &src]);
             self.reading = None;
-            self.convert(&scaled, &src, Some(factors));
+            self.convert(&scaled, &src, Some(factors), false);
             src = scaled;
         }
         if src.buffer != last.buffer {
             if !Convert::is_direct(src.item.scalar, to) {
-                src = self.converted(src, Scalar::F32);
+                let single = self.dense(Scalar::F32);
+                self.convert(&single, &src, None, true);
+                src = single;
             }
-            self.convert(&last, &src, None);
+            self.convert(&last, &src, None, false);
         }
         if !in_place {
             self.write_out(dst, &last, dst.item.swapped);
@@ -153,7 +157,7 @@ impl Convert {
     }
 
     /// The type in which `x * scale + bias` is computed: `F32`, unless an end holds more digits.
-    fn work_type(from: Scalar, to: Scalar) -> Scalar {
+    pub fn work_type(from: Scalar, to: Scalar) -> Scalar {
         let wide = to == Scalar::F64 || (from.size() >= 4 && from != Scalar::F32);
         if wide { Scalar::F64 } else { Scalar::F32 }
     }

@@ -5,7 +5,7 @@ use std::ops::{Add, Mul};
 use super::{
     Background, Places,
     background::TURN,
-    element::{Brain, Half, Number, Truth},
+    element::{Brain, Half, Number, Odd, Truth},
     vector::{Portable, Vector},
 };
 use crate::{
@@ -79,8 +79,11 @@ pub(super) unsafe fn run<V: Vector>(
                 },
             ),
             _ => {
+                assert!(to == F32 || !row.to_odd);
                 // With one lane, plain Rust already compiles to the best that the CPU can do.
-                let row: unsafe fn(*mut u8, *const u8, usize) = if const { V::LANES == 1 } {
+                let row: unsafe fn(*mut u8, *const u8, usize) = if row.to_odd {
+                    with_number!(from, S => cast_row::<Portable, S, Odd>)
+                } else if const { V::LANES == 1 } {
                     with_number!(from, S => with_number!(to, D => cast_row::<Portable, S, D>))
                 } else {
                     with_number!(from, S => with_number!(to, D => cast_row::<V, S, D>))

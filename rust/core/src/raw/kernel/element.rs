@@ -105,13 +105,13 @@ number!(Truth, x => Unsigned((x.0 != 0).into()), wide => Self(u8::from(match wid
     Double(re, im) => (re != 0.0) | (im != 0.0),
 })));
 
-/// `bfloat16`. Like ml_dtypes, it takes everything by way of `f32`.
+/// `bfloat16`.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub(super) struct Brain(u16);
 
 number!(Brain, x => Single(f32::from_bits(u32::from(x.0) << 16), 0.0), wide => {
-    let value = f32::narrow(wide);
+    let Odd(value) = Odd::narrow(wide);
     let bits = value.to_bits();
     let rounded = bits.wrapping_add(0x7fff + (bits >> 16 & 1));
     Self((if value.is_nan() { bits & 0x8000_0000 | 0x7fc0_0000 } else { rounded } >> 16) as u16)
@@ -136,7 +136,8 @@ number!(Half, x => {
     Single(f32::from_bits(sign | magnitude), 0.0)
 }, wide => {
     let value = match wide {
-        Double(x, _) => rounded_to_odd(x),
+        Double(..) => Odd::narrow(wide).0,
+        // An integer that `f32` does not hold is too large anyway.
         _ => f32::narrow(wide),
     };
     let (sign, bits) = (value.to_bits() >> 16 & 0x8000, value.abs().to_bits());
@@ -148,10 +149,22 @@ number!(Half, x => {
     Self((sign | code) as u16)
 }, const HALF: Option<Scalar> = Some(Scalar::F16););
 
-/// The `f32` that rounds to the same `f16` as `x` does: inexact results get an odd last bit.
-#[inline(always)]
-fn rounded_to_odd(x: f64) -> f32 {
-    const DROPPED: u64 = (1 << 29) - 1;
-    let bits = x.to_bits();
-    f64::from_bits(bits & !DROPPED | u64::from(bits & DROPPED != 0) << 29) as f32
-}
+/// An `f32` on its way to a smaller float. An inexact one has an odd last bit, so that rounding it
+/// again gives what rounding once would have.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(super) struct Odd(f32);
+
+number!(Odd, x => Single(x.0, 0.0), wide => {
+    // Bits that `f64` has no room for matter only as to whether any is set.
+    let sticky = |n: u64| (if n >> 53 == 0 { n } else { (n | ((n & 0xfff) + 0xfff)) & !0xfff }) as f64;
+    let exact = match wide {
+        Single(x, _) => return Self(x),
+        Double(x, _) => x,
+        Unsigned(x) => sticky(x),
+        Signed(x) => sticky(x.unsigned_abs()).copysign(x as f64),
+    };
+    let nearest = exact as f32;
+    let truncated = nearest.to_bits() - u32::from(f64::from(nearest).abs() > exact.abs());
+    Self(f32::from_bits(truncated | u32::from(f64::from(nearest) != exact)))
+});
