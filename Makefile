@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: build test test-interop lint demo soak fuzz bench bench-rust
+.PHONY: build test test-interop test-cuda lint ptx demo soak fuzz bench bench-cuda bench-rust
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
@@ -25,7 +25,16 @@ test: build
 test-interop: build .venv/interop.installed
 	$(BIN)/pytest tests/interop
 
-lint: build .venv/lint.installed
+# On a machine with a GPU. Elsewhere, make test runs the same tests on a mock driver.
+test-cuda: build .venv/cuda.installed
+	$(BIN)/pytest tests/cuda
+	compute-sanitizer --error-exitcode 1 --report-api-errors no $(BIN)/python -m pytest tests/cuda/test_cuda_copies.py
+
+ptx: .venv/ptx.installed
+	$(BIN)/python rust/core/src/raw/cuda/compile.py
+
+lint: build .venv/lint.installed .venv/ptx.installed
+	$(BIN)/python rust/core/src/raw/cuda/compile.py --check
 	cargo fmt --all --check
 	. $(BIN)/activate && cargo clippy --locked --workspace --all-targets -- -D warnings
 	$(BIN)/ruff check
@@ -54,6 +63,9 @@ bench: build .venv/demo.installed
 	$(BIN)/python benches/conversions.py
 	$(BIN)/python benches/calls.py
 	$(BIN)/python benches/sweep.py
+
+bench-cuda: build .venv/cuda.installed
+	$(BIN)/python benches/gpu.py
 
 bench-rust:
 	cargo bench --locked -p strideview-benches

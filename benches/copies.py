@@ -2,6 +2,7 @@
 
 import argparse
 import os
+from collections.abc import Callable
 from typing import Any
 
 # They would change which kernels OpenBLAS, and so NumPy, loads.
@@ -63,6 +64,23 @@ def measure(workload: Workload, peers: bool, rounds: int) -> dict[str, float]:
     return ratios
 
 
+def table(
+    names: list[str], ratios: Callable[[Workload], dict[str, float]]
+) -> dict[str, dict[str, float]]:
+    """A row for each workload whose name contains one of `names`, and one of means."""
+    chosen = [w for w in WORKLOADS if any(name in w.name for name in names or [""])]
+    rows = {}
+    for done, workload in enumerate(chosen):
+        method.progress(done, len(chosen), workload.name)
+        rows[workload.name] = ratios(workload)
+    columns = dict.fromkeys(name for row in rows.values() for name in row)
+    rows["**geometric mean**"] = {
+        name: method.geometric_mean(row[name] for row in rows.values() if name in row)
+        for name in columns
+    }
+    return rows
+
+
 def draw(rows: dict[str, dict[str, float]], path: str) -> None:
     import matplotlib.pyplot as plt
 
@@ -94,16 +112,7 @@ def main() -> None:
     )
     parser.add_argument("--rounds", type=int, default=7)
     args = parser.parse_args()
-    chosen = [w for w in WORKLOADS if any(name in w.name for name in args.names or [""])]
-    rows = {}
-    for done, workload in enumerate(chosen):
-        method.progress(done, len(chosen), workload.name)
-        rows[workload.name] = measure(workload, not args.no_peers, args.rounds)
-    columns = dict.fromkeys(name for row in rows.values() for name in row)
-    rows["**geometric mean**"] = {
-        name: method.geometric_mean(row[name] for row in rows.values() if name in row)
-        for name in columns
-    }
+    rows = table(args.names, lambda w: measure(w, not args.no_peers, args.rounds))
     method.print_table("Workload", rows)
     if args.chart:
         draw(rows, args.chart)

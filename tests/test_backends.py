@@ -11,7 +11,7 @@ import weakref
 
 import numpy as np
 import pytest
-from support import python
+from support import python, run
 
 import strideview as sv
 
@@ -152,8 +152,14 @@ def test_a_view_keeps_its_backend_alive_and_uses_a_buffer_directly(direct):
 
 
 def test_missing_devices_are_named():
-    with pytest.raises(sv.DeviceError, match="CUDA"):
-        sv.zeros(1, memory="cuda:0")
+    code = """
+        for memory in ("cuda", "cuda:0", "pinned"):
+            try:
+                sv.zeros(1, memory=memory)
+            except sv.DeviceError as error:
+                print(error)
+    """
+    assert run(code, CUDA_VISIBLE_DEVICES="").count("cannot") == 3
     if os.path.exists("/dev/dma_heap/system"):
         assert sv.zeros(3, memory="dmabuf").tolist() == [0, 0, 0]
     else:

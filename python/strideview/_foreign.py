@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from strideview import _cuda
 from strideview._errors import NeedsCopyError
 
 
 def show(source: Any) -> object:
-    """A DLPack capsule or an ndarray of the object's memory, or None if it has none to show."""
+    """The object's memory as a DLPack capsule, an ndarray or a `_cuda.Interface`, or None."""
     if type(source).__name__ == "PyCapsule":
         return source
     if isinstance(source, np.generic):
@@ -16,7 +17,13 @@ def show(source: Any) -> object:
         # It may be a copy, in which a write would be lost.
         array.flags.writeable = False
         return array
-    if hasattr(type(source), "__dlpack__"):
+    # DLPack has more types, but its producers differ on negative strides, which CuPy's arrays have.
+    has_dlpack, strides = hasattr(type(source), "__dlpack__"), getattr(source, "strides", None)
+    if has_dlpack and not (isinstance(strides, tuple) and min(strides, default=0) < 0):
+        return _capsule(source)
+    if (on_device := getattr(source, "__cuda_array_interface__", None)) is not None:
+        return _cuda.described(on_device, source)
+    if has_dlpack:
         return _capsule(source)
     # Pillow packs its pixels anew on each access, so this is the only one.
     interface = getattr(source, "__array_interface__", None)
@@ -32,10 +39,13 @@ def _capsule(tensor: Any) -> object:
             raise NeedsCopyError(
                 f"the tensor's memory does not hold its values. Use tensor.resolve_{state}()."
             )
+    # The producer orders its work before the default stream, which this library's work waits for.
+    device = getattr(tensor, "__dlpack_device__", lambda: (1, 0))()
+    stream = {"stream": 1} if device[0] in _cuda.DLPACK_DEVICES else {}
     try:
-        return tensor.__dlpack__(max_version=(1, 1), copy=False)
+        return tensor.__dlpack__(max_version=(1, 1), copy=False, **stream)
     except TypeError:
-        return tensor.__dlpack__()
+        return tensor.__dlpack__(**stream)
 
 
 class _Interface:

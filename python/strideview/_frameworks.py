@@ -1,4 +1,4 @@
-"""Hands views to PyTorch and JAX, each of which takes less than DLPack can say."""
+"""Hands views to PyTorch, JAX and CuPy, each of which takes less than DLPack can say."""
 
 from typing import Any
 
@@ -6,8 +6,12 @@ from strideview._errors import DTypeError, NeedsCopyError
 from strideview._native import View, Window
 
 
+def _has_address(view: View) -> bool:
+    return view.memory.host_visible or view.memory.kind == "cuda"
+
+
 def _shareable(view: View, copy: bool | None, consumer: str, refusal: str | None) -> View:
-    if copy is not False and not view.memory.host_visible and not isinstance(view, Window):
+    if copy is not False and not _has_address(view) and not isinstance(view, Window):
         return view._native_copy()
     refusal = view._dlpack_refusal() or refusal
     if refusal and copy is False:
@@ -54,6 +58,22 @@ def to_jax(view: View, copy: bool | None) -> Any:
     refusal = None
     if not view.transpose(outermost_first).c_contiguous:
         refusal = "it has gaps or repeats, and JAX takes only packed arrays"
-    elif view.size and (view.data_ptr if view.memory.host_visible else view.offset) % 64:
+    elif view.size and (view.data_ptr if _has_address(view) else view.offset) % 64:
         refusal = "it does not start on a multiple of 64 bytes, so JAX would copy it"
     return jax.dlpack.from_dlpack(_Producer(_shareable(view, copy, "JAX", refusal)), copy=False)
+
+
+def to_cupy(view: View, copy: bool | None) -> Any:
+    import cupy
+
+    if view.memory.kind != "cuda":
+        if copy is False:
+            raise NeedsCopyError(
+                f"cannot share {view!r} with CuPy: it is not on a CUDA device. "
+                "Pass copy=None to allow a copy."
+            )
+        view, copy = view._native_copy("cuda"), False
+    # CuPy takes negative strides, but DLPack here carries none. So they are turned round twice.
+    turns = (*(slice(None, None, -1 if stride < 0 else 1) for stride in view.strides), ...)
+    refusal = "it is read-only, which CuPy would ignore" if view.readonly else None
+    return cupy.from_dlpack(_Producer(_shareable(view[turns], copy, "CuPy", refusal)))[turns]

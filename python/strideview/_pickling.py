@@ -42,7 +42,7 @@ def reduce_view(source: View, protocol: int) -> Reduced:
         data = rows.tobytes()
     else:
         if not rows.c_contiguous or not rows.memory.host_visible or rows.conflicts("r"):
-            rows = rows.copy()
+            rows = rows.copy(memory="heap")
         flat = rows.byte_view()
         data = pickle.PickleBuffer(flat.as_readonly() if readonly else flat)
     return reduced("view", source.dtype, rows.shape, transposed, data, readonly, protocol >= 5)

@@ -47,6 +47,11 @@ pub fn span_as_memory(view: &View) -> Memory {
     }
 }
 
+/// Waits until the CUDA device that has the memory, if one does, has finished all its work.
+pub fn wait_for_device(memory: &Memory) -> Result<()> {
+    memory.wait_for_device()
+}
+
 /// Whether the view lies inside a window.
 pub fn is_in_window(view: &View) -> bool {
     view.scope().is_some()
@@ -75,8 +80,8 @@ pub fn memory_containing(addresses: &Range<usize>) -> Option<(Memory, usize)> {
 
 /// Where `addresses` start in `memory`, if they all lie in it.
 pub fn position_in(memory: &Memory, addresses: &Range<usize>) -> Option<usize> {
-    let base = memory.region().as_ptr().addr();
-    addresses.start.checked_sub(base).filter(|_| addresses.end - base <= memory.region().len())
+    let own = memory.addresses();
+    addresses.start.checked_sub(own.start).filter(|_| addresses.end <= own.end)
 }
 
 /// The same bytes as items of `dtype`.

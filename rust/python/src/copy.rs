@@ -208,7 +208,8 @@ impl PyView {
 
     /// A new, writable view of the same values, cast to `dtype` as astype does.
     ///
-    /// `order` is "C" or "F", and `memory` as for zeros: by default, the heap.
+    /// `order` is "C" or "F", and `memory` as for zeros: by default the same CUDA device, or else
+    /// the heap.
     #[pyo3(signature = (order="C", *, dtype=None, memory=None))]
     pub fn copy(
         &self,
@@ -218,6 +219,8 @@ impl PyView {
         memory: Option<&str>,
     ) -> Result<Self> {
         let allocation = make::allocation(memory.unwrap_or("heap"), order)?;
+        let allocation =
+            if memory.is_none() { make::beside(&self.inner, allocation) } else { allocation };
         let to = target(dtype, self.inner.dtype())?;
         Self::new(
             py,

@@ -1,16 +1,20 @@
 //! Hands views to NumPy and, through DLPack, to other frameworks.
 
 use pyo3::{prelude::*, types::PyTuple};
-use strideview::{MemoryKind, Order};
+use strideview::{MemoryKind, Order, embed};
 
 use crate::{
     args::Any,
     dtype,
     error::{Result, bail, buffer_error},
-    ffi::{Capsule, Pin, dlpack_refusal},
+    ffi::{Capsule, Pin, dlpack_device, dlpack_refusal},
     glue::imported,
+    make,
     view::PyView,
 };
+
+/// DLPack's name for the CPU.
+const HOST: (i32, i32) = (1, 0);
 
 /// An array over the view's own memory. Unlike a memoryview, its base cannot be released.
 pub(crate) fn to_array<'py>(view: &Bound<'py, PyView>) -> Result<Any<'py>> {
@@ -31,7 +35,7 @@ impl PyView {
     fn numpy<'py>(slf: &Bound<'py, Self>, copy: Option<bool>) -> Result<Any<'py>> {
         match copy.or_else(|| Some(slf.get().inner.data_ptr().is_err())) {
             Some(true) => {
-                to_array(&Bound::new(slf.py(), slf.get().copy(slf.py(), "C", None, None)?)?)
+                to_array(&Bound::new(slf.py(), slf.get().copy(slf.py(), "C", None, Some("heap"))?)?)
             }
             _ => to_array(slf),
         }
@@ -57,31 +61,56 @@ impl PyView {
         imported!(slf.py(), "strideview._frameworks", "to_jax").call1((slf, copy))
     }
 
+    /// A CuPy array of the same memory, or NeedsCopyError saying why there is none.
+    ///
+    /// copy=None copies if need be, to the current device from the host, and copy=True always.
+    /// CuPy ignores read-only flags, so a read-only view is not shared.
+    #[pyo3(signature = (*, copy=Some(false)), text_signature = "($self, *, copy=False)")]
+    fn cupy<'py>(slf: &Bound<'py, Self>, copy: Option<bool>) -> PyResult<Any<'py>> {
+        imported!(slf.py(), "strideview._frameworks", "to_cupy").call1((slf, copy))
+    }
+
+    /// Version 3, for CUDA memory alone. It waits for the device, and so names no stream.
+    #[getter]
+    fn __cuda_array_interface__<'py>(slf: &Bound<'py, Self>) -> Result<Any<'py>> {
+        let interface = imported!(slf.py(), "strideview._cuda", "interface").call1((slf,))?;
+        embed::wait_for_device(slf.get().inner.memory())?;
+        Ok(interface)
+    }
+
     /// A DLPack capsule. It never has negative strides or misaligned data, which abort PyTorch.
     ///
-    /// It holds a copy only if copy=True, or if copy=None and the view is read-only.
+    /// It holds a copy only if copy=True, or if copy=None and the view is read-only. On CUDA it
+    /// waits for the device, which orders it before every stream, unless `stream` is -1.
     #[pyo3(signature = (*, stream=None, max_version=None, dl_device=None, copy=None))]
     fn __dlpack__<'py>(
         slf: &Bound<'py, Self>,
-        stream: Option<&Any>,
+        stream: Option<&Any<'py>>,
         max_version: Option<(i64, i64)>,
         dl_device: Option<(i32, i32)>,
         copy: Option<bool>,
     ) -> Result<Any<'py>> {
         let (py, view) = (slf.py(), &slf.get().inner);
-        if stream.is_some()
-            || dl_device.is_some_and(|device| device != slf.get().__dlpack_device__())
-        {
-            return Err(buffer_error(
-                "the view is on the CPU, which has no streams, and stays there",
-            ));
+        let own = dlpack_device(view);
+        let moves = dl_device.is_some_and(|device| device != own);
+        if moves && dl_device != Some(HOST) {
+            return Err(buffer_error("a view is exported where it is, or copied to the CPU"));
+        } else if stream.is_some() && (moves || own == HOST) {
+            return Err(buffer_error("the CPU has no streams"));
+        }
+        match stream.map(|stream| stream.extract::<i128>()).transpose()? {
+            Some(-1) => {}
+            Some(number @ ..=0) => {
+                bail!(Layout, "{number} is not a CUDA stream. The default is 1.")
+            }
+            _ => embed::wait_for_device(view.memory())?,
         }
         let versioned = max_version.is_some_and(|(major, _)| major >= 1);
-        let refusal = dlpack_refusal(py, view)?;
+        let refusal = dlpack_refusal(py, view)?.or(moves.then_some("it is not on the CPU"));
         // No write can be lost, and the capsule can say that it is a copy.
         let may_copy = copy.is_none() && view.is_readonly() && versioned;
         if copy == Some(true) || (refusal.is_some() && may_copy) {
-            let copy = Bound::new(py, slf.get()._native_copy(py)?)?;
+            let copy = Bound::new(py, slf.get()._native_copy(py, moves.then_some("heap"))?)?;
             return Capsule { versioned, copied: true }.of(&copy);
         }
         let refusal = refusal.or((view.is_readonly() && !versioned)
@@ -96,7 +125,7 @@ impl PyView {
     }
 
     fn __dlpack_device__(&self) -> (i32, i32) {
-        (1, 0)
+        dlpack_device(&self.inner)
     }
 
     /// Why DLPack cannot carry the view as it is, if it cannot.
@@ -106,14 +135,20 @@ impl PyView {
 
     /// A capsule with no read-only flag, for a consumer that the caller knows to be harmless.
     fn _capsule<'py>(slf: &Bound<'py, Self>) -> Result<Any<'py>> {
+        embed::wait_for_device(slf.get().inner.memory())?;
         Capsule { versioned: false, copied: false }.of(slf)
     }
 
-    /// A packed copy in the machine's byte order.
-    fn _native_copy(&self, py: Python) -> Result<Self> {
+    /// A packed copy in the machine's byte order, on the same CUDA device unless `memory` is given.
+    #[pyo3(signature = (memory=None))]
+    fn _native_copy(&self, py: Python, memory: Option<&str>) -> Result<Self> {
+        let allocation = match memory {
+            Some(memory) => make::allocation(memory, "C")?,
+            None => make::beside(&self.inner, Order::C.into()),
+        };
         let dtype = self.inner.dtype();
         let native = if dtype.is_swapped() { dtype.byte_swapped() } else { dtype.clone() };
-        Self::new(py, self.inner.copy_as(native, Order::C)?, None)
+        Self::new(py, self.inner.copy_as(native, allocation)?, None)
     }
 
     #[pyo3(signature = (dtype=None, copy=None))]

@@ -97,14 +97,22 @@ pub(crate) fn allocation(memory: &str, order: &str) -> Result<Allocation> {
         "heap" => Ok(allocation),
         "shared" => Ok(allocation.shared()),
         "dmabuf" => Ok(allocation.dma_buf()),
-        _ if memory == "pinned" || memory.split(':').next() == Some("cuda") => {
-            bail!(
-                Device,
-                "cannot allocate '{memory}' memory: this release of strideview has no CUDA backend"
-            )
-        }
-        _ => bail!(Layout, "memory must be 'heap', 'shared' or 'dmabuf', not '{memory}'"),
+        "pinned" => Ok(allocation.pinned()),
+        "cuda" => Ok(allocation.cuda(None)),
+        _ => match memory.strip_prefix("cuda:").and_then(|device| device.parse().ok()) {
+            Some(device) => Ok(allocation.cuda(Some(device))),
+            None => bail!(
+                Layout,
+                "memory must be 'heap', 'shared', 'dmabuf', 'cuda', 'cuda:N' or 'pinned', not \
+                 '{memory}'"
+            ),
+        },
     }
+}
+
+/// `allocation`, on the CUDA device that has `view` if one does.
+pub(crate) fn beside(view: &View, allocation: Allocation) -> Allocation {
+    view.memory().cuda_device().map_or(allocation, |device| allocation.cuda(Some(device)))
 }
 
 /// `zeros` and `empty` are one function: fresh pages are zero anyway.
@@ -112,9 +120,9 @@ macro_rules! allocator {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
         ///
-        /// `memory` is "heap", "shared" (other processes can attach it) or "dmabuf". It is
-        /// aligned to at least 64 bytes. `row_align` rounds the stride of `row_axis` up to that
-        /// many bytes, the last row's too.
+        /// `memory` is "heap", "shared" (other processes can attach it), "dmabuf", "cuda" (the
+        /// current device), "cuda:N" or "pinned". It is aligned to at least 64 bytes. `row_align`
+        /// rounds the stride of `row_axis` up to that many bytes, the last row's too.
         #[pyfunction]
         #[pyo3(signature = (shape, dtype=None, *, memory="heap", order="C", row_align=None, row_axis=None))]
         #[pyo3(text_signature = "(shape, dtype='float64', *, memory='heap', order='C', row_align=None, row_axis=0)")]

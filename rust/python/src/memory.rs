@@ -52,7 +52,8 @@ impl PyMemory {
 
 #[pymethods]
 impl PyMemory {
-    /// "heap", "shared", "file", "dmabuf", or "foreign" for the bytes of a wrapped object.
+    /// "heap", "shared", "file", "dmabuf", "cuda", "pinned", or "foreign" for the host bytes of a
+    /// wrapped object.
     #[getter]
     fn kind(&self) -> String {
         self.inner.kind().to_string()

@@ -79,10 +79,14 @@ impl PyView {
         self.inner.is_aligned()
     }
 
-    /// The address of element [0, 0, ...]. It is valid while this view lives.
+    /// The address of element [0, 0, ...], on its device for CUDA memory. It is valid while this
+    /// view lives.
     #[getter]
     fn data_ptr(&self) -> Result<usize> {
-        Ok(self.inner.data_ptr()?.expose_provenance())
+        Ok(match self.inner.memory().cuda_device() {
+            Some(_) => self.inner.cuda_ptr()? as usize,
+            None => self.inner.data_ptr()?.expose_provenance(),
+        })
     }
 
     /// Where the elements lie in the memory.

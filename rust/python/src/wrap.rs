@@ -3,7 +3,7 @@
 use pyo3::{
     exceptions::PyTypeError,
     prelude::*,
-    types::{PyMemoryView, PyType},
+    types::{PyMemoryView, PyTuple, PyType},
 };
 use strideview::{View, embed};
 
@@ -78,7 +78,7 @@ fn borrow<'py>(object: &Any<'py>) -> Result<Option<Loan<'py>>> {
     let is_scalar = object.get_type().is_subclass(&*imported!(py, "numpy", "generic"))?;
     if !is_scalar && ffi::has_buffer(object) {
         match ffi::buffer_loan(object) {
-            // JAX has no buffer format for bfloat16.
+            // JAX has no buffer for bfloat16, nor for an array on a device.
             Err(_) if object.hasattr("__dlpack__")? => {}
             loan => return loan.map(Some),
         }
@@ -86,6 +86,8 @@ fn borrow<'py>(object: &Any<'py>) -> Result<Option<Loan<'py>>> {
     let shown = imported!(py, "strideview._foreign", "show").call1((object,))?;
     if ffi::is_capsule(&shown) {
         return ffi::dlpack_loan(&shown).map(Some);
+    } else if shown.is_instance_of::<PyTuple>() {
+        return Loan::of_interface(&shown).map(Some);
     }
     ffi::Array::of(&shown)?.map(|array| array.loan()).transpose()
 }

@@ -101,7 +101,12 @@ impl Memory {
     /// Whether the CPU can reach the bytes without a window.
     #[inline]
     pub fn is_host_visible(&self) -> bool {
-        self.0.device.is_none()
+        !self.has_backend() && self.0.cuda.is_none()
+    }
+
+    #[inline]
+    pub(crate) fn has_backend(&self) -> bool {
+        self.0.device.is_some()
     }
 
     pub(crate) fn lends(&self) -> bool {

@@ -1,41 +1,40 @@
 //! Finds this library's memory again from an address that it handed out.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, btree_map::Entry},
     ops::Range,
     sync::{Arc, Weak, atomic::Ordering},
 };
 
 use super::{Inner, Memory};
-use crate::raw::{
-    Region,
-    fork::{Global, global},
-};
+use crate::raw::fork::{Global, global};
 
 /// Each exported memory's end, by its start.
 struct Exported(BTreeMap<usize, (usize, Weak<Inner>)>);
 
 global!(Exported = Exported(BTreeMap::new()), forked: |_| {});
 
-pub(super) fn forget(region: &Region) {
-    if region.len() > 0 {
-        Exported::lock().0.remove(&region.as_ptr().addr());
+/// Called as a memory dies. Another that lives on may have the same start.
+pub(super) fn forget(addresses: Range<usize>) {
+    if let Entry::Occupied(entry) = Exported::lock().0.entry(addresses.start)
+        && entry.get().1.strong_count() == 0
+    {
+        entry.remove();
     }
 }
 
 impl Memory {
-    /// The address of byte 0, for code outside the leases.
+    /// The host address of byte 0, for code outside the leases.
     #[inline]
     pub(crate) fn export(&self) -> *mut u8 {
-        let (start, len) = (self.0.region.as_ptr(), self.0.region.len());
         if !self.0.exported.load(Ordering::Acquire) {
-            let mut exported = Exported::lock();
-            if len > 0 {
-                exported.0.insert(start.addr(), (start.addr() + len, Arc::downgrade(&self.0)));
+            let (mut exported, Range { start, end }) = (Exported::lock(), self.addresses());
+            if start < end {
+                exported.0.insert(start, (end, Arc::downgrade(&self.0)));
             }
             self.0.exported.store(true, Ordering::Release);
         }
-        start
+        self.0.region.as_ptr()
     }
 
     /// The exported memory that holds all of `addresses`, and where in it they start.

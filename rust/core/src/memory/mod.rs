@@ -3,6 +3,7 @@
 mod available;
 mod backend;
 mod control;
+mod cuda;
 mod dmabuf;
 mod exported;
 mod file;
@@ -13,6 +14,7 @@ use std::{
     fmt,
     fs::File,
     hash::{DefaultHasher, Hash, Hasher},
+    ops::Range,
     sync::{
         Arc, OnceLock,
         atomic::{AtomicBool, Ordering},
@@ -31,7 +33,7 @@ pub(crate) use segments::wait_for_receivers;
 
 use crate::{
     error::{Result, bail},
-    raw::Region,
+    raw::{self, Region},
 };
 
 /// Where a memory's bytes come from.
@@ -48,6 +50,10 @@ pub enum MemoryKind {
     Shared,
     /// A Linux dma-buf.
     DmaBuf,
+    /// On a CUDA device.
+    Cuda,
+    /// Host memory that is pinned for CUDA devices.
+    Pinned,
 }
 
 impl fmt::Display for MemoryKind {
@@ -58,6 +64,8 @@ impl fmt::Display for MemoryKind {
             Self::File => "file",
             Self::Shared => "shared",
             Self::DmaBuf => "dmabuf",
+            Self::Cuda => "cuda",
+            Self::Pinned => "pinned",
         })
     }
 }
@@ -67,10 +75,11 @@ impl fmt::Display for MemoryKind {
 pub struct Memory(Arc<Inner>);
 
 struct Inner {
-    /// Empty if the bytes are a backend's.
+    /// Empty if the bytes are a backend's, or on a CUDA device.
     region: Region,
     len: usize,
     device: Option<Box<backend::Device>>,
+    cuda: Option<Box<raw::cuda::Region>>,
     dma_buf: Option<Arc<File>>,
     kind: MemoryKind,
     writable: bool,
@@ -126,6 +135,7 @@ impl Inner {
         Self {
             len: region.len(),
             device: None,
+            cuda: None,
             dma_buf: None,
             region,
             kind,
@@ -135,6 +145,13 @@ impl Inner {
             exported,
             lost: None,
         }
+    }
+
+    /// Where the bytes are, on the host or on a CUDA device. A backend's have no addresses.
+    #[inline]
+    fn addresses(&self) -> Range<usize> {
+        let start = self.region.as_ptr().addr();
+        self.cuda.as_ref().map_or(start..start + self.region.len(), |region| region.addresses())
     }
 }
 
@@ -148,7 +165,9 @@ impl Drop for Inner {
     #[inline]
     fn drop(&mut self) {
         if *self.exported.get_mut() && self.kind != MemoryKind::Foreign {
-            exported::forget(&self.region);
+            exported::forget(self.addresses());
+            // Whoever had the address may still have work queued on it.
+            let _ = self.wait_for_device();
         }
         if let Some(segment) = self.backing.as_mut().and_then(|backing| backing.segment.take()) {
             segments::release(segment);
@@ -176,7 +195,7 @@ impl Memory {
     }
 
     /// Some of this host memory, as a memory of its own that its addresses identify.
-    pub(crate) fn part(&self, bytes: std::ops::Range<usize>, writable: bool) -> Self {
+    pub(crate) fn part(&self, bytes: Range<usize>, writable: bool) -> Self {
         let mut inner = Inner::new(Region::part(&self.0, bytes), MemoryKind::Foreign, None);
         inner.writable &= writable && self.is_writable();
         Self(Arc::new(inner))
@@ -210,6 +229,11 @@ impl Memory {
     #[inline]
     pub(crate) fn region(&self) -> &Region {
         &self.0.region
+    }
+
+    #[inline]
+    pub(crate) fn addresses(&self) -> Range<usize> {
+        self.0.addresses()
     }
 
     #[inline]

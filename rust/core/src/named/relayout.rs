@@ -35,7 +35,7 @@ impl NamedView {
     /// Each shared axis has the same range of indices on both sides. Axes that only this view has
     /// need `broadcast`. Padding is not written, except that `#{0}` is zeroed.
     pub fn copy_from(&self, src: &Self, broadcast: bool) -> Result<()> {
-        if !self.base.memory().is_host_visible() || !src.base.memory().is_host_visible() {
+        if self.base.memory().has_backend() || src.base.memory().has_backend() {
             return View::on_host(&[&self.base, &src.base], Mode::Write, |host| {
                 let on = |named: &Self, base: &View| Self { base: base.clone(), ..named.clone() };
                 on(self, &host[0]).copy_from(&on(src, &host[1]), broadcast)

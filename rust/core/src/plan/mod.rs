@@ -5,6 +5,7 @@
 //! scratch, to the destination. A pass is one [`Kernel`] applied at every place of a [`Walk`].
 
 mod choose;
+pub(crate) mod gpu;
 mod job;
 mod pass;
 mod program;

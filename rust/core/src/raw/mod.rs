@@ -4,7 +4,7 @@
 //!
 //! - **Bounds.** A pointer is only ever formed inside a [`Span`], which borrows the [`Region`] that
 //!   keeps it valid. [`kernel`] works out how far each pass reaches and checks that against its
-//!   spans, so a wrong plan panics instead of leaving them.
+//!   spans, so a wrong plan panics instead of leaving them. [`cuda`] does the same on a device.
 //! - **Exclusion.** Callers hold a lease on the bytes that they touch (see `lease`), and threads
 //!   of one copy take disjoint tiles. Code outside the leases, such as NumPy or another process,
 //!   can still write at any time. So these bytes are reached through raw pointers alone, every
@@ -13,6 +13,7 @@
 
 #![allow(unsafe_code)]
 
+pub(crate) mod cuda;
 pub(crate) mod fork;
 pub(crate) mod kernel;
 pub(crate) mod os;

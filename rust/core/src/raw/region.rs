@@ -53,6 +53,19 @@ impl Drop for Allocation {
 }
 
 impl Region {
+    /// # Safety
+    ///
+    /// As for [`Memory::from_raw_parts`].
+    pub(super) unsafe fn new(
+        ptr: *mut u8,
+        len: usize,
+        writable: bool,
+        owner: impl Send + Sync + 'static,
+    ) -> Self {
+        let ptr = NonNull::new(ptr).unwrap_or(NonNull::<u128>::dangling().cast());
+        Self { ptr, len, writable, _owner: Box::new(owner) }
+    }
+
     pub fn zeroed(len: usize) -> Result<Self> {
         Self::allocate(len, true)
     }
@@ -196,8 +209,8 @@ impl Memory {
         writable: bool,
         owner: impl Send + Sync + 'static,
     ) -> Self {
-        let ptr = NonNull::new(ptr).unwrap_or(NonNull::<u128>::dangling().cast());
-        Self::foreign(Region { ptr, len, writable, _owner: Box::new(owner) })
+        // SAFETY: the same contract.
+        Self::foreign(unsafe { Region::new(ptr, len, writable, owner) })
     }
 }
 

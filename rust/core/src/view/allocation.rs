@@ -6,7 +6,7 @@ use crate::{
     error::{Result, bail},
     layout::{Layout, Order, resolve_axis},
     memory::Memory,
-    raw::Region,
+    raw::{Region, cuda},
 };
 
 /// Where and how a new array is laid out. The default is C order on the heap, with no padding.
@@ -22,11 +22,16 @@ use crate::{
 pub struct Allocation {
     order: Order,
     rows: Option<(isize, usize)>,
-    memory: Option<Allocator>,
+    memory: Source,
 }
 
-/// Makes zeroed memory somewhere other than the heap.
-type Allocator = fn(usize) -> Result<Memory>;
+#[derive(Clone, Copy, Debug, Default)]
+enum Source {
+    #[default]
+    Heap,
+    Cuda(Option<usize>),
+    Zeroed(fn(usize) -> Result<Memory>),
+}
 
 impl From<Order> for Allocation {
     fn from(order: Order) -> Self {
@@ -42,12 +47,22 @@ impl Allocation {
 
     /// Uses [`Memory::shared`].
     pub fn shared(self) -> Self {
-        Self { memory: Some(Memory::shared), ..self }
+        Self { memory: Source::Zeroed(Memory::shared), ..self }
     }
 
     /// Uses [`Memory::dma_buf`].
     pub fn dma_buf(self) -> Self {
-        Self { memory: Some(Memory::dma_buf), ..self }
+        Self { memory: Source::Zeroed(Memory::dma_buf), ..self }
+    }
+
+    /// Uses [`Memory::cuda`].
+    pub fn cuda(self, device: Option<usize>) -> Self {
+        Self { memory: Source::Cuda(device), ..self }
+    }
+
+    /// Uses [`Memory::pinned`].
+    pub fn pinned(self) -> Self {
+        Self { memory: Source::Zeroed(Memory::pinned), ..self }
     }
 
     /// A new array of zeros.
@@ -66,12 +81,15 @@ impl Allocation {
         let whole_axes = layout.axes().map(|(count, stride)| count * stride as usize);
         let nbytes = whole_axes.max().unwrap_or(layout.itemsize());
         let nbytes = if layout.is_empty() { 0 } else { nbytes };
-        let memory = if let Some(allocate) = self.memory {
-            allocate(nbytes)?
-        } else if overwritten && nbytes == layout.nbytes() && !dtype.has_holes() {
-            Memory::owned(Region::unwritten(nbytes)?)
-        } else {
-            Memory::heap(nbytes)?
+        let is_covered = overwritten && nbytes == layout.nbytes() && !dtype.has_holes();
+        let memory = match (self.memory, is_covered) {
+            (Source::Heap, true) => Memory::owned(Region::unwritten(nbytes)?),
+            (Source::Heap, false) => Memory::heap(nbytes)?,
+            (Source::Cuda(device), true) => {
+                Memory::allocate_cuda(device, nbytes, cuda::Region::unwritten)?
+            }
+            (Source::Cuda(device), false) => Memory::cuda(device, nbytes)?,
+            (Source::Zeroed(allocate), _) => allocate(nbytes)?,
         };
         Ok(View { memory, dtype, layout, writable: true, scope: None })
     }

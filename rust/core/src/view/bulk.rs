@@ -44,7 +44,8 @@ impl View {
         let mut requests: Vec<_> =
             writes.iter().map(|layout| self.request(layout, Mode::Write)).collect();
         requests.extend(reads.iter().map(|layout| src.request(layout, Mode::Read)));
-        let slow = writes.iter().map(|layout| layout.nbytes()).sum::<usize>() >= SLOW;
+        let slow = self.site().or(src.site()).is_some()
+            || writes.iter().map(|layout| layout.nbytes()).sum::<usize>() >= SLOW;
         lease::briefly(&requests, slow, || {
             let overlaps = self.may_change(src) && {
                 let parts = |view: &Self, layouts: &[&Layout]| -> Vec<Self> {
@@ -63,19 +64,22 @@ impl View {
             let aside =
                 pairs.iter().filter(|_| overlaps).map(set_aside).collect::<Result<Vec<_>>>()?;
             for (i, [to, from]) in pairs.iter().enumerate() {
-                let from = aside
-                    .get(i)
-                    .map_or_else(|| src.operand(from), |aside| aside.operand(&aside.layout));
-                copy_fields(&[self.operand(to), from])?;
+                let (src, from) = aside.get(i).map_or((src, from), |aside| (aside, &aside.layout));
+                self.copy_box(to, src, from)?;
             }
             zero.iter().try_for_each(|to| {
                 let item = Self::zeros(&[], self.dtype.clone())?;
-                copy_fields(&[
-                    self.operand(to),
-                    item.operand(&item.layout.broadcast_to(to.shape())?),
-                ])
+                self.copy_box(to, &item, &item.layout.broadcast_to(to.shape())?)
             })
         })
+    }
+
+    fn copy_box(&self, to: &Layout, src: &Self, from: &Layout) -> Result<()> {
+        if self.site().or(src.site()).is_none() {
+            return copy_fields(&[self.operand(to), src.operand(from)]);
+        }
+        let part = |view: &Self, layout: &Layout| Self { layout: layout.clone(), ..view.clone() };
+        part(self, to).transfer(&[&part(src, from)])
     }
 
     /// Hands `sink` the elements in C order, as `dtype`, a few megabytes at a time.
@@ -84,7 +88,9 @@ impl View {
         dtype: &DType,
         sink: &mut (dyn FnMut(&[u8]) -> Result<()> + Send),
     ) -> Result<()> {
-        if !self.memory.is_host_visible() {
+        if self.site().is_some() {
+            return self.copy(Order::C)?.stream(dtype, sink);
+        } else if self.memory.has_backend() {
             return Self::on_host(&[self], Mode::Read, |host| host[0].stream(dtype, sink));
         }
         // A chunk has all of the inner axes that fit, and part of the next.

@@ -11,6 +11,7 @@ use crate::{
     error::{Result, bail, error},
     layout::{Layout, Order},
     lease::{self, Mode},
+    memory::Memory,
     raw::Span,
 };
 
@@ -61,7 +62,8 @@ impl View {
         self.check_writable()?;
         Casting::default().check(dtype, &self.dtype)?;
         if !self.memory.is_host_visible() {
-            return Self::on_host(&[self], Mode::Write, |host| host[0].fill_with(item, dtype));
+            let (memory, layout) = (Memory::from_vec(item.to_vec()), dtype.layout(&[], None, 0)?);
+            return self.assign([&Self::new(memory, dtype.clone(), layout)?]);
         }
         let layout = &dtype.layout(&[], None, 0)?.broadcast_to(self.shape())?;
         let src = Operand { span: Span::of(item), layout, dtype };
@@ -108,7 +110,9 @@ impl View {
         if bytes.len() != nbytes {
             bail!(Layout, "{} has {nbytes} bytes, not {}", self.layout, bytes.len());
         }
-        if !self.memory.is_host_visible() {
+        if self.site().is_some() {
+            return self.copy(Order::C)?.read_into(bytes);
+        } else if self.memory.has_backend() {
             return Self::on_host(&[self], Mode::Read, |host| host[0].read_into(bytes));
         }
         lease::briefly(&[self.request(&self.layout, Mode::Read)], nbytes >= SLOW, || {
@@ -153,6 +157,9 @@ impl View {
             layouts.push(src.broadcast_for(self)?);
         }
         if requests.iter().any(|request| !request.memory.is_host_visible()) {
+            if !requests.iter().any(|request| request.memory.has_backend()) {
+                return lease::briefly(&requests, true, || self.transfer(&sources));
+            }
             let views = [&[self][..], &sources].concat();
             return Self::on_host(&views, Mode::Write, |host| {
                 host[0].assign::<N>(std::array::from_fn(|i| &host[1 + i]))
@@ -171,6 +178,9 @@ impl View {
 
     /// A private copy of elements that the caller has leased.
     pub(super) fn set_aside(&self) -> Result<Self> {
+        if self.site().is_some() {
+            return self.packed();
+        }
         let order = if self.layout.is_contiguous(Order::F) && self.dtype.block_size() == 1 {
             Order::F
         } else {

@@ -4,6 +4,7 @@ mod alias;
 mod allocation;
 mod bulk;
 mod copy;
+mod cuda;
 mod derive;
 mod remote;
 mod window;
@@ -122,7 +123,7 @@ impl View {
             bail!(
                 NotHost,
                 "the CPU reaches this {} memory only through a window. Use `with v.map() as w`, \
-                 or .copy().",
+                 or .copy(memory='heap').",
                 self.memory.kind()
             );
         }
@@ -131,8 +132,7 @@ impl View {
 
     /// The same address as a number, for arithmetic alone.
     pub(crate) fn address(&self) -> usize {
-        let base =
-            if self.memory.is_host_visible() { self.memory.region().as_ptr().addr() } else { 0 };
+        let base = if self.memory.has_backend() { 0 } else { self.memory.addresses().start };
         base.wrapping_add(self.layout.offset())
     }
 

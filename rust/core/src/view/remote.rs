@@ -30,7 +30,7 @@ impl View {
         }
     }
 
-    /// Runs `work` on host views of the same elements. Only the first of `views` may be written.
+    /// Runs `work` with host views in place of those on a backend's memory. Only the first of `views` may be written.
     pub(crate) fn on_host<T: Send>(
         views: &[&Self],
         first: Mode,
@@ -40,7 +40,7 @@ impl View {
             views[0].check_writable()?;
         }
         let mode = |i: usize| if i == 0 { first } else { Mode::Read };
-        let remote = || views.iter().enumerate().filter(|(_, view)| !view.memory.is_host_visible());
+        let remote = || views.iter().enumerate().filter(|(_, view)| view.memory.has_backend());
         let requests: Vec<_> =
             remote().map(|(i, view)| view.request(&view.layout, mode(i))).collect();
         let transfer = || {

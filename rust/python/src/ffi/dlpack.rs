@@ -5,7 +5,9 @@ use std::ffi::{CStr, c_void};
 use strideview::DType;
 
 pub(super) const CPU: i32 = 1;
+pub(super) const CUDA: i32 = 2;
 pub(super) const PINNED: i32 = 3;
+pub(super) const MANAGED: i32 = 13;
 pub(super) const READ_ONLY: u64 = 1;
 pub(super) const IS_COPIED: u64 = 2;
 

@@ -24,9 +24,22 @@ fn type_of(py: Python, view: &View) -> Result<Type> {
     found.ok_or_else(|| named(py, "DTypeBufferError", (message(),)).into())
 }
 
+/// The type and number of the device that has the view.
+pub(crate) fn dlpack_device(view: &View) -> (i32, i32) {
+    view.memory().cuda_device().map_or((dlpack::CPU, 0), |device| (dlpack::CUDA, device as i32))
+}
+
+/// The address of the first element on that device.
+fn first(py: Python, view: &View) -> PyResult<*mut u8> {
+    match view.memory().cuda_device().and_then(|_| view.cuda_ptr().ok()) {
+        Some(address) => Ok(std::ptr::without_provenance_mut(address as usize)),
+        None => address(py, view),
+    }
+}
+
 /// Why only a copy of the view could be exported, if that is so. It fails if not even that could.
 pub(crate) fn dlpack_refusal(py: Python, view: &View) -> Result<Option<&'static str>> {
-    address(py, view)?;
+    first(py, view)?;
     type_of(py, view)?;
     let layout = view.layout();
     let steps = || {
@@ -112,8 +125,8 @@ impl Capsule {
             packed = geometry[ndim + axis].max(1).saturating_mul(geometry[axis].max(1));
         }
         let tensor = Tensor {
-            data: if layout.is_empty() { null_mut() } else { address(py, view)? },
-            device: [dlpack::CPU, 0],
+            data: if layout.is_empty() { null_mut() } else { first(py, view)? },
+            device: dlpack_device(view).into(),
             ndim: ndim as i32,
             dtype: type_of(py, view)?,
             shape: geometry.as_mut_ptr(),

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     args::{Any, Dims},
-    error::{Result, bail, buffer_error, named},
+    error::{Result, bail, buffer_error},
 };
 
 pub(crate) fn is_capsule(object: &Any) -> bool {
@@ -77,9 +77,9 @@ pub(crate) fn dlpack_loan<'py>(capsule: &Any<'py>) -> Result<Loan<'py>> {
 /// The tensor is valid while `owner` lives, for writes too if `writable`.
 unsafe fn loan<'py>(tensor: Tensor, writable: bool, owner: Any<'py>) -> Result<Loan<'py>> {
     let Tensor { data, device: [device, _], ndim, shape, strides, byte_offset, .. } = tensor;
-    if ![dlpack::CPU, dlpack::PINNED].contains(&device) {
-        let message = format!("the tensor is on DLPack device type {device}, not in host memory");
-        return Err(named(owner.py(), "DeviceError", (message,)).into());
+    let on_device = [dlpack::CUDA, dlpack::MANAGED].contains(&device);
+    if !on_device && ![dlpack::CPU, dlpack::PINNED].contains(&device) {
+        bail!(Device, "the tensor is on DLPack device type {device}, which is not the CPU or CUDA");
     }
     let Some((_, dtype)) = dlpack::types().find(|(theirs, _)| *theirs == tensor.dtype) else {
         let dlpack::Type { code, bits, lanes } = tensor.dtype;
@@ -98,14 +98,9 @@ unsafe fn loan<'py>(tensor: Tensor, writable: bool, owner: Any<'py>) -> Result<L
     let bytes = |&stride: &i64| (stride as isize).saturating_mul(dtype.itemsize() as isize);
     let strides: Option<Dims<_>> =
         table(strides).map(|strides| strides.iter().map(bytes).collect());
-    // SAFETY: the caller's promise.
-    unsafe {
-        Loan::new(
-            data.wrapping_add(byte_offset as usize),
-            dtype,
-            (&shape, strides.as_deref()),
-            writable,
-            owner,
-        )
-    }
+    let (first, geometry) =
+        (data.wrapping_add(byte_offset as usize), (&*shape, strides.as_deref()));
+    let lend = if on_device { Loan::on_device } else { Loan::new };
+    // SAFETY: the caller's promise, for the kind of memory that the tensor names.
+    unsafe { lend(first, dtype, geometry, writable, owner) }
 }

@@ -2,10 +2,12 @@
 
 use std::{ops::Range, sync::Arc};
 
+use pyo3::prelude::*;
 use strideview::{DType, Layout, Memory, View};
 
 use crate::{
-    args::Any,
+    args::{self, Any},
+    dtype,
     error::{Result, bail},
     memory::{Lender, Lent},
 };
@@ -17,6 +19,8 @@ pub(crate) struct Loan<'py> {
     dtype: DType,
     layout: Layout,
     writable: bool,
+    /// Whether the address is on a CUDA device.
+    on_device: bool,
     lender: Any<'py>,
 }
 
@@ -53,8 +57,41 @@ impl<'py> Loan<'py> {
             dtype,
             layout,
             writable,
+            on_device: false,
             lender,
         })
+    }
+
+    /// # Safety
+    ///
+    /// As for [`new`](Self::new), but the memory is a CUDA device's.
+    pub(super) unsafe fn on_device(
+        first: *mut u8,
+        dtype: DType,
+        geometry: (&[usize], Option<&[isize]>),
+        writable: bool,
+        lender: Any<'py>,
+    ) -> Result<Self> {
+        // SAFETY: `new` touches no bytes, and the flag keeps them from being taken for the host's.
+        let loan = unsafe { Self::new(first, dtype, geometry, writable, lender)? };
+        Ok(Self { on_device: true, ..loan })
+    }
+
+    /// The elements that a `_cuda.Interface` describes.
+    pub fn of_interface(interface: &Any<'py>) -> Result<Self> {
+        let (address, readonly, dtype, shape, strides, lender): (
+            Any,
+            bool,
+            Any,
+            Any,
+            Option<Any>,
+            Any,
+        ) = interface.extract()?;
+        let (shape, strides) = (args::shape(&shape)?, args::strides(strides.as_ref())?);
+        let first = std::ptr::without_provenance_mut(args::unsigned(&address, "address")?);
+        let geometry = (&*shape, strides.as_deref());
+        // SAFETY: the protocol has the producer keep what it describes valid while it lives.
+        unsafe { Self::on_device(first, dtype::parse(&dtype)?, geometry, !readonly, lender) }
     }
 
     pub fn addresses(&self) -> Range<usize> {
@@ -84,9 +121,19 @@ impl<'py> Loan<'py> {
     #[inline(always)]
     pub fn into_view(self) -> Result<(View, Lender)> {
         let (lender, len) = (Arc::new(Lent(Some(self.lender.unbind()))), self.len);
-        // SAFETY: the promise made to `new`. The binding forms no references to a view's bytes.
-        let memory =
-            unsafe { Memory::from_raw_parts(self.start, len, self.writable, lender.clone()) };
+        // SAFETY: the promise made when it was described. The binding forms no references to a view's bytes.
+        let memory = unsafe {
+            if self.on_device {
+                Memory::from_cuda_parts(
+                    self.start.addr() as u64,
+                    len,
+                    self.writable,
+                    lender.clone(),
+                )?
+            } else {
+                Memory::from_raw_parts(self.start, len, self.writable, lender.clone())
+            }
+        };
         Ok((View::new(memory, self.dtype, self.layout)?, lender))
     }
 }

@@ -14,7 +14,7 @@ use std::{fs::File, os::fd::FromRawFd};
 
 pub(crate) use buffer_export::Pin;
 pub(crate) use buffer_import::{buffer_loan, has_buffer};
-pub(crate) use dlpack_export::{Capsule, dlpack_refusal};
+pub(crate) use dlpack_export::{Capsule, dlpack_device, dlpack_refusal};
 pub(crate) use dlpack_import::{dlpack_loan, is_capsule};
 pub(crate) use loan::Loan;
 pub(crate) use ndarray::Array;

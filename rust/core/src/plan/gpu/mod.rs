@@ -1,0 +1,218 @@
+//! Plans a copy on a CUDA device as one launch of a kernel from `raw/cuda/kernels.cu`.
+//!
+//! The structures here are that kernel's arguments, so the two files change together.
+
+mod tiling;
+
+use super::{Axes, Axis, Convert, Operand, normalise};
+use crate::dtype::{DType, Scalar};
+
+/// The threads in a block.
+pub(crate) const THREADS: u32 = 256;
+
+/// A destination with more axes longer than 1 would have over a terabyte.
+const MAX_CUTS: usize = 40;
+const MAX_DIGITS: usize = 10;
+
+/// The types that the device can cast between, in the order of its codes.
+const TYPES: [Scalar; 13] = {
+    use Scalar::*;
+    [Bool, U8, U16, U32, U64, I8, I16, I32, I64, F16, Bf16, F32, F64]
+};
+
+/// One axis of the grid: `count` starts, `step` indices apart but none after `last`.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub(crate) struct Cut {
+    pub count: u64,
+    pub step: u64,
+    pub last: u64,
+    /// In the destination, the source and the factors.
+    pub strides: [i64; 3],
+}
+
+/// Where each tile, or each single item, starts, and what the items are.
+#[derive(Debug)]
+#[repr(C)]
+pub(crate) struct Grid {
+    count: u64,
+    from: u32,
+    to: u32,
+    /// The bytes in an item of the destination.
+    pub size: u32,
+    /// The bytes in the scale, and in the bias that follows it; 0 if there are none.
+    pub factor_size: u32,
+    rank: u32,
+    cuts: [Cut; MAX_CUTS],
+}
+
+/// One axis of a tile.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub(crate) struct Digit {
+    /// The stride in the source for a load, and otherwise in the destination.
+    pub global: i64,
+    pub factor: i64,
+    shared: i32,
+    /// Added in shared memory after every eight indices.
+    skew: i32,
+    pub len: u32,
+}
+
+#[derive(Debug, Default)]
+#[repr(C)]
+pub(crate) struct Digits {
+    count: u32,
+    rank: u32,
+    digits: [Digit; MAX_DIGITS],
+}
+
+/// How a block moves a tile.
+#[derive(Debug, Default)]
+#[repr(C)]
+pub(crate) struct Tiling {
+    /// The axes that lead from one run of the source to another.
+    pub loads: Digits,
+    /// Likewise for the destination, and the axes inside one of its runs.
+    pub stores: Digits,
+    pub within: Digits,
+    /// A run of the source is `head` bytes, `words` aligned words of `width`, and `tail` bytes.
+    pub head: u32,
+    pub words: u32,
+    pub tail: u32,
+    pub width: u32,
+    /// How far into shared memory a run starts, so that its words are aligned there too.
+    phase: u32,
+    /// How far into its run the tile's first item is.
+    pub first: u32,
+    /// The items that a thread stores at once.
+    group: u32,
+    per_block: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kernel {
+    MoveTiles,
+    CastTiles,
+    Items,
+}
+
+#[derive(Debug)]
+pub(crate) struct Launch {
+    pub kernel: Kernel,
+    pub blocks: u32,
+    /// Where the grid starts in each operand, counting from its layout's offset.
+    pub origin: [isize; 3],
+    pub source_size: usize,
+    pub grid: Grid,
+    pub tiling: Tiling,
+}
+
+impl Grid {
+    pub fn cuts(&self) -> &[Cut] {
+        &self.cuts[..self.rank as usize]
+    }
+}
+
+impl Digits {
+    pub fn all(&self) -> &[Digit] {
+        &self.digits[..self.rank as usize]
+    }
+}
+
+fn code(dtype: &DType) -> Option<u32> {
+    let scalar = dtype.scalar().filter(|_| !dtype.is_swapped())?;
+    TYPES.iter().position(|&known| known == scalar).map(|code| code as u32)
+}
+
+/// Whether the device can cast aligned items to and from this type.
+pub(crate) fn can_cast(dtype: &DType) -> bool {
+    code(dtype).is_some()
+}
+
+/// The type in which the device wants the scale and bias of a cast that it can do.
+pub(crate) fn factor_type(from: &DType, to: &DType) -> DType {
+    let [from, to] = [from, to].map(|dtype| dtype.scalar().expect("the device can cast it"));
+    Convert::work_type(from, to).into()
+}
+
+/// The largest power of two, up to 16, that divides all of `numbers`.
+fn alignment(numbers: impl IntoIterator<Item = isize>) -> usize {
+    1 << numbers.into_iter().fold(16, |bits, number| bits | number).trailing_zeros()
+}
+
+/// The starts of tiles of `lens`.
+fn cuts<'a>(axes: &'a [Axis<3>], lens: &'a [usize]) -> impl Iterator<Item = Cut> + 'a {
+    axes.iter().zip(lens).filter(|(axis, len)| **len < axis.len).map(|(axis, &len)| Cut {
+        count: axis.len.div_ceil(len) as u64,
+        step: len as u64,
+        last: (axis.len - len) as u64,
+        strides: axis.strides.map(|stride| stride as i64),
+    })
+}
+
+/// Plans `dst = src`, or `dst = src * scale + bias` given a third operand whose items are pairs of
+/// those. `addresses` are those of the first elements. The layouts are not empty.
+pub(crate) fn plan(operands: &[Operand], addresses: [usize; 2]) -> Launch {
+    let (dst, src, factors) = (operands[0], operands[1], operands.get(2));
+    let stride = |i, axis| operands.get(i).map_or(0, |o: &Operand| o.layout.strides()[axis]);
+    let axes = dst.layout.axes().enumerate();
+    let axes =
+        axes.map(|(axis, (len, _))| Axis { len, strides: [0, 1, 2].map(|i| stride(i, axis)) });
+    let casts = factors.is_some() || dst.dtype != src.dtype;
+    let bytes = Axis { len: if casts { 1 } else { dst.layout.itemsize() }, strides: [1, 1, 0] };
+    let mut origin = [0; 3];
+    let mut axes = normalise(axes.chain([bytes]), &mut origin);
+    let addresses = [0, 1].map(|i| addresses[i].wrapping_add_signed(origin[i]) as isize);
+    let (sizes, [to, from]) = if casts {
+        let codes = [dst, src].map(|end| code(end.dtype).expect("the device can cast it"));
+        ([dst, src].map(|end| end.layout.itemsize()), codes)
+    } else {
+        ([widen(&mut axes, addresses); 2], [0; 2])
+    };
+    let factor_size = factors.map_or(0, |pairs| pairs.layout.itemsize() / 2);
+    let has_groups = {
+        use Scalar::*;
+        let [to, from] = [to, from].map(|code| TYPES[code as usize]);
+        let are_floats =
+            matches!(to, F16 | Bf16 | F32) && matches!(from, U8 | U16 | I16 | F16 | Bf16 | F32);
+        if casts { are_floats } else { sizes[0] <= 4 }
+    };
+    // The kernel's table of factors has 32-bit offsets.
+    let tiled = tiling::plan(&axes, sizes, addresses, has_groups)
+        .filter(|_| factors.is_none_or(|pairs| pairs.layout.span().len() < 1 << 31));
+    let kernel = match (&tiled, casts) {
+        (None, _) => Kernel::Items,
+        (_, true) => Kernel::CastTiles,
+        (_, false) => Kernel::MoveTiles,
+    };
+    let (lens, mut tiling) =
+        tiled.unwrap_or_else(|| (axes.iter().map(|_| 1).collect(), Tiling::default()));
+    let (size, factor_size) = (sizes[0] as u32, factor_size as u32);
+    let mut grid =
+        Grid { count: 1, from, to, size, factor_size, rank: 0, cuts: [Cut::default(); MAX_CUTS] };
+    for cut in cuts(&axes, &lens) {
+        grid.cuts[grid.rank as usize] = cut;
+        (grid.rank, grid.count) = (grid.rank + 1, grid.count * cut.count);
+    }
+    // A block builds its tables once, but many blocks are needed to end together.
+    tiling.per_block = (grid.count >> 13).clamp(1, 8) as u32;
+    let blocks = match kernel {
+        Kernel::Items => grid.count.div_ceil(THREADS.into()).min(1 << 16),
+        _ => grid.count.div_ceil(tiling.per_block.into()),
+    };
+    Launch { kernel, blocks: blocks as u32, origin, source_size: sizes[1], grid, tiling }
+}
+
+/// Turns axes that count bytes into axes that count the widest aligned words; returns their size.
+fn widen(axes: &mut Axes<3>, addresses: [isize; 2]) -> usize {
+    let Some((run, rest)) = axes.split_first_mut().filter(|(run, _)| run.strides[..2] == [1, 1])
+    else {
+        return 1;
+    };
+    let strides = rest.iter().flat_map(|axis| axis.strides);
+    let size = alignment(strides.chain(addresses).chain([run.len as isize]));
+    *run = Axis { len: run.len / size, strides: [size as isize, size as isize, 0] };
+    axes.retain(|axis| axis.len > 1);
+    size
+}
