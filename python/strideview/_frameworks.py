@@ -74,6 +74,6 @@ def to_cupy(view: View, copy: bool | None) -> Any:
             )
         view, copy = view._native_copy("cuda"), False
     # CuPy takes negative strides, but DLPack here carries none. So they are turned round twice.
-    turns = (*(slice(None, None, -1 if stride < 0 else 1) for stride in view.strides), ...)
+    turns: Any = (*(slice(None, None, -1 if stride < 0 else 1) for stride in view.strides), ...)
     refusal = "it is read-only, which CuPy would ignore" if view.readonly else None
     return cupy.from_dlpack(_Producer(_shareable(view[turns], copy, "CuPy", refusal)))[turns]

@@ -3,14 +3,17 @@
 import copy
 import ctypes
 import gc
+import importlib.util
 import os
 import pickle
+import re
 import threading
 import weakref
 
 import numpy as np
 import pytest
-from driver import DEVICES, current, fetched, fill_later, free_bytes, host, result
+from driver import DEVICES, IS_MOCK, current, fetched, fill_later, free_bytes, host, result
+from support import ROOT
 from test_backends import Store
 
 import strideview as sv
@@ -197,6 +200,17 @@ def test_devices_are_chosen_by_number_or_by_the_current_context():
             sv.zeros(1, memory=name)
     with pytest.raises(sv.LayoutError):
         sv.zeros(1, memory="cuda:-1")
+
+
+def test_the_manuals_example_runs():
+    [code] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/cuda.md").read_text(), re.DOTALL)
+    if IS_MOCK:
+        code = code.replace("1080, 1920", "20, 32").replace("batch.torch()", "batch")
+    elif not importlib.util.find_spec("torch"):
+        pytest.skip("it needs PyTorch")
+    names = {"np": np, "sv": sv}
+    exec(code, names)
+    assert names["corner"].closed and names["batch"][0, 0, 0, 0] == 0
 
 
 def test_threads_share_a_device():
