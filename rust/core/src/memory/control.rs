@@ -8,26 +8,14 @@
 
 use std::{
     fs::File,
-    io,
     sync::atomic::{AtomicU64, Ordering::SeqCst},
 };
 
-use rustix::fs::{MemfdFlags, SealFlags};
-
-use super::file::commit;
+use super::memfd;
 use crate::{
     error::{Error, Result, bail},
-    raw::{Words, fork, os},
+    raw::{Words, fork, locks},
 };
-
-/// A memfd of `len` bytes whose length nobody can change.
-pub(super) fn sealed_memfd(name: &str, len: usize) -> io::Result<File> {
-    let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
-    let file = File::from(rustix::fs::memfd_create(name, flags)?);
-    file.set_len(len as u64)?;
-    rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
-    Ok(file)
-}
 
 /// Word 0 is the last token, and word 1 the last stamp. The tickets follow, and then the ledger.
 const TICKETS: std::ops::Range<usize> = 2..4096;
@@ -59,7 +47,7 @@ impl Control {
     }
 
     pub(super) fn create(id: u128) -> Result<Self> {
-        let file = sealed_memfd(&Self::name(id), WORDS * 8);
+        let file = memfd::sealed(&Self::name(id), WORDS * 8);
         Self::open(file.map_err(|cause| Error::os("cannot create a shared segment", cause))?)
     }
 
@@ -76,7 +64,7 @@ impl Control {
 
     /// Backs some of the ledger with pages, so that touching them cannot fail.
     pub fn commit(&self, words: std::ops::Range<usize>) -> Result<()> {
-        commit(&self.file, (TICKETS.end + words.start) * 8, words.len() * 8)
+        memfd::commit(&self.file, (TICKETS.end + words.start) * 8, words.len() * 8)
             .map_err(|cause| Error::os("cannot grow a shared segment's lease table", cause))
     }
 
@@ -93,7 +81,7 @@ impl Control {
                 break token;
             }
             let token = self.words[0].fetch_add(1, SeqCst) % (u64::MAX >> SERIAL_BITS) + 1;
-            os::lock_byte(&self.file, token)
+            locks::lock_byte(&self.file, token)
                 .map_err(|cause| Error::os("cannot join a shared segment", cause))?;
             let word = token << 16 | u64::from(fork::generation() as u16);
             let _ = self.token.compare_exchange(before, word, SeqCst, SeqCst);
@@ -108,7 +96,7 @@ impl Control {
 
     /// Frees `word` if the process that wrote `stamp` there has died or let go of the segment.
     pub fn clear_if_dead(&self, word: &AtomicU64, stamp: u64) -> bool {
-        let dead = !self.is_own(stamp) && !os::is_byte_locked(&self.file, stamp >> SERIAL_BITS);
+        let dead = !self.is_own(stamp) && !locks::is_byte_locked(&self.file, stamp >> SERIAL_BITS);
         if dead {
             let _ = word.compare_exchange(stamp, 0, SeqCst, SeqCst);
         }

@@ -4,10 +4,7 @@ use std::{
     fs::File,
     io::{Seek, SeekFrom},
     ops::Range,
-    os::{
-        fd::{AsFd, BorrowedFd},
-        unix::fs::MetadataExt,
-    },
+    os::unix::fs::MetadataExt,
     sync::Arc,
 };
 
@@ -15,7 +12,7 @@ use super::{Backend, FileMode, Inner, Memory, MemoryKind, Place};
 use crate::{
     error::{Error, Result, bail},
     lease::Mode,
-    raw::{Region, os},
+    raw::{Region, dmabuf},
 };
 
 const HEAP: &str = "/dev/dma_heap/system";
@@ -30,7 +27,7 @@ struct DmaBuf {
 impl DmaBuf {
     fn sync(&self, mode: Mode, end: bool) -> Result<()> {
         // A write keeps the bytes around it, so it reads too.
-        os::dma_buf_sync(&self.file, mode == Mode::Write, end)
+        dmabuf::sync(&self.file, mode == Mode::Write, end)
             .map_err(|cause| Error::os("cannot sync a dma-buf", cause))
     }
 }
@@ -88,17 +85,8 @@ impl Memory {
         let failed =
             |cause| Error::os(format_args!("cannot allocate {nbytes} bytes from {HEAP}"), cause);
         let heap = File::open(HEAP).map_err(failed)?;
-        let file = crate::blocking::detached(|| os::dma_heap_allocate(&heap, nbytes.max(1)))
-            .map_err(failed)?;
+        let file =
+            crate::blocking::detached(|| dmabuf::allocate(&heap, nbytes.max(1))).map_err(failed)?;
         map(file, Some(nbytes), FileMode::ReadWrite)
-    }
-
-    /// The descriptor of a dma-buf, a mapped file or a shared segment.
-    pub fn fd(&self) -> Option<BorrowedFd<'_>> {
-        self.0
-            .dma_buf
-            .as_ref()
-            .or(self.0.backing.as_ref().map(|backing| &backing.file))
-            .map(|file| file.as_fd())
     }
 }

@@ -3,15 +3,16 @@
 use std::{
     fs::{File, OpenOptions},
     io,
-    os::unix::fs::{MetadataExt, OpenOptionsExt},
+    os::{
+        fd::{AsFd, BorrowedFd},
+        unix::fs::{MetadataExt, OpenOptionsExt},
+    },
     path::Path,
     str::FromStr,
     sync::{Arc, OnceLock},
 };
 
-use rustix::fs::{FallocateFlags, OFlags};
-
-use super::{Backing, Inner, Memory, MemoryKind, available, control::sealed_memfd, segments};
+use super::{Backing, Inner, Memory, MemoryKind, available, memfd, segments};
 use crate::{
     blocking,
     error::{Error, Result, bail},
@@ -47,7 +48,7 @@ impl FromStr for FileMode {
 impl FileMode {
     pub(super) fn open(self, path: &Path) -> io::Result<File> {
         // Opening a FIFO would otherwise wait for a writer.
-        let flags = OFlags::NONBLOCK.bits() as i32;
+        let flags = libc::O_NONBLOCK;
         OpenOptions::new().read(true).write(self == Self::ReadWrite).custom_flags(flags).open(path)
     }
 }
@@ -91,10 +92,20 @@ impl Memory {
 
     /// Maps the whole of an open file, memfd or dma-buf.
     pub fn from_file(file: File, mode: FileMode) -> Result<Self> {
+        #[cfg(target_os = "linux")]
         if super::dmabuf::is_dma_buf(&file) {
             return super::dmabuf::map(file, None, mode);
         }
         Ok(Self(Arc::new(Inner::map(Arc::new(file), None, mode, MemoryKind::File)?)))
+    }
+
+    /// The descriptor of a dma-buf, a mapped file or a shared segment.
+    pub fn fd(&self) -> Option<BorrowedFd<'_>> {
+        self.0
+            .dma_buf
+            .as_ref()
+            .or(self.0.backing.as_ref().map(|backing| &backing.file))
+            .map(|file| file.as_fd())
     }
 
     /// `nbytes` zeroed bytes that other processes can [`attach`](Self::attach).
@@ -110,21 +121,12 @@ impl Memory {
             let cause = io::Error::from_raw_os_error(libc::ENOMEM);
             return Err(refused(&format!(" with {free} available"), cause));
         }
-        let file = sealed_memfd("strideview", nbytes).map_err(|cause| refused("", cause))?;
-        blocking::detached(|| commit(&file, 0, nbytes)).map_err(|cause| refused("", cause))?;
+        let file = memfd::sealed("strideview", nbytes).map_err(|cause| refused("", cause))?;
+        blocking::detached(|| memfd::commit(&file, 0, nbytes))
+            .map_err(|cause| refused("", cause))?;
         let inner = Inner::map(Arc::new(file), None, FileMode::ReadWrite, MemoryKind::Shared)?;
         let memory = Self(Arc::new(inner));
         segments::publish(&memory)?;
         Ok(memory)
     }
-}
-
-/// Backs `len` bytes of a memfd with pages. A signal undoes a call, so each does only a little.
-pub(super) fn commit(file: &File, start: usize, len: usize) -> io::Result<()> {
-    const STEP: usize = 1 << 20;
-    (start..start + len).step_by(STEP).try_for_each(|at| {
-        let len = STEP.min(start + len - at) as u64;
-        let step = || rustix::fs::fallocate(file, FallocateFlags::empty(), at as u64, len);
-        Ok(rustix::io::retry_on_intr(step)?)
-    })
 }

@@ -11,11 +11,10 @@ use std::{
     sync::Arc,
 };
 
-use rustix::fs::{Mode, OFlags};
-
 use super::{
     FileMode, Identity, Memory, MemoryKind,
     control::{Control, Ticket},
+    memfd,
     segments::{self, Segment},
 };
 use crate::error::{Error, Result, bail, error};
@@ -89,10 +88,7 @@ impl Handle {
     /// effect on whatever they now are. The control memfd's random name proves that the maker
     /// still held the segment after the data was pinned.
     fn open(&self, mode: FileMode) -> io::Result<Option<[File; 2]>> {
-        let pin = |fd: u64| {
-            let path = format!("/proc/{}/fd/{fd}", self.pid);
-            rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
-        };
+        let pin = |fd| memfd::pin(self.pid, fd);
         let path = |fd: &OwnedFd| PathBuf::from(format!("/proc/self/fd/{}", fd.as_raw_fd()));
         let (data, control) = (pin(self.data_fd)?, pin(self.control_fd)?);
         let name = PathBuf::from(format!("/memfd:{} (deleted)", Control::name(self.id)));
@@ -124,7 +120,8 @@ impl Memory {
 
     /// Whether [`handle`](Self::handle) applies.
     pub(crate) fn has_handle(&self) -> bool {
-        self.0.backing.as_ref().is_some_and(|backing| backing.mode != FileMode::CopyOnWrite)
+        cfg!(target_os = "linux")
+            && self.0.backing.as_ref().is_some_and(|backing| backing.mode != FileMode::CopyOnWrite)
     }
 
     /// A handle that stays good until it is first attached, even if this memory is dropped.

@@ -4,10 +4,15 @@ mod available;
 mod backend;
 mod control;
 mod cuda;
+#[cfg(target_os = "linux")]
 mod dmabuf;
+#[cfg(not(target_os = "linux"))]
+mod elsewhere;
 mod exported;
 mod file;
 mod handle;
+#[cfg(target_os = "linux")]
+mod memfd;
 mod segments;
 
 use std::{
@@ -26,6 +31,8 @@ use bytemuck::Pod;
 pub use backend::Backend;
 pub(crate) use backend::Pin;
 pub(crate) use control::Control;
+#[cfg(not(target_os = "linux"))]
+use elsewhere::memfd;
 pub use file::FileMode;
 pub use handle::Handle;
 use segments::Segment;

@@ -11,6 +11,7 @@ use std::{
 use super::{
     FileMode, Inner, Memory, MemoryKind,
     control::{Control, Ticket},
+    memfd,
 };
 use crate::{
     error::{Error, Result, bail},
@@ -79,10 +80,8 @@ pub(super) fn publish(memory: &Memory) -> Result<&Segment> {
     if let Some(segment) = backing.segment.get() {
         return Ok(segment);
     }
-    let mut id = [0; 16];
-    rustix::rand::getrandom(&mut id, rustix::rand::GetRandomFlags::empty())
-        .map_err(|cause| Error::os("cannot name a shared segment", cause))?;
-    let id = u128::from_le_bytes(id);
+    let id =
+        memfd::random_id().map_err(|cause| Error::os("cannot name a shared segment", cause))?;
     let segment =
         Arc::new(Segment { id, control: Control::create(id)?, data: backing.file.clone() });
     let entry =

@@ -14,9 +14,11 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod cuda;
+#[cfg(target_os = "linux")]
+pub(crate) mod dmabuf;
 pub(crate) mod fork;
 pub(crate) mod kernel;
-pub(crate) mod os;
+pub(crate) mod locks;
 pub(crate) mod pool;
 mod region;
 mod typed;

@@ -123,6 +123,7 @@ impl Region {
     }
 
     /// Maps the first `len` bytes of `file`, shared, for reading alone.
+    #[cfg(target_os = "linux")]
     pub fn map_read_only(file: &File, len: usize) -> Result<Self> {
         let map = MmapOptions::new().len(len).map_raw_read_only(file);
         let map = map.map_err(|cause| Error::os(format_args!("cannot map {len} bytes"), cause))?;
