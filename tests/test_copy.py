@@ -105,6 +105,15 @@ def test_scale_and_bias_give_numpys_float32_arithmetic(rng):
         np.testing.assert_array_equal(dst, (src.astype("f4") * scale + bias).astype(dst.dtype))
 
 
+def test_the_longest_pipelines_fit_in_scratch():
+    sources, factors = ["i4", ">i8", "float8_e4m3fn"], ["f2", ">f4", "float8_e5m2"]
+    shapes = itertools.product([96, 191, 383, 384], repeat=2)
+    for shape, source, factor, target in itertools.product(shapes, sources, factors, ["f4", ">f2"]):
+        out, twos = np.zeros(shape, target), np.full(shape[1], 2, factor)
+        sv.copyto(out, np.full(shape[::-1], 3, source).T, casting="unsafe", scale=twos, bias=twos)
+        assert (out == 8).all()
+
+
 def test_scale_and_bias_may_be_numbers_lists_absent_or_the_destination():
     dst = np.zeros(2)
     sv.copyto(dst, np.array([2**40 + 1, 3]), scale=[1, 2], bias=0.5)

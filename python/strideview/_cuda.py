@@ -8,6 +8,7 @@ from strideview._native import View
 
 # Device memory, and managed memory.
 DLPACK_DEVICES = (2, 13)
+NUMPY_NUMBERS = {np.dtype(code).name for code in "?bhiqBHIQefdFD"}
 
 
 class Interface(NamedTuple):
@@ -38,9 +39,7 @@ def interface(view: View) -> dict[str, Any]:
     # Consumers test for the attribute, and then try DLPack or the buffer protocol.
     if view.memory.kind != "cuda":
         raise AttributeError(f"{view!r} has no __cuda_array_interface__: it is not on a device")
-    if not view.dtype.name.startswith(("bool", "int", "uint", "complex")) and (
-        view.dtype.name not in ("float16", "float32", "float64")
-    ):
+    if view.dtype.name not in NUMPY_NUMBERS:
         raise AttributeError(f"__cuda_array_interface__ has no name for {view.dtype}. Use DLPack.")
     if refusal := view._dlpack_refusal():
         raise BufferError(f"cannot export {view!r}: {refusal}. Use .copy().")

@@ -1,5 +1,7 @@
 """Asks objects that have no buffer for their memory."""
 
+import sys
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -39,9 +41,17 @@ def _capsule(tensor: Any) -> object:
             raise NeedsCopyError(
                 f"the tensor's memory does not hold its values. Use tensor.resolve_{state}()."
             )
-    # The producer orders its work before the default stream, which this library's work waits for.
-    device = getattr(tensor, "__dlpack_device__", lambda: (1, 0))()
-    stream = {"stream": 1} if device[0] in _cuda.DLPACK_DEVICES else {}
+    kind, number = getattr(tensor, "__dlpack_device__", lambda: (1, 0))()
+    if kind not in _cuda.DLPACK_DEVICES:
+        return _exported(tensor)
+    # PyTorch exports only from its current device.
+    torch = sys.modules.get("torch")
+    with torch.cuda.device(number) if torch and torch.is_tensor(tensor) else nullcontext():
+        # The producer orders its work before the default stream, which every use waits for.
+        return _exported(tensor, stream=1)
+
+
+def _exported(tensor: Any, **stream: int) -> object:
     try:
         return tensor.__dlpack__(max_version=(1, 1), copy=False, **stream)
     except TypeError:

@@ -53,7 +53,7 @@ const int DEVICES = 2;
 
 struct Allocation {
     u64 size;
-    long device;
+    long device, context;
 };
 
 std::mutex lock;
@@ -63,10 +63,10 @@ std::vector<std::function<void()>> queues[DEVICES][2];
 thread_local std::vector<long> contexts;
 u64 used;
 
-#define ENTER                          \
-    std::lock_guard<std::mutex> guard(lock); \
+#define ENTER                                     \
+    std::lock_guard<std::mutex> guard(lock);      \
     if (contexts.empty()) return INVALID_CONTEXT; \
-    long device = contexts.back()
+    long device = contexts.back() % DEVICES
 
 u64 pages(u64 size) { return (size + PAGE - 1) / PAGE * PAGE; }
 
@@ -131,6 +131,10 @@ int cuDeviceGet(int* device, int ordinal) {
 
 int cuDeviceGetCount(int* count) { return *count = DEVICES, OK; }
 int cuDevicePrimaryCtxRetain(long* context, int device) { return *context = device + 1, OK; }
+int cuCtxCreate_v2(long* context, unsigned, int device) {
+    return contexts.push_back(DEVICES + device), *context = contexts.back() + 1, OK;
+}
+
 int cuCtxPushCurrent_v2(long context) { return contexts.push_back(context - 1), OK; }
 int cuCtxPopCurrent_v2(long*) { return contexts.pop_back(), OK; }
 int cuStreamCreate(long* stream, unsigned) { return *stream = 3, OK; }
@@ -158,7 +162,7 @@ int cuMemAlloc_v2(u64* address, u64 size) {
     if (size > CAPACITY - used) return OUT_OF_MEMORY;
     int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
     *address = u64(mmap(nullptr, pages(size) + 2 * PAGE, PROT_NONE, flags, -1, 0)) + PAGE;
-    allocations[*address] = {size, device}, used += size;
+    allocations[*address] = {size, device, contexts.back() + 1}, used += size;
     // New memory is not zero.
     u64 first = *address;
     return queue(device, nullptr, {first}, [=] { if (find(first)) *(u8*)first = 0xa5; });
@@ -171,10 +175,12 @@ int cuMemFree_v2(u64 address) {
     return munmap((void*)(address - PAGE), pages(size) + 2 * PAGE);
 }
 
-int cuPointerGetAttribute(int* ordinal, int attribute, u64 address) {
+int cuPointerGetAttribute(void* value, int attribute, u64 address) {
     std::lock_guard<std::mutex> guard(lock);
     auto* at = find(address);
-    return at && attribute == 9 ? *ordinal = at->second.device, OK : INVALID_VALUE;
+    if (at && attribute == 1) return *(long*)value = at->second.context, OK;
+    if (at && attribute == 9) return *(int*)value = at->second.device, OK;
+    return INVALID_VALUE;
 }
 
 int cuMemsetD8Async(u64 address, u8 value, u64 size, void* stream) {
@@ -191,10 +197,12 @@ int cuMemsetD8_v2(u64 address, u8 value, u64 size) {
     return cuMemsetD8Async(address, value, size, nullptr);
 }
 
-int cuMemcpy(u64 dst, u64 src, u64 size) {
+int cuMemcpyPeer(u64 dst, long, u64 src, long, u64 size) {
     ENTER;
     return queue(device, nullptr, {dst, src}, [=] { memcpy((void*)dst, (void*)src, size); });
 }
+
+int cuMemcpy(u64 dst, u64 src, u64 size) { return cuMemcpyPeer(dst, 0, src, 0, size); }
 
 int cuModuleLoadData(const char** module, const char* ptx) { return *module = ptx, OK; }
 

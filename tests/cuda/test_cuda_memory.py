@@ -10,6 +10,7 @@ import re
 import threading
 import weakref
 
+import ml_dtypes
 import numpy as np
 import pytest
 from driver import DEVICES, IS_MOCK, current, fetched, fill_later, free_bytes, host, result
@@ -117,7 +118,8 @@ def test_the_interface_says_only_what_is_true(matrix):
         "strides": (4, 32),
         "stream": None,
     }
-    for view in (sv.zeros(3), sv.zeros(3, memory="pinned"), matrix.reinterpret("bfloat16")):
+    others = ["bfloat16", ml_dtypes.int4]
+    for view in (sv.zeros(3), sv.zeros(3, memory="pinned"), *map(matrix.reinterpret, others)):
         assert not hasattr(view, "__cuda_array_interface__")
     backwards = Array(matrix, data=(matrix.data_ptr + 160, False), strides=(-32, 4))
     assert sv.view(backwards).tolist() == matrix[::-1].tolist()
@@ -159,6 +161,14 @@ def test_an_import_keeps_its_producer_alive(matrix):
     assert alive() is None
 
 
+def test_memory_of_another_context_is_refused(matrix):
+    result("cuCtxCreate_v2", 0, 0)
+    address = result("cuMemAlloc_v2", ctypes.c_uint64(192)).value
+    result("cuCtxPopCurrent_v2")
+    with pytest.raises(sv.DeviceError, match="primary context"):
+        sv.view(Array(matrix, data=(address, False)))
+
+
 def test_work_on_other_streams_comes_first():
     view = sv.zeros(1 << 24, "uint8", memory="cuda")
     fill_later(view, 1)
@@ -193,6 +203,7 @@ def test_memory_is_given_back_and_too_much_is_an_error():
 def test_devices_are_chosen_by_number_or_by_the_current_context():
     last = DEVICES - 1
     assert sv.zeros(1, memory=f"cuda:{last}").copy().__dlpack_device__() == (2, last)
+    assert sv.view(Tensor(sv.zeros(0, memory=f"cuda:{last}"))).__dlpack_device__() == (2, last)
     with current(last):
         assert sv.zeros(1, memory="cuda").__dlpack_device__() == (2, last)
     for name in (f"cuda:{DEVICES}", "cuda:9999"):

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Axes, Axis, Caps, Effort, LINE, normalise};
+use super::{Axes, Axis, Caps, Convert, Effort, LINE, normalise};
 use crate::{
     dtype::{DType, Scalar},
     layout::{Dims, Layout},
@@ -172,7 +172,12 @@ impl Job {
     fn shape(&mut self) -> Dims<usize> {
         // A scaled copy passes through a float type that may be wider than either end.
         let widest = self.items.iter().map(|item| item.scalar.size()).max().unwrap_or(1);
-        let widest = if self.converts() { widest.max(4) } else { 1 };
+        let work = Convert::work_type(self.items[1].scalar, self.items[0].scalar).size();
+        let widest = match (self.converts(), self.has_factors) {
+            (false, _) => 1,
+            (true, false) => widest.max(4),
+            (true, true) => widest.max(work),
+        };
         let elements: usize = self.axes.iter().map(|axis| axis.len).product();
         let lens = self.grow(TILE / widest);
         let is_open = |&i: &usize| lens[i] < self.axes[i].len;
@@ -189,7 +194,8 @@ impl Job {
             && self.compile(&lens).steps.len() == 1;
         self.fetches = !one_pass && far;
         match (self.crosses, one_pass) {
-            (true, _) => self.grow(CROSSING_TILE / widest),
+            // Factors take as much scratch again.
+            (true, _) if !self.has_factors => self.grow(CROSSING_TILE / widest),
             (_, true) => self.grow(ONE_PASS_TILE.min(elements / 4)),
             _ => lens,
         }

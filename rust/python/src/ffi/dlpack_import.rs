@@ -76,7 +76,7 @@ pub(crate) fn dlpack_loan<'py>(capsule: &Any<'py>) -> Result<Loan<'py>> {
 ///
 /// The tensor is valid while `owner` lives, for writes too if `writable`.
 unsafe fn loan<'py>(tensor: Tensor, writable: bool, owner: Any<'py>) -> Result<Loan<'py>> {
-    let Tensor { data, device: [device, _], ndim, shape, strides, byte_offset, .. } = tensor;
+    let Tensor { data, device: [device, number], ndim, shape, strides, byte_offset, .. } = tensor;
     let on_device = [dlpack::CUDA, dlpack::MANAGED].contains(&device);
     if !on_device && ![dlpack::CPU, dlpack::PINNED].contains(&device) {
         bail!(Device, "the tensor is on DLPack device type {device}, which is not the CPU or CUDA");
@@ -100,7 +100,12 @@ unsafe fn loan<'py>(tensor: Tensor, writable: bool, owner: Any<'py>) -> Result<L
         table(strides).map(|strides| strides.iter().map(bytes).collect());
     let (first, geometry) =
         (data.wrapping_add(byte_offset as usize), (&*shape, strides.as_deref()));
-    let lend = if on_device { Loan::on_device } else { Loan::new };
     // SAFETY: the caller's promise, for the kind of memory that the tensor names.
-    unsafe { lend(first, dtype, geometry, writable, owner) }
+    unsafe {
+        if on_device {
+            Loan::on_device(Some(number as usize), first, dtype, geometry, writable, owner)
+        } else {
+            Loan::new(first, dtype, geometry, writable, owner)
+        }
+    }
 }

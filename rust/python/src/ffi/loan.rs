@@ -12,6 +12,13 @@ use crate::{
     memory::{Lender, Lent},
 };
 
+#[derive(Clone, Copy)]
+enum Site {
+    Host,
+    /// With the device's number, if the producer gave it.
+    Cuda(Option<usize>),
+}
+
 pub(crate) struct Loan<'py> {
     /// The lowest byte. The layout's span, which starts at 0, is valid while `lender` lives.
     start: *mut u8,
@@ -19,8 +26,7 @@ pub(crate) struct Loan<'py> {
     dtype: DType,
     layout: Layout,
     writable: bool,
-    /// Whether the address is on a CUDA device.
-    on_device: bool,
+    site: Site,
     lender: Any<'py>,
 }
 
@@ -57,7 +63,7 @@ impl<'py> Loan<'py> {
             dtype,
             layout,
             writable,
-            on_device: false,
+            site: Site::Host,
             lender,
         })
     }
@@ -66,6 +72,7 @@ impl<'py> Loan<'py> {
     ///
     /// As for [`new`](Self::new), but the memory is a CUDA device's.
     pub(super) unsafe fn on_device(
+        device: Option<usize>,
         first: *mut u8,
         dtype: DType,
         geometry: (&[usize], Option<&[isize]>),
@@ -74,7 +81,7 @@ impl<'py> Loan<'py> {
     ) -> Result<Self> {
         // SAFETY: `new` touches no bytes, and the flag keeps them from being taken for the host's.
         let loan = unsafe { Self::new(first, dtype, geometry, writable, lender)? };
-        Ok(Self { on_device: true, ..loan })
+        Ok(Self { site: Site::Cuda(device), ..loan })
     }
 
     /// The elements that a `_cuda.Interface` describes.
@@ -91,7 +98,7 @@ impl<'py> Loan<'py> {
         let first = std::ptr::without_provenance_mut(args::unsigned(&address, "address")?);
         let geometry = (&*shape, strides.as_deref());
         // SAFETY: the protocol has the producer keep what it describes valid while it lives.
-        unsafe { Self::on_device(first, dtype::parse(&dtype)?, geometry, !readonly, lender) }
+        unsafe { Self::on_device(None, first, dtype::parse(&dtype)?, geometry, !readonly, lender) }
     }
 
     pub fn addresses(&self) -> Range<usize> {
@@ -123,8 +130,9 @@ impl<'py> Loan<'py> {
         let (lender, len) = (Arc::new(Lent(Some(self.lender.unbind()))), self.len);
         // SAFETY: the promise made when it was described. The binding forms no references to a view's bytes.
         let memory = unsafe {
-            if self.on_device {
+            if let Site::Cuda(device) = self.site {
                 Memory::from_cuda_parts(
+                    device,
                     self.start.addr() as u64,
                     len,
                     self.writable,

@@ -11,8 +11,9 @@ use super::{
 };
 use crate::{dtype::Scalar, layout::Dims};
 
-/// The scratch that a thread has. Tiles are small enough that every program fits in it.
-pub(crate) const SCRATCH_BYTES: usize = 896 << 10;
+/// The scratch that a thread reserves; only what it uses is resident. A tile has at most 128 KiB of
+/// its widest type, and a program, padding included, the room of eight of those. This is twice that.
+pub(crate) const SCRATCH_BYTES: usize = 2 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Buffer {

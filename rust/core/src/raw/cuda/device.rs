@@ -21,7 +21,7 @@ const MAX_DEVICES: usize = 64;
 
 pub(crate) struct Device {
     ordinal: usize,
-    context: sys::CUcontext,
+    pub(super) context: sys::CUcontext,
     pub(super) kernels: OnceLock<Kernels>,
     /// Small blocks that copies have finished with.
     pub(super) spares: Mutex<Vec<u64>>,
@@ -62,6 +62,11 @@ fn start() -> Result<()> {
     }
     // SAFETY: loading NVIDIA's driver has no preconditions, and it is called only if it is there.
     match STARTED.get_or_init(|| unsafe { sys::is_culib_present().then(|| sys::cuInit(0)) }) {
+        Some(CUresult::CUDA_ERROR_STUB_LIBRARY) => bail!(
+            Device,
+            "cannot use CUDA: libcuda.so is the toolkit's stub. Take its folder out of \
+             LD_LIBRARY_PATH."
+        ),
         Some(result) => check(*result, "start CUDA"),
         None => bail!(Device, "cannot use CUDA: NVIDIA's driver, libcuda.so.1, is not installed"),
     }
@@ -106,6 +111,24 @@ impl Device {
             unsafe { sys::cuPointerGetAttribute((&raw mut ordinal).cast(), attribute, address) };
         check(result, format_args!("find address {address:#x} on a CUDA device"))?;
         Self::get(ordinal as usize)
+    }
+
+    /// Refuses memory of another context, whose work this library would not wait for.
+    pub(super) fn check_context(&self, address: u64) -> Result<()> {
+        let mut context: sys::CUcontext = null_mut();
+        let attribute = sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_CONTEXT;
+        // SAFETY: the driver has started, this attribute is one handle, and any address may be
+        // given. Memory from a pool has no context, and leaves it null.
+        unsafe { sys::cuPointerGetAttribute((&raw mut context).cast(), attribute, address) };
+        if !context.is_null() && context != self.context {
+            bail!(
+                Device,
+                "address {address:#x} is not in the primary context of CUDA device {}. With \
+                 PyCUDA, use pycuda.autoprimaryctx.",
+                self.ordinal
+            );
+        }
+        Ok(())
     }
 
     pub fn ordinal(&self) -> usize {

@@ -30,22 +30,27 @@ pub(crate) struct Region {
 struct Allocation {
     device: &'static Device,
     address: u64,
+    is_temporary: bool,
     is_spare: bool,
 }
 
 impl Drop for Allocation {
     fn drop(&mut self) {
         // It fails in a forked child, whose parent still owns the memory, and at exit.
-        let _ = self.device.enter(|| {
-            let mut spares = self.device.spares.lock().unwrap_or_else(PoisonError::into_inner);
-            if self.is_spare && spares.len() < MAX_SPARES {
-                spares.push(self.address);
-                return Ok(());
-            }
-            drop(spares);
-            // SAFETY: the context is current, and `allocate` got this address, which is freed once.
-            check(unsafe { sys::cuMemFree_v2(self.address) }, "free device memory")
-        });
+        let free = || {
+            self.device.enter(|| {
+                let mut spares = self.device.spares.lock().unwrap_or_else(PoisonError::into_inner);
+                if self.is_spare && spares.len() < MAX_SPARES {
+                    spares.push(self.address);
+                    return Ok(());
+                }
+                drop(spares);
+                // SAFETY: the context is current, and `allocate` got this address, which is freed once.
+                check(unsafe { sys::cuMemFree_v2(self.address) }, "free device memory")
+            })
+        };
+        // Freeing may wait for the device. A temporary's copy is running detached already.
+        let _ = if self.is_temporary { free() } else { blocking::detached(free) };
     }
 }
 
@@ -64,10 +69,11 @@ impl Region {
 
     /// Likewise, for the length of one copy.
     pub fn temporary(device: &'static Device, len: usize) -> Result<Self> {
-        Self::allocate(device, len, len <= SPARE_BYTES)
+        Self::allocate(device, len, true)
     }
 
-    fn allocate(device: &'static Device, len: usize, is_spare: bool) -> Result<Self> {
+    fn allocate(device: &'static Device, len: usize, is_temporary: bool) -> Result<Self> {
+        let is_spare = is_temporary && len <= SPARE_BYTES;
         let address = device.enter(|| {
             let spare = || device.spares.lock().unwrap_or_else(PoisonError::into_inner).pop();
             if let Some(address) = is_spare.then(spare).flatten() {
@@ -82,7 +88,7 @@ impl Region {
             )?;
             Ok(address)
         })?;
-        let _owner = Box::new(Allocation { device, address, is_spare });
+        let _owner = Box::new(Allocation { device, address, is_temporary, is_spare });
         Ok(Self { device, address, len, writable: true, _owner })
     }
 
@@ -96,22 +102,27 @@ impl Region {
 }
 
 impl Memory {
-    /// Wraps `len` bytes at `address` on the CUDA device that has that address. They stay valid
-    /// until `owner` is dropped.
+    /// Wraps `len` bytes at `address` on a CUDA device: that one, or else the one that has the
+    /// address. They stay valid until `owner` is dropped.
     ///
     /// # Safety
     ///
     /// Until `owner` is dropped, on any thread, the bytes must be valid for reads in the device's
     /// primary context, and for writes if `writable`. `len` is at most `isize::MAX`.
     pub unsafe fn from_cuda_parts(
+        device: Option<usize>,
         address: u64,
         len: usize,
         writable: bool,
         owner: impl Send + Sync + 'static,
     ) -> Result<Self> {
-        // Producers give no address for an empty array.
-        let find = || if len == 0 { Device::current() } else { Device::holding(address) };
-        let device = blocking::detached(find)?;
+        let device = blocking::detached(|| match (device, len) {
+            (Some(device), _) => Device::get(device),
+            // Producers give no address for an empty array.
+            (None, 0) => Device::current(),
+            (None, _) => Device::holding(address),
+        })?;
+        device.check_context(address)?;
         let region = Region { device, address, len, writable, _owner: Box::new(owner) };
         Ok(Self::on_device(region, true))
     }
@@ -154,10 +165,13 @@ pub(crate) fn transfer(dst: End, src: End, len: usize) -> Result<()> {
         End::Device(cursor) => (cursor.address(0, &reach, write), Some(cursor.region.device)),
     };
     let ((dst, to), (src, from)) = (locate(&dst, true), locate(&src, false));
-    if let Some(other) = from.filter(|from| to.is_some_and(|to| to.ordinal() != from.ordinal())) {
-        other.wait()?;
-    }
     let device = to.or(from).expect("one end is on a device");
+    if let Some(other) = from.filter(|from| from.ordinal() != device.ordinal()) {
+        other.wait()?;
+        // SAFETY: as below. Only this call copes with every kind of memory between two devices.
+        let copy = || unsafe { sys::cuMemcpyPeer(dst, device.context, src, other.context, len) };
+        return device.in_order("copy between CUDA devices", copy);
+    }
     // SAFETY: both runs were checked, and stay borrowed until the device has finished. The driver
     // tells host from device by the address.
     device.in_order("copy to or from a CUDA device", || unsafe { sys::cuMemcpy(dst, src, len) })
