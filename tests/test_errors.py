@@ -134,7 +134,9 @@ def test_running_out_of_memory_is_an_exception():
         with open("/proc/self/statm") as statm:
             limit = int(statm.read().split()[0]) * resource.getpagesize() + (64 << 20)
         resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
-        for call in (view.copy, view.tobytes, view.tolist, lambda: sv.copyto(view, view[::-1])):
+        # Some interpreters have reserved a gigabyte for their own objects already.
+        large = view.broadcast_to((32, *view.shape))
+        for call in (view.copy, large.tobytes, view.tolist, lambda: sv.copyto(view, view[::-1])):
             try:
                 call()
             except MemoryError:
