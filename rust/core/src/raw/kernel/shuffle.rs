@@ -3,9 +3,9 @@
 use super::{
     Background, Lanes, Places,
     background::TURN,
-    vector::{Vector, opaque},
+    vector::{Vector, opaque, prefetch},
 };
-use crate::plan::{LANE, Shuffle, Walk};
+use crate::plan::{LANE, LINE, Shuffle, Walk};
 
 /// # Safety
 ///
@@ -189,6 +189,11 @@ unsafe fn lines<V: Vector, const LOADS: usize, const STORES: usize, const SLACK:
     let &Walk { count, step, last, .. } = places.walk;
     let is_run = step.dst == (STORES * LANE) as isize
         && shuffle.stores.windows(2).all(|pair| pair[1] - pair[0] == LANE as isize);
+    // A source with steps is read faster than the hardware finds the next line of the walk.
+    let ahead = match places.walk.starts[..] {
+        [first, second, ..] => second.src - first.src,
+        _ => 64 * step.src,
+    };
     let bytes = V::BYTES * STORES;
     let burst = if background.is_idle() { usize::MAX } else { TURN.div_ceil(bytes) };
     // SAFETY: a checked pass, and every lane is given a place of the walk. Joined stores cover
@@ -198,6 +203,7 @@ unsafe fn lines<V: Vector, const LOADS: usize, const STORES: usize, const SLACK:
             #[inline(always)]
             move || {
                 let pattern = Pattern::<V, LOADS, STORES>::new(shuffle);
+                let fetches = if LOADS >= 2 * STORES { LOADS * V::BYTES / LINE } else { 0 };
                 for &start in places.walk.starts.as_slice() {
                     let (mut at, mut left) = (start, count);
                     while left >= V::LANES {
@@ -224,10 +230,17 @@ unsafe fn lines<V: Vector, const LOADS: usize, const STORES: usize, const SLACK:
                             };
                         }
                         if is_run {
-                            each_round!(|dst, results| V::store_run(
-                                results,
-                                dst.wrapping_offset(pattern.stores[0])
-                            ));
+                            each_round!(|dst, results| {
+                                V::store_run(results, dst.wrapping_offset(pattern.stores[0]));
+                                for i in 0..fetches {
+                                    prefetch(
+                                        places
+                                            .src
+                                            .wrapping_offset(at.src + ahead)
+                                            .wrapping_add(i * LINE),
+                                    );
+                                }
+                            });
                         } else if step.dst == LANE as isize {
                             each_round!(|dst, results| for (result, &store) in
                                 results.iter().zip(&pattern.stores)
