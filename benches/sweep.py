@@ -47,8 +47,9 @@ def measure(view: Any) -> dict[str, float]:
         raise SystemExit("strideview gave a wrong result")
     large = out.nbytes > 1 << 18
     floors = method.floors(out.nbytes)
-    times = method.race(floors | calls, rounds=5, turn=0.004, pause=0.015 * large)
-    return method.over_floor(times)
+    # Small cases take many short turns, since the machine's speed changes within milliseconds.
+    turns = (5, 0.004, 0.015) if large else (30, 0.0007, 0)
+    return method.over_floor(method.race(floors | calls, *turns))
 
 
 def main() -> None:

@@ -140,7 +140,10 @@ int cuCtxPopCurrent_v2(long*) { return contexts.pop_back(), OK; }
 int cuStreamCreate(long* stream, unsigned) { return *stream = 3, OK; }
 int cuMemHostRegister_v2(void*, u64, unsigned) { return contexts.empty() ? INVALID_CONTEXT : OK; }
 int cuMemHostUnregister(void*) { return contexts.empty() ? INVALID_CONTEXT : OK; }
-int cuMemGetInfo_v2(u64* free, u64* total) { return *free = CAPACITY - used, *total = CAPACITY, OK; }
+
+int cuMemGetInfo_v2(u64* free, u64* total) {
+    return *free = CAPACITY - used, *total = CAPACITY, OK;
+}
 
 int cuCtxGetDevice(int* ordinal) {
     ENTER;

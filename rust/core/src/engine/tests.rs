@@ -158,7 +158,8 @@ fn assert_ran(kernels: &HashSet<String>, wanted: impl Fn(Isa) -> Vec<&'static st
 fn moves_match_a_naive_copy_and_leave_gaps_alone() {
     let (mut rng, mut kernels) = (Rng::with_seed(1), HashSet::new());
     for case in 0..4000 {
-        let size = rng.choice([1, 1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 8, 12, 16, 24, 100]).unwrap();
+        let size =
+            rng.choice([1, 1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 10, 12, 16, 24, 100]).unwrap();
         let shape = shape(&mut rng, if case % 16 == 0 { 400_000 / size } else { 6000 });
         let dtype = DType::opaque("item", size).unwrap();
         let (dst, src) =
@@ -176,7 +177,7 @@ fn moves_match_a_naive_copy_and_leave_gaps_alone() {
             "transpose 4",
             "transpose 8",
         ];
-        all.extend(["tall 1", "tall 2", "overhang", "detour"]);
+        all.extend(["transpose 6", "transpose 12", "tall 1", "tall 2", "overhang", "detour"]);
         all.extend(isa.caps().streams.then_some("stream"));
         all.extend((isa.caps().lanes > 1).then_some("transpose 16"));
         if isa.caps().shuffles {

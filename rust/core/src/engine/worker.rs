@@ -31,7 +31,7 @@ pub(super) struct Worker<'a> {
 impl<'a> Worker<'a> {
     pub fn new(plan: &'a Plan, operands: &'a [Cursor<'a>], isa: Isa) -> Option<Self> {
         let kept = SCRATCH.try_with(Cell::take).ok().flatten();
-        let scratch = Some(kept.or_else(|| Region::zeroed(SCRATCH_BYTES).ok())?);
+        let scratch = Some(kept.or_else(|| Region::sparse(SCRATCH_BYTES).ok())?);
         let runner = Runner::new(isa);
         Some(Self { plan, operands, runner, scratch, previous: None, waiting: None })
     }

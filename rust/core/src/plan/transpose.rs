@@ -30,6 +30,7 @@ impl Transpose {
             1 | 2 | 4 | 8 | 16 => Some((lanes * LANE / size, LANE / size)),
             // Widened to four bytes; eight items are the fewest that two whole lanes hold.
             3 => Some((8, 8)),
+            5 | 6 | 7 | 10 | 12 => Some((4, 8)),
             _ => None,
         }
     }
@@ -42,6 +43,7 @@ impl Transpose {
             2 => 140 + 90 * self.lanes,
             3 => 900 - 280 * self.lanes,
             4 => 70 + 35 * self.lanes,
+            5..=7 | 10 | 12 => 380,
             _ => 35 + 15 * self.lanes,
         };
         // Stores to one address wait for each other.
@@ -61,7 +63,8 @@ pub(super) fn plan(
 ) -> Option<Pass> {
     // Items that fill a lane gain nothing from registers, only from the order of their reads.
     if (size == LANE && axes[0].strides[1] % 512 != 0)
-        || (size == 3 && (overhang || !caps.shuffles))
+        || (size == 3 && !caps.shuffles)
+        || (overhang && !size.is_power_of_two())
     {
         return None;
     }

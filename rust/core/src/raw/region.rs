@@ -3,6 +3,7 @@
 use std::{
     alloc,
     fs::File,
+    io,
     marker::PhantomData,
     ops::Range,
     ptr::NonNull,
@@ -98,6 +99,18 @@ impl Region {
         Ok(Self { ptr, len, writable: true, _owner: Box::new(Allocation(base, layout)) })
     }
 
+    /// Zeroed pages of its own, of which only those that are used ever become resident.
+    pub fn sparse(len: usize) -> Result<Self> {
+        let map = MmapOptions::new().len(len).map_anon();
+        Self::mapped(map.map(MmapRaw::from), len, true)
+    }
+
+    fn mapped(map: io::Result<MmapRaw>, len: usize, writable: bool) -> Result<Self> {
+        let map = map.map_err(|cause| Error::os(format_args!("cannot map {len} bytes"), cause))?;
+        let ptr = NonNull::new(map.as_mut_ptr()).expect("a mapping is not at address 0");
+        Ok(Self { ptr, len: map.len(), writable, _owner: Box::new(map) })
+    }
+
     pub fn from_vec<T: Pod + Send + Sync>(mut items: Vec<T>) -> Self {
         let len = size_of_val(items.as_slice());
         let ptr = NonNull::new(items.as_mut_ptr().cast()).expect("a Vec's pointer is not null");
@@ -117,18 +130,14 @@ impl Region {
             // SAFETY: the hazard is a reference into a file that changes, and `MmapRaw` forms none.
             unsafe { options.len(len).no_reserve_swap().map_copy(file) }.map(MmapRaw::from)
         };
-        let map = map.map_err(|cause| Error::os(format_args!("cannot map {len} bytes"), cause))?;
-        let ptr = NonNull::new(map.as_mut_ptr()).expect("a mapping is not at address 0");
-        Ok(Self { ptr, len, writable: true, _owner: Box::new(map) })
+        Self::mapped(map, len, true)
     }
 
     /// Maps the first `len` bytes of `file`, shared, for reading alone.
     #[cfg(target_os = "linux")]
     pub fn map_read_only(file: &File, len: usize) -> Result<Self> {
         let map = MmapOptions::new().len(len).map_raw_read_only(file);
-        let map = map.map_err(|cause| Error::os(format_args!("cannot map {len} bytes"), cause))?;
-        let ptr = NonNull::new(map.as_mut_ptr()).expect("a mapping is not at address 0");
-        Ok(Self { ptr, len, writable: false, _owner: Box::new(map) })
+        Self::mapped(map, len, false)
     }
 
     /// Some of the region that `owner` has, and keeps for as long as it lives.

@@ -30,7 +30,8 @@ impl View {
         }
     }
 
-    /// Runs `work` with host views in place of those on a backend's memory. Only the first of `views` may be written.
+    /// Runs `work` with host views in place of those on a backend's memory. Only the first of
+    /// `views` may be written.
     pub(crate) fn on_host<T: Send>(
         views: &[&Self],
         first: Mode,

@@ -128,7 +128,8 @@ impl<'py> Loan<'py> {
     #[inline(always)]
     pub fn into_view(self) -> Result<(View, Lender)> {
         let (lender, len) = (Arc::new(Lent(Some(self.lender.unbind()))), self.len);
-        // SAFETY: the promise made when it was described. The binding forms no references to a view's bytes.
+        // SAFETY: the promise made when it was described. The binding forms no references to a
+        // view's bytes.
         let memory = unsafe {
             if let Site::Cuda(device) = self.site {
                 Memory::from_cuda_parts(

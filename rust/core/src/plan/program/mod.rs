@@ -12,7 +12,8 @@ use super::{
 use crate::{dtype::Scalar, layout::Dims};
 
 /// The scratch that a thread reserves; only what it uses is resident. A tile has at most 128 KiB of
-/// its widest type, and a program, padding included, the room of eight of those. This is twice that.
+/// its widest type, and a program, padding included, the room of eight of those. This is twice
+/// that.
 pub(crate) const SCRATCH_BYTES: usize = 2 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

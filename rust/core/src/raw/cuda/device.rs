@@ -106,7 +106,8 @@ impl Device {
         start()?;
         let mut ordinal: c_int = 0;
         let attribute = sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL;
-        // SAFETY: the driver has started, this attribute is one `int`, and any address may be given.
+        // SAFETY: the driver has started, this attribute is one `int`, and any address may be
+        // given.
         let result =
             unsafe { sys::cuPointerGetAttribute((&raw mut ordinal).cast(), attribute, address) };
         check(result, format_args!("find address {address:#x} on a CUDA device"))?;

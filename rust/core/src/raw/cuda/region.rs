@@ -45,7 +45,8 @@ impl Drop for Allocation {
                     return Ok(());
                 }
                 drop(spares);
-                // SAFETY: the context is current, and `allocate` got this address, which is freed once.
+                // SAFETY: the context is current, and `allocate` got this address, which is freed
+                // once.
                 check(unsafe { sys::cuMemFree_v2(self.address) }, "free device memory")
             })
         };

@@ -16,8 +16,9 @@ use crate::{
 /// Evaluates `$body` with `$T` as the [`Number`] of a scalar that is not a one-byte float.
 macro_rules! with_number {
     ($scalar:expr, $T:ident => $body:expr) => {
-        with_number!(@ $scalar, $T, $body, Bool Truth, U8 u8, U16 u16, U32 u32, U64 u64, I8 i8, I16 i16,
-            I32 i32, I64 i64, F16 Half, Bf16 Brain, F32 f32, F64 f64, C64 [f32; 2], C128 [f64; 2])
+        with_number!(@ $scalar, $T, $body, Bool Truth, U8 u8, U16 u16, U32 u32, U64 u64, I8 i8,
+            I16 i16, I32 i32, I64 i64, F16 Half, Bf16 Brain, F32 f32, F64 f64,
+            C64 [f32; 2], C128 [f64; 2])
     };
     (@ $scalar:expr, $T:ident, $body:expr, $($variant:ident $type:ty),*) => {
         match $scalar {

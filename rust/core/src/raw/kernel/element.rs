@@ -157,7 +157,9 @@ pub(super) struct Odd(f32);
 
 number!(Odd, x => Single(x.0, 0.0), wide => {
     // Bits that `f64` has no room for matter only as to whether any is set.
-    let sticky = |n: u64| (if n >> 53 == 0 { n } else { (n | ((n & 0xfff) + 0xfff)) & !0xfff }) as f64;
+    let sticky = |n: u64| {
+        (if n >> 53 == 0 { n } else { (n | ((n & 0xfff) + 0xfff)) & !0xfff }) as f64
+    };
     let exact = match wide {
         Single(x, _) => return Self(x),
         Double(x, _) => x,

@@ -84,7 +84,9 @@ pub(super) unsafe fn copy<V: Vector>(places: Places, size: usize, background: &m
     // SAFETY: `size` bytes are valid at every place.
     unsafe {
         if size <= LINE {
-            return by_size!(size, item => V::enter(#[inline(always)] move || places.by_lines::<V>(size, background, item)));
+            return by_size!(size, item => V::enter(#[inline(always)] move || {
+                places.by_lines::<V>(size, background, item)
+            }));
         }
         V::enter(
             #[inline(always)]

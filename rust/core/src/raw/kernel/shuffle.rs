@@ -19,11 +19,12 @@ pub(super) unsafe fn run<V: Vector>(
     if const { !V::CAPS.shuffles } {
         unreachable!("a shuffle was planned without the instruction");
     }
+    const DENSE: usize = Shuffle::DENSE;
     macro_rules! by_counts {
         ($slack:expr, $($loads:literal)*) => {
             match (shuffle.loads.len(), shuffle.stores.len()) {
                 $(
-                    ($loads, 1) => lines::<V, $loads, 1, { Shuffle::DENSE }>(places, shuffle, background),
+                    ($loads, 1) => lines::<V, $loads, 1, DENSE>(places, shuffle, background),
                     ($loads, 2) => lines::<V, $loads, 2, { $slack }>(places, shuffle, background),
                     ($loads, 3) => lines::<V, $loads, 3, { $slack }>(places, shuffle, background),
                     ($loads, 4) => lines::<V, $loads, 4, { $slack }>(places, shuffle, background),
@@ -45,7 +46,7 @@ pub(super) unsafe fn run<V: Vector>(
         match (shuffle.slack, shuffle.width) {
             (Some(0), 3..) => by_counts!(0, 3 4 5 6 8),
             (Some(1), 3..) => by_counts!(1, 3 4 5 6 8),
-            (Some(_), _) => by_counts!(Shuffle::DENSE, 1 2 3 4 5 6 8),
+            (Some(_), _) => by_counts!(DENSE, 1 2 3 4 5 6 8),
             (None, _) => by_width!(1 2 3 4 5 6 8 10 13 16),
         }
     }
@@ -232,14 +233,8 @@ unsafe fn lines<V: Vector, const LOADS: usize, const STORES: usize, const SLACK:
                         if is_run {
                             each_round!(|dst, results| {
                                 V::store_run(results, dst.wrapping_offset(pattern.stores[0]));
-                                for i in 0..fetches {
-                                    prefetch(
-                                        places
-                                            .src
-                                            .wrapping_offset(at.src + ahead)
-                                            .wrapping_add(i * LINE),
-                                    );
-                                }
+                                let next = places.src.wrapping_offset(at.src + ahead);
+                                (0..fetches).for_each(|i| prefetch(next.wrapping_add(i * LINE)));
                             });
                         } else if step.dst == LANE as isize {
                             each_round!(|dst, results| for (result, &store) in

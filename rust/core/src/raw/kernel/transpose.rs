@@ -62,7 +62,12 @@ unsafe fn by_size<V: Vector, W: Vector>(
             (2, _) => blocks!(2, false, wide::<W, 2, 8>),
             (3, _) => blocks!(3, false, triples::<W>),
             (4, _) => blocks!(4, false, wide::<W, 4, 4>),
+            (5, _) => blocks!(5, false, words::<5>),
+            (6, _) => blocks!(6, false, words::<6>),
+            (7, _) => blocks!(7, false, words::<7>),
             (8, _) => blocks!(8, false, wide::<W, 8, 2>),
+            (10, _) => blocks!(10, false, words::<10>),
+            (12, _) => blocks!(12, false, words::<12>),
             (16, _) => blocks!(16, false, wide::<W, 16, 1>),
             (size, _) => unreachable!("no transpose of {size}-byte items"),
         }
@@ -181,6 +186,33 @@ unsafe fn tall<V: Vector, const SIZE: usize, const N: usize>(
         let vectors = transposed::<V, SIZE, N>(vectors);
         for i in 0..N {
             vectors[i].store_lanes(|lane| dst.wrapping_offset(rows[lane * N + i]));
+        }
+    }
+}
+
+/// 4 columns by 8 rows of items whose size is not a power of two. Where there is room,
+/// each is moved as a whole word, whose end the next item overwrites.
+#[inline(always)]
+unsafe fn words<const SIZE: usize>(
+    dst: *mut u8,
+    src: *const u8,
+    columns: &[isize],
+    rows: &[isize],
+    room: Room,
+) {
+    let columns: [_; 4] = std::array::from_fn(|i| src.wrapping_offset(columns[i]));
+    for (i, &row) in rows.iter().enumerate() {
+        for (j, column) in columns.iter().enumerate() {
+            let (dst, src) =
+                (dst.wrapping_offset(row).wrapping_add(j * SIZE), column.wrapping_add(i * SIZE));
+            // SAFETY: the item is valid on both sides, and with room so is another after it.
+            unsafe {
+                if room.loads && room.stores {
+                    dst.copy_from(src, SIZE.next_power_of_two())
+                } else {
+                    dst.copy_from(src, SIZE)
+                }
+            }
         }
     }
 }
