@@ -108,6 +108,9 @@ fn copy_small(dst: &Operand, src: &Operand, isa: Isa) {
     let run = |pass: &Pass| {
         Runner::new(isa).run(&Measured::new(pass), ends, None, &mut Background::default())
     };
+    if dst.layout.is_contiguous(Order::C) && src.layout.is_contiguous(Order::C) {
+        return run(&plan::run(dst.layout.nbytes()));
+    }
     if let (&[rows, columns], &[a, b], &[c, d], 1) =
         (dst.layout.shape(), dst.layout.strides(), src.layout.strides(), dst.layout.block_size())
         && let Some(pass) = &plan::tiny(
@@ -122,6 +125,16 @@ fn copy_small(dst: &Operand, src: &Operand, isa: Isa) {
 }
 
 fn copy_tiled(plan: &Plan, operands: &[Operand], isa: Isa, threads: usize) -> Result<()> {
+    if let Some((steps, origin)) = plan.direct() {
+        let ends = [0, 1]
+            .map(|i| (cursor(&operands[i]), origin[i]))
+            .map(|((span, at), by)| (span, at + by));
+        let mut runner = Runner::new(isa);
+        steps
+            .iter()
+            .for_each(|step| runner.run(&step.pass, ends, None, &mut Background::default()));
+        return Ok(());
+    }
     let cursors: SmallVec<[_; 4]> = operands.iter().map(cursor).collect();
     let tiles = plan.job.tiles();
     let worker = || Worker::new(plan, &cursors, isa);

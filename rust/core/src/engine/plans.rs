@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::Operand;
 use crate::{
-    plan::{self, Effort, Job, Pass, Program},
+    plan::{self, Buffer, Effort, Job, Pass, Program, Step},
     raw::kernel::{Isa, Measured},
 };
 
@@ -31,6 +31,18 @@ impl Plan {
         Self { programs: (0..job.kinds()).map(|_| OnceLock::new()).collect(), job }
     }
 
+    /// The steps and their origin, if the copy is one tile that needs no scratch, and so no worker.
+    #[inline]
+    pub fn direct(&self) -> Option<(&[Step<Measured>], [isize; 2])> {
+        let tile = (self.job.tiles() == 1).then(|| self.job.tile(0))?;
+        let steps = &self.program(tile).steps;
+        let is_direct = |step: &Step<_>| {
+            [step.dst, step.src] == [0, 1].map(Buffer::Operand) && step.factors.is_none()
+        };
+        steps.iter().all(is_direct).then_some((steps, [tile.origin[0], tile.origin[1]]))
+    }
+
+    #[inline]
     pub fn program(&self, tile: plan::Tile) -> &Program<Measured> {
         let slot = &self.programs[tile.kind];
         // Two threads may both compile it: waiting for the other would mean sleeping.
@@ -60,7 +72,7 @@ pub(super) fn recall(operands: &[Operand], isa: Isa) -> Option<Rc<Plan>> {
         let scalar = dtype.scalar().map_or(-1, |scalar| scalar as isize);
         geometry.push(layout.itemsize() as isize);
         geometry.push(2 * scalar + isize::from(dtype.is_swapped()));
-        geometry.extend_from_slice(layout.strides());
+        layout.strides().iter().for_each(|&stride| geometry.push(stride));
     }
     let recall = |recent: &RefCell<Vec<Entry>>| {
         let mut recent = recent.borrow_mut();
@@ -69,7 +81,7 @@ pub(super) fn recall(operands: &[Operand], isa: Isa) -> Option<Rc<Plan>> {
             recent.insert(0, (geometry, None));
             return None;
         };
-        recent[..=age].rotate_right(1);
+        (0..age).rev().for_each(|i| recent.swap(i, i + 1));
         let plan = || Rc::new(Plan::new(operands, isa, false, Effort::Thorough));
         Some(Rc::clone(recent[0].1.get_or_insert_with(plan)))
     };

@@ -20,6 +20,12 @@ pub(crate) enum Effort {
 /// Below this many items, moving them one by one costs less than planning anything better.
 const WORTH_PLANNING: usize = 512;
 
+/// Moves one run of bytes.
+#[inline(always)]
+pub(crate) fn run(size: usize) -> Pass {
+    Pass { kernel: Kernel::Move(size), walk: Walk::over(Offsets::default(), &[]) }
+}
+
 /// Moves the items of a matrix one by one, if it has too few to repay even putting its axes in
 /// order.
 #[inline(always)]

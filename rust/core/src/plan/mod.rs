@@ -14,10 +14,10 @@ mod transpose;
 
 use smallvec::SmallVec;
 
-pub(crate) use choose::{Effort, permute, tiny};
+pub(crate) use choose::{Effort, permute, run, tiny};
 pub(crate) use job::{FAR, Job, Operand, Tile};
 pub(crate) use pass::{Convert, Factors, Kernel, Offsets, Pass, Walk};
-pub(crate) use program::{Buffer, Program, SCRATCH_BYTES};
+pub(crate) use program::{Buffer, Program, SCRATCH_BYTES, Step};
 pub(crate) use shuffle::Shuffle;
 pub(crate) use transpose::Transpose;
 
