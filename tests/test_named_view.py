@@ -177,3 +177,12 @@ def test_plain_names_take_their_sizes_from_the_shape():
     for text in ("H", "H, H", "H / 2, W", sv.AxisMap("H", H=5)):
         with pytest.raises(sv.LayoutError):
             sv.NamedView(np.zeros((2, 3)), text)
+
+
+def test_an_empty_group_stays_valid_when_its_padding_goes():
+    padded = sv.AxisMap("[A, B] #{!} 16, A", A=11, B=0)
+    named = sv.NamedView(sv.zeros(padded.size), padded)
+    for empty in (named.read(), named.unpad()):
+        assert empty.axis_map.size == 0
+        assert sv.AxisMap(str(empty.axis_map), A=11, B=0) == empty.axis_map
+        named.copy_from(empty)

@@ -143,7 +143,11 @@ impl Digits {
             all.lists[list].uses = uses;
         }
         for Axis { name, uses, .. } in &mut all.axes {
-            check_apart(uses, || format!("'{name}'"))?;
+            let apart = check_apart(uses, || format!("'{name}'"));
+            // A map with no positions uses no digit, any more than an empty group does.
+            if super::size(terms) > 0 {
+                apart?;
+            }
         }
         Ok(all)
     }
