@@ -3,7 +3,6 @@
 use std::{ops::Range, sync::PoisonError};
 
 use cudarc::driver::sys;
-use memmap2::{MmapOptions, MmapRaw};
 
 use super::device::{Device, check};
 use crate::{
@@ -180,7 +179,7 @@ pub(crate) fn transfer(dst: End, src: End, len: usize) -> Result<()> {
 
 struct Registered {
     device: &'static Device,
-    pages: MmapRaw,
+    pages: raw::Region,
 }
 
 impl Drop for Registered {
@@ -189,7 +188,7 @@ impl Drop for Registered {
         let _ = blocking::detached(|| {
             self.device.wait()?;
             // SAFETY: the context is current, and `pinned` registered this address.
-            let unregister = || unsafe { sys::cuMemHostUnregister(self.pages.as_mut_ptr().cast()) };
+            let unregister = || unsafe { sys::cuMemHostUnregister(self.pages.as_ptr().cast()) };
             self.device.enter(|| check(unregister(), "unpin host memory"))
         });
     }
@@ -199,9 +198,9 @@ impl Drop for Registered {
 /// and not the driver's, which a forked child might not inherit.
 pub(crate) fn pinned(len: usize) -> Result<raw::Region> {
     let device = Device::current()?;
-    let pages = MmapOptions::new().len(len.max(1)).map_anon().map(MmapRaw::from);
+    let pages = raw::Region::sparse(len.max(1));
     let pages = pages.map_err(|_| error!(OutOfMemory, "cannot allocate {len} bytes"))?;
-    let start = pages.as_mut_ptr();
+    let start = pages.as_ptr();
     // SAFETY: the context is current, and the pages stay mapped until they are unregistered.
     let register = || unsafe {
         sys::cuMemHostRegister_v2(start.cast(), pages.len(), sys::CU_MEMHOSTREGISTER_PORTABLE)
