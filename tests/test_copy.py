@@ -12,6 +12,11 @@ from support import NUMBERS, ROOT, random_shape, run, scattered, twin
 import strideview as sv
 
 
+def repeats_until_planned_anew(dst):
+    """A geometry that keeps coming gets another plan, the later the smaller it is."""
+    return 20 if dst.nbytes < 1 << 16 else 1
+
+
 def test_copies_between_any_layouts_write_numpys_bytes_and_no_others(rng):
     for case in range(2500):
         shape = random_shape(rng, 300_000 if case % 25 == 0 else 3000)
@@ -21,17 +26,38 @@ def test_copies_between_any_layouts_write_numpys_bytes_and_no_others(rng):
         _, src = scattered(rng, own, dtype)
         expected, same = twin(memory, dst)
         np.copyto(same, src)
-        # A geometry is planned anew when it comes again.
-        for other, twice in (twin(memory, dst), (memory, dst)):
-            sv.copyto(twice, src)
-            assert (other == expected).all(), (shape, dst.strides, src.strides)
+        spare_memory, spare = twin(memory, dst)
+        sv.copyto(spare, src)
+        assert (spare_memory == expected).all(), (shape, dst.strides, src.strides)
+        for _ in range(repeats_until_planned_anew(dst)):
+            sv.copyto(spare, src)
+        sv.copyto(dst, src)
+        assert (memory == expected).all(), (shape, dst.strides, src.strides)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2", "u4"])
+@pytest.mark.parametrize("channels", range(2, 21))
+def test_channels_move_within_a_crop_and_leave_its_border_alone(rng, dtype, channels):
+    image = rng.integers(255, size=(70, 90, channels)).astype(dtype)
+    planes = np.ascontiguousarray(image.transpose(2, 0, 1))
+    turned = image.transpose(1, 0, 2)[::-1]
+    flipped = image[:, ::-1, ::-1].transpose(2, 0, 1)
+    sources = [image.transpose(2, 0, 1), planes.transpose(1, 2, 0), turned, turned[..., ::-1]]
+    for src in [*sources, flipped, image[:, ::-1], image[::2, ::2].T]:
+        canvas = np.full((src.shape[0] + 2, src.shape[1] + 1, src.shape[2]), 255, dtype)
+        expected = canvas.copy()
+        expected[1:-1, 1:] = src
+        for _ in range(repeats_until_planned_anew(src) + 1):
+            canvas.fill(255)
+            sv.copyto(canvas[1:-1, 1:], src)
+            assert (canvas == expected).all(), src.strides
 
 
 def test_a_remembered_plan_is_not_used_for_other_types(rng):
     dtypes = ["i4", ">i4", "u4", "f4", ">f4"]
     values = rng.integers(1000, size=(60, 50))
     for source, target, scale in itertools.product(dtypes, dtypes, [None, 2]):
-        for _ in range(3 * (scale is None or "f" in target)):
+        for _ in range(20 * (scale is None or "f" in target)):
             out = np.zeros((50, 60), target)
             sv.copyto(out, values.astype(source).T, casting="unsafe", scale=scale)
             assert (out == values.T * (scale or 1)).all(), (source, target)
@@ -343,8 +369,10 @@ def test_no_kernel_touches_the_page_before_or_after_a_span(simd):
             dtypes = ["f2", "u1"] if case % 7 == 0 else dtypes
             likes = [scattered(rng, shape, dtype)[1] for dtype in dtypes]
             if max(sv.view(like).layout.span[1] for like in likes) <= size:
-                for end in (0, 1, 0):
-                    sv.copyto(*(against(m, like, end) for m, like in zip(memories, likes)))
+                ends = [[against(*pair, end) for pair in zip(memories, likes)] for end in (0, 1)]
+                # A geometry that keeps coming is planned anew.
+                for dst, src in ends * (10 if likes[0].nbytes < 1 << 16 else 2):
+                    sv.copyto(dst, src)
                 done += 1
         print(done)
     """

@@ -152,19 +152,23 @@ fn copy_tiled(plan: &Plan, operands: &[Operand], isa: Isa, threads: usize) -> Re
     Ok(())
 }
 
+/// A counter in a cache line of its own.
+#[repr(align(64))]
+struct Alone(AtomicUsize);
+
 /// Each thread starts on a share of its own, which its cache may still hold from the last copy,
 /// and then helps with the others' shares. Returns whether any thread could get a worker.
 fn deal<'a>(tiles: usize, threads: usize, worker: impl Fn() -> Option<Worker<'a>> + Sync) -> bool {
     let share = tiles.div_ceil(threads);
     let batch = share.div_ceil(16);
-    let taken: SmallVec<[_; 8]> = (0..threads).map(|_| AtomicUsize::new(0)).collect();
+    let taken: SmallVec<[_; 8]> = (0..threads).map(|_| Alone(AtomicUsize::new(0))).collect();
     let arrived = AtomicUsize::new(0);
     pool::run(threads - 1, &|| {
         let Some(mut worker) = worker() else { return };
         let first = arrived.fetch_add(1, Relaxed);
         for owner in (first..first + threads).map(|i| i % threads) {
             let end = tiles.min((owner + 1) * share);
-            while let start = owner * share + taken[owner].fetch_add(batch, Relaxed)
+            while let start = owner * share + taken[owner].0.fetch_add(batch, Relaxed)
                 && start < end
             {
                 worker.run(start..end.min(start + batch), end);

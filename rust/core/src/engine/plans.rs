@@ -1,7 +1,8 @@
 //! Planned copies, and each thread's memory of its recent ones.
 //!
-//! Frames, batches and tiles repeat one geometry many times. A geometry seen for the first time is
-//! planned in haste; when it comes again it is planned thoroughly, and that plan is kept.
+//! Frames, batches and tiles repeat one geometry many times. A new geometry is planned in haste.
+//! Once its copies have taken about as long as thorough planning does, it gets that, and the plan is
+//! kept.
 
 use std::{cell::RefCell, rc::Rc, sync::OnceLock};
 
@@ -9,12 +10,16 @@ use smallvec::SmallVec;
 
 use super::Operand;
 use crate::{
-    plan::{self, Buffer, Effort, Job, Pass, Program, Step},
+    plan::{self, Effort, Job, Pass, Program, Step},
     raw::kernel::{Isa, Measured},
 };
 
 /// How many geometries a thread remembers.
 const REMEMBERED: usize = 16;
+
+/// Copying this many bytes takes about as long as a thorough plan, and this many as a hasty one.
+const THOROUGH_COST: usize = 64 << 10;
+const QUICK_COST: usize = 4 << 10;
 
 /// A job, with a program for each kind of tile that has been met.
 pub(super) struct Plan {
@@ -35,11 +40,8 @@ impl Plan {
     #[inline]
     pub fn direct(&self) -> Option<(&[Step<Measured>], [isize; 2])> {
         let tile = (self.job.tiles() == 1).then(|| self.job.tile(0))?;
-        let steps = &self.program(tile).steps;
-        let is_direct = |step: &Step<_>| {
-            [step.dst, step.src] == [0, 1].map(Buffer::Operand) && step.factors.is_none()
-        };
-        steps.iter().all(is_direct).then_some((steps, [tile.origin[0], tile.origin[1]]))
+        let program = self.program(tile);
+        program.is_direct().then_some((&program.steps, [tile.origin[0], tile.origin[1]]))
     }
 
     #[inline]
@@ -56,14 +58,19 @@ impl Plan {
 /// All that a plan depends on, apart from addresses, which only ever tune it.
 type Geometry = SmallVec<[isize; 32]>;
 
-type Entry = (Geometry, Option<Rc<Plan>>);
+struct Entry {
+    geometry: Geometry,
+    /// What its copies have cost so far, in bytes.
+    spent: usize,
+    plan: Option<Rc<Plan>>,
+}
 
 thread_local! {
     /// The most recent first.
     static RECENT: RefCell<Vec<Entry>> = const { RefCell::new(Vec::new()) };
 }
 
-/// The plan for these operands, unless their geometry is new to this thread.
+/// The plan for these operands, if this thread has copied their geometry often enough.
 pub(super) fn recall(operands: &[Operand], isa: Isa) -> Option<Rc<Plan>> {
     let (first, mut geometry) = (operands[0].layout, Geometry::new());
     geometry.push((operands.len() << 8 | first.ndim()) as isize);
@@ -76,14 +83,20 @@ pub(super) fn recall(operands: &[Operand], isa: Isa) -> Option<Rc<Plan>> {
     }
     let recall = |recent: &RefCell<Vec<Entry>>| {
         let mut recent = recent.borrow_mut();
-        let Some(age) = recent.iter().position(|(known, _)| *known == geometry) else {
-            recent.truncate(REMEMBERED - 1);
-            recent.insert(0, (geometry, None));
+        match recent.iter().position(|known| known.geometry == geometry) {
+            Some(age) => (0..age).rev().for_each(|i| recent.swap(i, i + 1)),
+            None => {
+                recent.truncate(REMEMBERED - 1);
+                recent.insert(0, Entry { geometry, spent: 0, plan: None });
+            }
+        }
+        let entry = &mut recent[0];
+        if entry.spent < THOROUGH_COST {
+            entry.spent += QUICK_COST + first.nbytes();
             return None;
-        };
-        (0..age).rev().for_each(|i| recent.swap(i, i + 1));
+        }
         let plan = || Rc::new(Plan::new(operands, isa, false, Effort::Thorough));
-        Some(Rc::clone(recent[0].1.get_or_insert_with(plan)))
+        Some(Rc::clone(entry.plan.get_or_insert_with(plan)))
     };
     RECENT.try_with(recall).ok().flatten()
 }

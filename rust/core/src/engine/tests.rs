@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use super::{Operand, Plan, copy_small, copy_tiled};
 use crate::{
-    DType, Layout, Scalar,
+    DType, Layout, Order, Scalar,
     plan::{Effort, Kernel},
     raw::{Span, kernel::Isa},
 };
@@ -41,7 +41,7 @@ fn layout(rng: &mut Rng, shape: &[usize], itemsize: usize, source: bool) -> Layo
             0 => stride *= 2,
             1 => stride += itemsize,
             2 => stride += rng.usize(1..9),
-            4 if (32..1024).contains(&stride) => stride = 1024,
+            4 | 5 if (32..2048).contains(&stride) => stride = 2048,
             3 if source => continue,
             _ => {}
         }
@@ -126,16 +126,11 @@ fn note_kernels(Plan { job, .. }: &Plan, isa: Isa, kernels: &mut HashSet<String>
             Kernel::Gather { .. } => "gather".into(),
             Kernel::Stream(_) => "stream".into(),
             Kernel::Repeat { .. } => "repeat".into(),
-            Kernel::Transpose(matrix) if matrix.rows[0] == matrix.rows[1] => "overhang".into(),
             Kernel::Transpose(matrix) if matrix.tall => format!("tall {}", matrix.size),
             Kernel::Transpose(matrix) => format!("transpose {}", matrix.size),
-            Kernel::Shuffle(shuffle) if shuffle.slack.is_none() => {
-                format!("rounds {}", (shuffle.loads.len() / shuffle.width).min(2))
-            }
+            Kernel::Weave(weave) => format!("weave {}", weave.round.cells),
             Kernel::Shuffle(shuffle)
-                if shuffle.slack < Some(2)
-                    && shuffle.loads.len() > 2
-                    && shuffle.stores.len() > 1 =>
+                if shuffle.slack < 2 && shuffle.loads.len() > 2 && shuffle.stores.len() > 1 =>
             {
                 "banded".into()
             }
@@ -148,22 +143,26 @@ fn note_kernels(Plan { job, .. }: &Plan, isa: Isa, kernels: &mut HashSet<String>
 
 fn assert_ran(kernels: &HashSet<String>, wanted: impl Fn(Isa) -> Vec<&'static str>) {
     for isa in Isa::available() {
-        for name in wanted(isa).into_iter().map(|kernel| format!("{} {kernel}", isa.name())) {
-            assert!(kernels.contains(&name), "no case reached {name}");
-        }
+        let mut missed = wanted(isa);
+        missed.retain(|kernel| !kernels.contains(&format!("{} {kernel}", isa.name())));
+        assert!(missed.is_empty(), "no case reached {missed:?} on {isa:?}");
     }
 }
 
 #[test]
 fn moves_match_a_naive_copy_and_leave_gaps_alone() {
     let (mut rng, mut kernels) = (Rng::with_seed(1), HashSet::new());
-    for case in 0..4000 {
+    for case in 0..5000 {
         let size =
             rng.choice([1, 1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 10, 12, 16, 24, 100]).unwrap();
         let shape = shape(&mut rng, if case % 16 == 0 { 400_000 / size } else { 6000 });
         let dtype = DType::opaque("item", size).unwrap();
-        let (dst, src) =
-            (layout(&mut rng, &shape, size, false), layout(&mut rng, &shape, size, true));
+        // Some kernels store whole lanes, and so want a destination without gaps.
+        let dst = match case % 3 {
+            0 => Layout::contiguous(&shape, size, Order::C).unwrap().shifted(GUARD).unwrap(),
+            _ => layout(&mut rng, &shape, size, false),
+        };
+        let src = layout(&mut rng, &shape, size, true);
         let bytes = random_bytes(&mut rng, &src);
         check(&mut rng, (&dst, &dtype), &[(&src, &dtype, &bytes)], |x| x[0].to_vec(), &mut kernels);
     }
@@ -177,15 +176,18 @@ fn moves_match_a_naive_copy_and_leave_gaps_alone() {
             "transpose 4",
             "transpose 8",
         ];
-        all.extend(["transpose 6", "transpose 12", "tall 1", "tall 2", "overhang", "detour"]);
+        all.extend(["transpose 6", "transpose 12", "tall 1", "tall 2", "detour"]);
         all.extend(isa.caps().streams.then_some("stream"));
         all.extend((isa.caps().lanes > 1).then_some("transpose 16"));
         if isa.caps().shuffles {
             all.extend([
                 "transpose 3",
                 "banded",
-                "rounds 1",
-                "rounds 2",
+                "weave 1",
+                "weave 2",
+                "weave 4",
+                "weave 8",
+                "weave 16",
                 "shuffle 1",
                 "shuffle 2",
                 "shuffle 3",

@@ -4,7 +4,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::{
     Axes, Axis, Caps, Kernel, LANE, LINE, Offsets, Pass, Walk, normalise, shuffle, spread,
-    transpose,
+    transpose, weave,
 };
 
 pub(crate) type Passes = SmallVec<[Pass; 1]>;
@@ -73,36 +73,24 @@ pub(crate) fn permute(
         return smallvec![one_by_one(size, axes, origin)];
     }
     let mut found: SmallVec<[Passes; 4]> = SmallVec::new();
-    if let Some(pass) = transpose::plan(size, &axes, origin, caps, false) {
+    if let Some(pass) = transpose::plan(size, &axes, origin, caps) {
         // Little beats a transpose whose blocks are mostly full.
-        if effort == Effort::Quick || 4 * pass.cost() <= 5 * items * size {
+        if effort == Effort::Quick || pass.cost() <= 2 * items * size {
             return smallvec![pass];
         }
         found.push(smallvec![pass]);
-    } else if items >= 4 * WORTH_PLANNING || effort == Effort::Thorough {
-        found.extend(overhanging(size, &axes, origin, caps));
     }
     if caps.shuffles {
         found.extend(shuffle::plan(size, &axes, origin, caps, effort).map(|pass| smallvec![pass]));
     }
+    if caps.shuffles && (effort == Effort::Thorough || items >= 4 * WORTH_PLANNING) {
+        found.extend(weave::plan(size, &axes, origin, caps).map(|(pass, rim)| {
+            let rim = rim.into_iter().flat_map(|(axes, at)| permute(axes, at, caps, Effort::Quick));
+            [pass].into_iter().chain(rim).collect()
+        }));
+    }
     found.push(smallvec![one_by_one(size, axes, origin)]);
     found.into_iter().min_by_key(|passes| cost(passes)).expect("one was just added")
-}
-
-/// A transpose of source runs shorter than a lane, whose loads start before them. The lowest slab
-/// of the box is moved apart, so that there is always something before.
-fn overhanging(size: usize, axes: &[Axis], mut origin: [isize; 2], caps: Caps) -> Option<Passes> {
-    let i = (0..axes.len()).filter(|&i| axes[i].strides[1] != 0).max_by_key(|&i| axes[i].len)?;
-    let (Axis { len, strides }, mut slab_origin) = (axes[i], origin);
-    let thickness = Some(LANE.div_ceil(strides[1].unsigned_abs())).filter(|n| 2 * n < len)?;
-    let (later, skipped) =
-        if strides[1] > 0 { (&mut origin, thickness) } else { (&mut slab_origin, len - thickness) };
-    *later = [0, 1].map(|side| later[side] + strides[side] * skipped as isize);
-    let (mut slab, mut rest) = (Axes::from_slice(axes), Axes::from_slice(axes));
-    (slab[i].len, rest[i].len) = (thickness, len - thickness);
-    let transposed = transpose::plan(size, &rest, origin, caps, true)?;
-    slab.retain(|axis| axis.len > 1);
-    Some(smallvec![one_by_one(size, slab, slab_origin), transposed])
 }
 
 #[inline]

@@ -17,7 +17,7 @@ const TILE: usize = 32 << 10;
 const CROSSING_TILE: usize = 64 << 10;
 
 /// The most bytes in a tile that a single pass copies, and that so need not fit the cache.
-const ONE_PASS_TILE: usize = 128 << 10;
+const ONE_PASS_TILE: usize = 256 << 10;
 
 /// A source of more bytes than this is unlikely to be in any cache.
 pub(crate) const FAR: usize = 8 << 20;
@@ -47,9 +47,6 @@ pub(crate) struct Job {
     pub(super) streams: bool,
     /// Whether the two sides run along different axes for long enough that tiles cut both.
     pub(super) crosses: bool,
-    /// Whether the runs of a tile are a large power of two apart on both sides, and so compete for
-    /// a few places in the cache.
-    pub(super) crowded: bool,
     /// Whether each tile's source should be fetched while the tile before it is worked on.
     pub(super) fetches: bool,
     origin: [isize; OPERANDS],
@@ -122,7 +119,6 @@ impl Job {
             has_factors,
             streams,
             crosses: false,
-            crowded: false,
             fetches: false,
             origin,
             grid,
@@ -179,24 +175,31 @@ impl Job {
             (true, true) => widest.max(work),
         };
         let elements: usize = self.axes.iter().map(|axis| axis.len).product();
+        // A small copy that needs no scratch gains nothing from tiles.
+        if elements <= 4 * TILE && !self.converts() && !self.streams {
+            let whole: Dims<_> = self.axes.iter().map(|axis| axis.len).collect();
+            if elements <= TILE || self.compile(&whole).is_direct() {
+                return whole;
+            }
+        }
         let lens = self.grow(TILE / widest);
         let is_open = |&i: &usize| lens[i] < self.axes[i].len;
         let open = [self.source_order().into_iter().find(is_open), (0..lens.len()).find(is_open)];
         self.crosses = open[0] != open[1];
         let is_crowded =
             |side: usize| open[side].is_some_and(|i| self.axes[i].strides[side] % 2048 == 0);
-        self.crowded = self.crosses && is_crowded(0) && is_crowded(1);
         let far = elements * self.items[1].scalar.size() > FAR;
-        self.streams |= self.crowded && far;
-        let one_pass = !(self.streams || self.crosses || self.converts())
+        // Where runs are a large power of two apart on both sides, no cache keeps the output.
+        self.streams |= far && self.crosses && is_crowded(0) && is_crowded(1);
+        let one_pass = !(self.streams || (self.crosses && far) || self.converts())
             && self.axes.len() <= 3
             && elements > 4 * TILE
-            && self.compile(&lens).steps.len() == 1;
+            && self.compile(&lens).is_direct();
         self.fetches = !one_pass && far;
         match (self.crosses, one_pass) {
+            (_, true) => self.grow((elements / 16).clamp(CROSSING_TILE, ONE_PASS_TILE)),
             // Factors take as much scratch again.
             (true, _) if !self.has_factors => self.grow(CROSSING_TILE / widest),
-            (_, true) => self.grow(ONE_PASS_TILE.min(elements / 4)),
             _ => lens,
         }
     }

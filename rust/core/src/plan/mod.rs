@@ -4,6 +4,7 @@
 //! compiles to a [`Program`]: a short pipeline of [`Pass`]es from the source, perhaps through
 //! scratch, to the destination. A pass is one [`Kernel`] applied at every place of a [`Walk`].
 
+mod cache;
 mod choose;
 pub(crate) mod gpu;
 mod job;
@@ -11,6 +12,7 @@ mod pass;
 mod program;
 mod shuffle;
 mod transpose;
+mod weave;
 
 use smallvec::SmallVec;
 
@@ -20,6 +22,7 @@ pub(crate) use pass::{Convert, Factors, Kernel, Offsets, Pass, Walk};
 pub(crate) use program::{Buffer, Program, SCRATCH_BYTES, Step};
 pub(crate) use shuffle::Shuffle;
 pub(crate) use transpose::Transpose;
+pub(crate) use weave::{Joined, Weave};
 
 /// Bytes in one lane of a vector: what SSE2 and NEON hold, and what AVX2 shuffles within.
 pub(crate) const LANE: usize = 16;

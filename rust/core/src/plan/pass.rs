@@ -4,7 +4,7 @@ use std::ops::Add;
 
 use smallvec::SmallVec;
 
-use super::{Axis, Shuffle, Transpose, spread};
+use super::{Axis, Shuffle, Transpose, Weave, spread};
 use crate::dtype::Scalar;
 
 /// A position, or a step, in a pass's destination and source.
@@ -70,6 +70,17 @@ impl Walk {
         Self::new(origin, *line, 1, outer)
     }
 
+    /// Does the whole walk again for each `group` of items along `axis`. The last group overlaps the
+    /// one before it.
+    pub(super) fn repeat(&mut self, axis: Axis, group: usize) {
+        let inner = self.starts.len();
+        self.starts.reserve(inner * ((axis.len - 1) / group));
+        for index in (group..axis.len).step_by(group) {
+            let by = Offsets::from(axis.strides).times(index.min(axis.len - group));
+            (0..inner).for_each(|i| self.starts.push(self.starts[i] + by));
+        }
+    }
+
     pub fn places(&self) -> usize {
         self.starts.len() * (self.count + 1)
     }
@@ -94,6 +105,7 @@ pub(crate) enum Kernel {
     },
     Transpose(Box<Transpose>),
     Shuffle(Box<Shuffle>),
+    Weave(Box<Weave>),
     Convert(Convert),
 }
 
@@ -126,16 +138,17 @@ impl Pass {
     /// About how long it takes within the cache, in tenths of a cycle. It only ranks plans.
     pub(super) fn cost(&self) -> usize {
         let item = |size: usize| match size {
-            1 | 2 | 4 | 8 | 16 => 12,
-            _ => 22 + size / 3,
+            1 | 2 | 4 | 8 | 16 => 11 + size / 4,
+            _ => 16 + size * 3 / 4,
         };
         let (per_place, per_line) = match &self.kernel {
             &Kernel::Move(size) | &Kernel::Stream(size) => (item(size), 80),
             &Kernel::Repeat { size, count } => (item(size * count), 30),
-            Kernel::Gather { size, items } => (40 + (item(*size) + 3) * items.len(), 30),
+            Kernel::Gather { size, items } => (110 + (item(*size) + 7) * items.len(), 30),
             Kernel::Convert(row) => (item(row.count * row.to.size()), 30),
             Kernel::Transpose(matrix) => (matrix.cost(), 30),
             Kernel::Shuffle(shuffle) => return shuffle.cost(&self.walk),
+            Kernel::Weave(weave) => return weave.cost(&self.walk),
         };
         per_place * self.walk.places() + per_line * self.walk.starts.len()
     }

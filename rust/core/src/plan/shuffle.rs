@@ -1,7 +1,7 @@
 //! Plans byte shuffles, for copies that repeat one small pattern.
 //!
-//! Splitting, merging, reversing and dropping channels, mirrors, steps and byte swaps are all this
-//! one kernel; only its masks differ.
+//! Splitting, merging, reversing and dropping a few channels, mirrors, steps and byte swaps are all
+//! this one kernel; only its masks differ.
 
 use std::ops::Range;
 
@@ -10,30 +10,28 @@ use smallvec::SmallVec;
 use super::{Axes, Axis, Caps, Effort, Kernel, LANE, LINE, Pass, Walk, spread};
 use crate::overlap::gcd;
 
-/// In each of a few rounds, loads some lanes and stores some that are pieced together from their
-/// bytes. Every round has as many loads as the others, and as many stores.
+/// Loads some lanes, and stores some that are pieced together from their bytes.
 #[derive(Clone, Debug)]
 pub(crate) struct Shuffle {
     /// The lanes in a vector, which each take one place.
     pub lanes: usize,
-    /// The loads in a round: one of [`Self::WIDTHS`].
-    pub width: usize,
-    /// Source offsets.
+    /// Source offsets: one to six, or eight.
     pub loads: Loads,
-    /// Destination offsets.
-    pub stores: SmallVec<[isize; 4]>,
-    /// For each store, for each load of its round: the loaded byte that each stored byte takes, or
-    /// `NOTHING`.
+    /// Destination offsets: one to four.
+    pub stores: SmallVec<[isize; MAX_STORES]>,
+    /// For each store, for each load: the loaded byte that each stored byte takes, or `NOTHING`.
     pub masks: SmallVec<[[u8; LANE]; 16]>,
-    /// Set for one round that is small enough to keep in registers. Each store then takes bytes
-    /// only from its [`band`](Self::band) of loads with this slack.
-    pub slack: Option<usize>,
+    /// Each store takes bytes only from its [`band`](Self::band) of loads with this slack.
+    pub slack: usize,
 }
 
-type Loads = SmallVec<[isize; 16]>;
+/// Larger patterns do not fit the registers, and are left to a [`Weave`](super::Weave).
+const MAX_LOADS: usize = 8;
+const MAX_STORES: usize = 4;
+
+type Loads = SmallVec<[isize; MAX_LOADS]>;
 
 impl Shuffle {
-    const WIDTHS: [usize; 10] = [1, 2, 3, 4, 5, 6, 8, 10, 13, 16];
     /// Selects zero on both x86 and Arm.
     pub const NOTHING: u8 = 0x80;
     /// The slack at which every store may take from every load.
@@ -47,25 +45,26 @@ impl Shuffle {
             ..((store + 1) * loads).div_ceil(stores) + slack
     }
 
+    /// Whether the stores follow on from each other, and from those of the place before.
+    #[inline]
+    pub fn is_run(&self, walk: &Walk) -> bool {
+        walk.step.dst == (self.stores.len() * LANE) as isize
+            && self.stores.windows(2).all(|pair| pair[1] - pair[0] == LANE as isize)
+    }
+
     /// As [`Pass::cost`].
     pub(super) fn cost(&self, walk: &Walk) -> usize {
         let (loads, stores) = (self.loads.len(), self.stores.len());
-        let Some(slack) = self.slack else {
-            let rounds = loads / self.width;
-            let one = 40 + 10 * rounds + 6 * self.lanes * loads + stores * (12 + 7 * self.width);
-            return walk.places().div_ceil(self.lanes) * one + 30 * walk.starts.len();
-        };
         let pairs: usize = (0..stores)
-            .map(|store| Self::band(store, [loads, stores], slack))
+            .map(|store| Self::band(store, [loads, stores], self.slack))
             .map(|band| band.end.min(loads) - band.start)
             .sum();
-        let one = 10 + 4 * self.lanes * loads + 5 * pairs + 8 * stores;
+        let joined = walk.step.dst == LANE as isize || self.is_run(walk);
+        let stores = if joined { 6 * stores } else { 34 + 6 * self.lanes * stores };
+        let one = 6 + 6 * self.lanes * loads + 5 * pairs + stores;
         walk.starts.len() * (150 + (walk.count / self.lanes + 1) * one)
     }
 }
-
-/// The most bytes in one repeat of a pattern.
-const MAX_GROUP: usize = 24 * LANE;
 
 /// A lane of the destination: its offset, and the source offset of each of its bytes.
 type Store<'a> = (isize, &'a [isize]);
@@ -79,7 +78,8 @@ pub(super) fn plan(
 ) -> Option<Pass> {
     // Working out a byte's masks costs about as much as moving this many items one by one.
     let affordable = axes.iter().map(|axis| axis.len).product::<usize>() / 128;
-    let most = if effort == Effort::Quick { MAX_GROUP.min(affordable) } else { MAX_GROUP };
+    let most =
+        (MAX_STORES * LANE).min(if effort == Effort::Quick { affordable } else { usize::MAX });
     // Whole lanes are stored, so the pattern must repeat along a gapless run of the destination.
     let (mut period, mut found) = (size, SmallVec::<[Pass; 2]>::new());
     for (i, line) in axes.iter().enumerate() {
@@ -92,13 +92,11 @@ pub(super) fn plan(
         while hop > 0 && take * hop < LANE {
             take *= 2;
         }
-        // If that is too much for the registers, lanes that overlap a little may be better.
-        let fewer = (take * period > 4 * LANE).then(|| (4 * LANE / period).max(1));
-        for take in [take].into_iter().chain(fewer) {
-            // Going across many of the source's cache lines is a transpose's job.
-            if hop <= LINE || period >= LANE || line.len <= 2 * take {
-                found.extend(along(size, axes, (i, take.min(line.len)), origin, caps, most));
-            }
+        // If that is too much for the registers, lanes overlap a little.
+        let take = take.min(MAX_STORES * LANE / period);
+        // Going across many of the source's cache lines is a transpose's job.
+        if hop <= LINE || period >= LANE || line.len <= 2 * take {
+            found.extend(along(size, axes, (i, take.min(line.len)), origin, caps, most));
         }
         period *= line.len;
     }
@@ -118,7 +116,8 @@ fn along(
     let run = Some(take * line.strides[0] as usize).filter(|run| (LANE..=most).contains(run))?;
     // Outer axes that are interleaved with the line in the source use the same loads.
     let near = 1..line.strides[1].unsigned_abs().min(LANE);
-    let (mut joined, mut outer, mut bytes) = (Axes::<2>::new(), Axes::new(), run);
+    let (mut joined, mut outer, mut bytes) =
+        (Axes::<2>::new(), Axes::new(), run.next_multiple_of(LANE));
     for &axis in &axes[i + 1..] {
         if near.contains(&axis.strides[1].unsigned_abs()) && bytes * axis.len <= most {
             bytes *= axis.len;
@@ -131,8 +130,9 @@ fn along(
     let within = [(size, 1)].into_iter().chain(inner).chain([(take, line.strides[1])]);
     let sources: SmallVec<[isize; 64]> =
         spread(0, within.chain(joined.iter().map(|axis| (axis.len, axis.strides[1]))));
-    let runs: SmallVec<[isize; 16]> = spread(0, joined.iter().map(|a| (a.len, a.strides[0])));
-    let mut stores: SmallVec<[Store; 16]> = SmallVec::new();
+    let runs: SmallVec<[isize; MAX_STORES]> =
+        spread(0, joined.iter().map(|a| (a.len, a.strides[0])));
+    let mut stores: SmallVec<[Store; MAX_STORES]> = SmallVec::new();
     for at in (0..run).step_by(LANE).map(|at| at.min(run - LANE)) {
         let lanes = runs.iter().zip(sources.chunks(run));
         stores.extend(lanes.map(|(start, sources)| (start + at as isize, &sources[at..][..LANE])));
@@ -146,19 +146,8 @@ fn along(
     } else {
         Walk::new(origin.into(), line, take, &outer)
     };
-    // The stores share all their loads, or those from the same stretch of the line do, or none.
-    let mut sharing = SmallVec::<[usize; 3]>::from([stores.len(), runs.len(), 1]);
-    sharing.dedup();
-    let mut found = SmallVec::<[Shuffle; 2]>::new();
-    for shuffle in sharing.into_iter().filter_map(|n| rounds(&stores, n, top, caps.lanes)) {
-        let is_best = shuffle.slack.is_some() && walk.count >= 16;
-        found.push(shuffle);
-        if is_best {
-            break;
-        }
-    }
-    let best = found.into_iter().min_by_key(|shuffle| shuffle.cost(&walk))?;
-    Some(Pass { kernel: Kernel::Shuffle(best.into()), walk })
+    let shuffle = piece_together(&stores, top, caps.lanes)?;
+    Some(Pass { kernel: Kernel::Shuffle(shuffle.into()), walk })
 }
 
 /// The fewest loads, none starting above `top`, that hold every byte of `stores`.
@@ -170,7 +159,7 @@ fn cover(stores: &[Store], top: isize) -> Option<Loads> {
         };
         match stores.iter().map(|(_, bytes)| lowest(bytes)).min()? {
             isize::MAX => break,
-            _ if loads.len() == loads.inline_size() => return None,
+            _ if loads.len() == MAX_LOADS => return None,
             next => {
                 loads.push(next.min(top));
                 from = next.min(top) + LANE as isize;
@@ -184,12 +173,12 @@ fn cover(stores: &[Store], top: isize) -> Option<Loads> {
     Some(loads)
 }
 
-/// The shuffle in which each round makes `sharing` of the stores.
-fn rounds(stores: &[Store], sharing: usize, top: isize, lanes: usize) -> Option<Shuffle> {
-    let covers = stores.chunks(sharing).map(|round| cover(round, top));
-    let covers = covers.collect::<Option<SmallVec<[_; 1]>>>()?;
-    let widest = covers.iter().map(Loads::len).max()?;
-    let width = Shuffle::WIDTHS.into_iter().find(|&width| width >= widest)?;
+/// The shuffle that makes `stores`.
+fn piece_together(stores: &[Store], top: isize, lanes: usize) -> Option<Shuffle> {
+    let mut loads = cover(stores, top)?;
+    if loads.len() == MAX_LOADS - 1 {
+        loads.push(loads[loads.len() - 1]);
+    }
     // A byte that two loads hold is taken from both, which `or` does not mind.
     let mask = |bytes: &[isize], load: isize| {
         std::array::from_fn(|i| match (bytes[i] - load) as usize {
@@ -197,21 +186,16 @@ fn rounds(stores: &[Store], sharing: usize, top: isize, lanes: usize) -> Option<
             _ => Shuffle::NOTHING,
         })
     };
-    let (mut loads, mut masks) = (Loads::new(), SmallVec::<[[u8; LANE]; 16]>::new());
-    for (mut cover, round) in covers.into_iter().zip(stores.chunks(sharing)) {
-        cover.resize(width, cover[cover.len() - 1]);
-        masks.extend(round.iter().flat_map(|(_, bytes)| cover.iter().map(|&at| mask(bytes, at))));
-        loads.extend(cover);
-    }
+    let masks: SmallVec<[[u8; LANE]; 16]> =
+        stores.iter().flat_map(|(_, bytes)| loads.iter().map(|&at| mask(bytes, at))).collect();
     let fits = |&slack: &usize| {
-        masks.chunks(width).enumerate().all(|(store, masks)| {
-            let band = Shuffle::band(store, [width, stores.len()], slack);
-            let held = &masks[band.start..band.end.min(width)];
+        masks.chunks(loads.len()).enumerate().all(|(store, masks)| {
+            let band = Shuffle::band(store, [loads.len(), stores.len()], slack);
+            let held = &masks[band.start..band.end.min(loads.len())];
             (0..LANE).all(|byte| held.iter().any(|mask| mask[byte] != Shuffle::NOTHING))
         })
     };
-    let is_small = loads.len() == width && width <= 8 && stores.len() <= 4;
-    let slack = is_small.then(|| (0..2).find(fits).unwrap_or(Shuffle::DENSE));
+    let slack = (0..2).find(fits).unwrap_or(Shuffle::DENSE);
     let stores = stores.iter().map(|&(at, _)| at).collect();
-    Some(Shuffle { lanes, width, loads, stores, masks, slack })
+    Some(Shuffle { lanes, loads, stores, masks, slack })
 }

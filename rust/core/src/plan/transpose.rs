@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Axes, Axis, Caps, Kernel, LANE, LINE, Pass, Walk, spread};
+use super::{Axes, Axis, Caps, Kernel, LANE, LINE, Pass, Walk, cache, spread};
 
 /// A matrix whose columns are contiguous in the source and whose rows are contiguous in the
 /// destination. The tables let several short axes act as one long one.
@@ -13,6 +13,8 @@ pub(crate) struct Transpose {
     pub lanes: usize,
     /// Whether a vector's lanes take more rows, instead of more columns.
     pub tall: bool,
+    /// Whether so few columns stay in the cache that rows are written in small pieces.
+    pub crowded: bool,
     /// How many blocks side by side to do before moving down.
     pub strip: usize,
     /// Where each column starts in the source.
@@ -20,6 +22,9 @@ pub(crate) struct Transpose {
     /// Where each row starts in the destination. A block stores its rows in this order.
     pub rows: Table,
 }
+
+/// The most columns in a strip.
+const WIDEST: usize = 256;
 
 type Table = SmallVec<[isize; 32]>;
 
@@ -39,45 +44,29 @@ impl Transpose {
     pub(super) fn cost(&self) -> usize {
         let (wide, high) = Self::block(self.size, self.lanes).expect("it was planned");
         let block = match self.size {
-            1 => 400 + 220 * self.lanes,
-            2 => 140 + 90 * self.lanes,
+            1 => 130 + 270 * self.lanes,
+            2 => 40 + 120 * self.lanes,
             3 => 900 - 280 * self.lanes,
-            4 => 70 + 35 * self.lanes,
-            5..=7 | 10 | 12 => 380,
-            _ => 35 + 15 * self.lanes,
+            4 => 65 * self.lanes,
+            5..=7 | 10 | 12 => 500,
+            8 => 30 * self.lanes,
+            _ => 33,
         };
-        // Stores to one address wait for each other.
-        let block = if self.rows[0] == self.rows[1] { block * 5 / 4 } else { block };
-        100 + block * self.columns.len().div_ceil(wide) * self.rows.len().div_ceil(high)
+        let across = self.columns.len().div_ceil(wide);
+        let band = block * across + (30 + 13 * high) * across.div_ceil(self.strip);
+        170 + band * self.rows.len().div_ceil(high)
     }
 }
 
-/// With `overhang`, the source's runs are shorter than a lane, and the lane before the lowest byte
-/// may be read.
-pub(super) fn plan(
-    size: usize,
-    axes: &[Axis],
-    origin: [isize; 2],
-    caps: Caps,
-    overhang: bool,
-) -> Option<Pass> {
+pub(super) fn plan(size: usize, axes: &[Axis], origin: [isize; 2], caps: Caps) -> Option<Pass> {
     // Items that fill a lane gain nothing from registers, only from the order of their reads.
-    if (size == LANE && axes[0].strides[1] % 512 != 0)
-        || (size == 3 && !caps.shuffles)
-        || (overhang && !size.is_power_of_two())
-    {
+    if (size == LANE && axes[0].strides[1] % 512 != 0) || (size == 3 && !caps.shuffles) {
         return None;
     }
-    (1..=caps.lanes).rev().find_map(|lanes| with_lanes(size, axes, origin, lanes, overhang))
+    (1..=caps.lanes).rev().find_map(|lanes| with_lanes(size, axes, origin, lanes))
 }
 
-fn with_lanes(
-    size: usize,
-    axes: &[Axis],
-    mut origin: [isize; 2],
-    lanes: usize,
-    overhang: bool,
-) -> Option<Pass> {
+fn with_lanes(size: usize, axes: &[Axis], mut origin: [isize; 2], lanes: usize) -> Option<Pass> {
     let (least_columns, least_rows) = Transpose::block(size, lanes).filter(|block| block.0 > 1)?;
     // Grow each side's contiguous run by the axis that continues it, the shorter run first, since
     // an axis that would suit both can join only one.
@@ -85,16 +74,8 @@ fn with_lanes(
     let (mut runs, mut lens) = ([Axes::<2>::new(), Axes::new()], [1, 1]);
     loop {
         let next = |side: usize| {
-            let joins = |axis: &Axis| match axis.strides[side].unsigned_abs() {
-                // One lane may also hold items with gaps between them.
-                stride if overhang && side == 1 => {
-                    let end = stride * (axis.len - 1) + lens[1] * size;
-                    stride.is_multiple_of(size) && stride >= lens[1] * size && end <= LANE
-                }
-                stride => stride == lens[side] * size,
-            };
-            let joining = (0..rest.len()).filter(|&i| joins(&rest[i]));
-            joining.min_by_key(|&i| rest[i].strides[side].unsigned_abs()).map(|i| (side, i))
+            let joins = |axis: &Axis| axis.strides[side].unsigned_abs() == lens[side] * size;
+            rest.iter().position(joins).map(|i| (side, i))
         };
         let shorter = usize::from(lens[1] * least_columns < lens[0] * least_rows);
         let Some((side, i)) = next(shorter).or_else(|| next(1 - shorter)) else { break };
@@ -102,34 +83,32 @@ fn with_lanes(
         if axis.strides[side] < 0 {
             axis.reverse(&mut origin);
         }
-        lens[side] += (axis.len - 1) * axis.strides[side] as usize / size;
+        lens[side] *= axis.len;
         runs[side].push(axis);
     }
-    if lens[0] < least_columns || lens[1] < if overhang { 2 } else { least_rows.max(2) } {
+    if lens[0] < least_columns || lens[1] < least_rows.max(2) {
         return None;
     }
     let table = |side: usize| spread(0, runs[side].iter().map(|a| (a.len, a.strides[1 - side])));
-    let (columns, mut rows): (Table, Table) = (table(0), table(1));
-    if overhang {
-        // The lane ends with the run. What else it holds is stored over the next row that is
-        // wanted, just before that row is.
-        let before = ((least_rows - lens[1]) * size) as isize;
-        let wanted: Table = spread(before, runs[1].iter().map(|axis| (axis.len, axis.strides[1])));
-        let row = |i: usize| rows[wanted.partition_point(|&at| at < (i * size) as isize)];
-        rows = (0..least_rows).map(row).collect();
-        origin[1] -= before;
-    }
-    // A strip a cache line wide writes each line of the destination at one go. But columns a power
-    // of two apart compete for a few places in the cache, and then as few as can be are read at
-    // once.
-    let crowded = |table: &[isize]| table[1] != table[0] && (table[1] - table[0]) % 1024 == 0;
-    let narrow = crowded(&columns) && !crowded(&rows);
-    // Rows that are far apart are not in the cache, and are better written several lines at a time.
-    let far = rows[1].abs_diff(rows[0]) > 1536 && !crowded(&columns);
-    let lines =
-        if far { 2 + 2 * usize::from(size >= 8) } else { usize::from(size >= 4 && !narrow) };
-    let strip = (lines * LINE).div_ceil(least_columns * size).max(1);
+    let (columns, rows): (Table, Table) = (table(0), table(1));
+    // A strip writes long runs of each row if it has as many columns as stay in the cache until
+    // their lines are used up. Half of the cache is left to the rows.
+    let cached =
+        |table: &[isize], most| cache::fitting(&table[..table.len().min(most)], cache::WAYS / 2);
+    let is_crowded = |table: &[isize]| cached(table, 16) < table.len().min(16);
+    let crowded = is_crowded(&columns);
+    let narrow = crowded && !is_crowded(&rows);
+    let far = [&columns, &rows].map(|table| table[1].abs_diff(table[0]) > 1536);
+    let width = if crowded {
+        usize::from(size >= 4 && !narrow) * LINE / size
+    } else if size == 3 || far == [true, false] {
+        // The columns come from further away than the rows go, so their runs matter more.
+        cached(&columns, (LINE / size).max(32))
+    } else {
+        cached(&columns, WIDEST)
+    };
+    let strip = width.div_ceil(least_columns).max(1);
     let tall = narrow && size <= 2 && rows.len() >= least_columns;
-    let kernel = Transpose { size, lanes, tall, strip, columns, rows };
+    let kernel = Transpose { size, lanes, tall, crowded, strip, columns, rows };
     Some(Pass { kernel: Kernel::Transpose(kernel.into()), walk: Walk::over(origin.into(), &rest) })
 }

@@ -172,7 +172,7 @@ impl Region {
             base: self.as_ptr(),
             start: 0,
             end: self.len,
-            writable: self.writable,
+            access: if self.writable { Access::Write } else { Access::Read },
             _life: PhantomData,
         }
     }
@@ -227,12 +227,20 @@ impl Memory {
 /// The part of a region, or of a slice, that an operation may touch.
 #[derive(Clone, Copy)]
 pub(crate) struct Span<'a> {
-    /// Bytes `start..end` from here are valid for `'a`, for writes too if `writable`.
+    /// Bytes `start..end` from here are valid for `'a`, in the way that `access` says.
     base: *mut u8,
     start: usize,
     end: usize,
-    writable: bool,
+    access: Access,
     _life: PhantomData<&'a [u8]>,
+}
+
+/// A whole word. After a `bool` comes padding, which is copied in pieces that stall the CPU.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(usize)]
+enum Access {
+    Read,
+    Write,
 }
 
 // SAFETY: the bytes belong to no thread (see the module's rules).
@@ -243,7 +251,7 @@ unsafe impl Sync for Span<'_> {}
 impl<'a> Span<'a> {
     pub fn of(bytes: &'a [u8]) -> Self {
         let base = bytes.as_ptr().cast_mut();
-        Self { base, start: 0, end: bytes.len(), writable: false, _life: PhantomData }
+        Self { base, start: 0, end: bytes.len(), access: Access::Read, _life: PhantomData }
     }
 
     pub fn of_mut(bytes: &'a mut [u8]) -> Self {
@@ -251,7 +259,7 @@ impl<'a> Span<'a> {
             base: bytes.as_mut_ptr(),
             start: 0,
             end: bytes.len(),
-            writable: true,
+            access: Access::Write,
             _life: PhantomData,
         }
     }
@@ -274,7 +282,7 @@ impl<'a> Span<'a> {
     pub(super) fn pointer(&self, at: isize, reach: &Range<i128>, write: bool) -> *mut u8 {
         let (start, end) = (at as i128 + reach.start, at as i128 + reach.end);
         assert!(self.start as i128 <= start && end <= self.end as i128, "a copy left its span");
-        assert!(self.writable || !write, "a copy wrote to read-only memory");
+        assert!(self.access == Access::Write || !write, "a copy wrote to read-only memory");
         self.base.wrapping_offset(at)
     }
 

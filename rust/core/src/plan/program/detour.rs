@@ -4,10 +4,14 @@ use super::{Buffer, Compiler, Stage};
 use crate::{
     layout::Dims,
     plan::{
-        Effort, LANE,
-        choose::{Passes, cost},
+        Axis, Effort, Kernel, LANE, LINE, cache,
+        choose::{Passes, cost, fold},
+        spread,
     },
 };
+
+/// Fewer lines than this in the cache at once make the destination's runs short.
+const WANTED: usize = 64;
 
 impl Compiler<'_> {
     /// A layout in scratch by way of which the source reaches `dst` for less than `direct`.
@@ -15,10 +19,22 @@ impl Compiler<'_> {
         &mut self,
         dst: &Stage,
         src: &Stage,
-        direct: usize,
+        direct: &Passes,
     ) -> Option<(Stage, [Passes; 2])> {
         let bytes = self.lens.iter().product::<usize>() * src.item.scalar.size();
-        if src.buffer != Buffer::Operand(1) || direct < 3 * bytes {
+        if src.buffer != Buffer::Operand(1) {
+            return None;
+        }
+        let first_leg = |this: &Self, dst: &Stage, passes: &Passes| {
+            let misses = match &passes[0].kernel {
+                // Padded scratch does not mind being written in small pieces.
+                Kernel::Transpose(matrix) => matrix.crowded && dst.buffer == Buffer::Operand(0),
+                _ => this.thrashes(dst, src),
+            };
+            cost(passes) + if misses { 3 * bytes } else { 0 }
+        };
+        let direct = first_leg(self, dst, direct);
+        if direct < 3 * bytes {
             return None;
         }
         let (start, mut least, mut best) = (self.program.scratch, direct, None);
@@ -27,7 +43,7 @@ impl Compiler<'_> {
             let end = std::mem::replace(&mut self.program.scratch, start);
             let legs = [self.passes(&via, src), self.passes(dst, &via)];
             // The second leg also has to find its bytes in the cache again.
-            let total = cost(&legs[0]) + cost(&legs[1]) + bytes / 2 + 500;
+            let total = first_leg(self, &via, &legs[0]) + cost(&legs[1]) + bytes / 2 + 500;
             if total < least {
                 (least, best) = (total, Some((via, legs, end)));
             }
@@ -35,6 +51,26 @@ impl Compiler<'_> {
         let (via, legs, end) = best?;
         self.program.scratch = end;
         Some((via, legs))
+    }
+
+    /// Whether the source's cache lines, read in the order of `dst`, evict each other before they are
+    /// used up. That is the fate of rows a large power of two apart.
+    fn thrashes(&self, dst: &Stage, src: &Stage) -> bool {
+        if src.strides.iter().all(|&stride| cache::capacity(stride) > WANTED) {
+            return false;
+        }
+        let (axes, origin) = self.bytes(dst, src);
+        let (run, axes, _) = fold(axes, origin);
+        // The lines that are visited before an axis comes back to the first of them.
+        let stride = |axis: &Axis| axis.strides[1].unsigned_abs();
+        let back = axes.iter().rposition(|axis| (1..LINE).contains(&stride(axis))).unwrap_or(0);
+        let (mut across, mut left) = (Dims::new(), WANTED);
+        for axis in axes[..back].iter().filter(|axis| stride(axis) >= LINE) {
+            across.push((axis.len.min(left), axis.strides[1]));
+            left = left.div_ceil(axis.len);
+        }
+        let lines = spread::<_, [_; WANTED]>(0, across.iter().copied());
+        run < LINE && cache::fitting(&lines, cache::WAYS) < lines.len()
     }
 
     /// Orders of the axes that may be easy to reach from the source, and easy to leave.

@@ -5,15 +5,15 @@ mod detour;
 
 use super::{
     Axes, Axis, Job, Kernel, LANE, LINE, Pass, Walk,
-    choose::{Passes, cost, fold},
+    choose::{Passes, fold},
     job::{Item, byte_axes},
     permute, spread,
 };
 use crate::{dtype::Scalar, layout::Dims};
 
 /// The scratch that a thread reserves; only what it uses is resident. A tile has at most 128 KiB of
-/// its widest type, and a program, padding included, the room of eight of those. This is twice
-/// that.
+/// its widest type, and a program, padding included, the room of eight of those. A tile meant for
+/// one pass has at most 512 KiB, and the room of two. This is twice either.
 pub(crate) const SCRATCH_BYTES: usize = 2 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,6 +47,14 @@ pub(crate) struct Program<P = Pass> {
     /// that it reads, and a second one for every other tile to use.
     pub twins: Option<[usize; 2]>,
     scratch: usize,
+}
+
+impl<P> Program<P> {
+    /// Whether every step goes straight from the source to the destination.
+    pub fn is_direct(&self) -> bool {
+        let ends = [0, 1].map(Buffer::Operand);
+        self.steps.iter().all(|step| [step.dst, step.src] == ends && step.factors.is_none())
+    }
 }
 
 impl Program {
@@ -117,8 +125,11 @@ impl Compiler<'_> {
         let (mut stride, mut continues) = (scalar.size(), None);
         for &i in order.iter().filter(|&&i| self.lens[i] > 1) {
             if let Some(like) = like {
-                let there = like.strides[i].unsigned_abs();
-                if stride >= 4 * LINE && continues != Some(there) {
+                let (there, is_source) =
+                    (like.strides[i].unsigned_abs(), like.buffer == Buffer::Operand(1));
+                if stride >= 4 * LINE
+                    && (continues != Some(there) || is_source && stride.is_multiple_of(16 * LINE))
+                {
                     stride = (stride.div_ceil(LINE) | 1) * LINE;
                 }
                 continues = there.checked_mul(self.lens[i]);
@@ -139,6 +150,7 @@ impl Compiler<'_> {
                 Kernel::Transpose(matrix) => matrix.columns.len() * matrix.rows.len() * matrix.size,
                 Kernel::Gather { size, items } => size * items.len(),
                 Kernel::Shuffle(shuffle) => shuffle.stores.len() * LANE,
+                Kernel::Weave(weave) => weave.stores.len() * LANE,
                 Kernel::Convert(row) => row.count * row.to.size(),
                 Kernel::Repeat { .. } => 0,
             };
@@ -168,7 +180,7 @@ impl Compiler<'_> {
     /// Changes the tile's layout, and its byte order.
     fn rearrange(&mut self, dst: &Stage, src: &Stage) {
         let direct = self.passes(dst, src);
-        let (passes, src) = match self.detour(dst, src, cost(&direct)) {
+        let (passes, src) = match self.detour(dst, src, &direct) {
             Some((via, [there, on])) => {
                 there.into_iter().for_each(|pass| self.push(pass, &via, src, None));
                 (on, via)
@@ -190,8 +202,6 @@ impl Compiler<'_> {
     /// `reorders`, `src` has its bytes in the destination's order already.
     fn write_out(&mut self, dst: &Stage, src: &Stage, reorders: bool) {
         if !self.job.streams {
-            let stages = self.job.crowded && src.buffer == Buffer::Operand(1);
-            let src = if stages { &self.staged(dst, src) } else { src };
             return self.rearrange(dst, src);
         }
         let runs = |this: &Self, src: &Stage| {

@@ -1,9 +1,9 @@
 //! Runs passes, after checking that they stay inside their spans.
 //!
 //! Every kernel is written once over [`Vector`], uses raw pointers, tolerates any alignment, and
-//! writes only the bytes of the destination's elements. Shuffles and transposes also load the
-//! bytes between the source's elements, inside its span, and may put them in an element that they
-//! are about to overwrite.
+//! writes only the bytes of the destination's elements. Shuffles and weaves also load the bytes
+//! between the source's elements, inside its span, and a weave may leave junk in an element that is
+//! about to be overwritten.
 //!
 //! The kernels share one safety contract, "a checked pass": the CPU has `V`'s instruction set,
 //! and at every place of the walk the bytes that [`footprint`] names are valid.
@@ -15,9 +15,11 @@ mod isa;
 mod moves;
 #[cfg(target_arch = "aarch64")]
 mod neon;
+mod places;
 mod shuffle;
 mod transpose;
 mod vector;
+mod weave;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
@@ -28,12 +30,13 @@ pub(crate) use isa::Isa;
 use isa::{Set, with_vector};
 #[cfg(target_arch = "aarch64")]
 use neon::Neon;
+use places::{Lanes, Places};
 use vector::{Portable, Vector};
 #[cfg(target_arch = "x86_64")]
 use x86::{Avx2, Sse2};
 
 use super::Span;
-use crate::plan::{Factors, Kernel, LANE, Offsets, Pass, Transpose, Walk};
+use crate::plan::{Factors, Kernel, LANE, Offsets, Pass, Transpose};
 
 /// A position in a span.
 pub(crate) type Cursor<'a> = (Span<'a>, isize);
@@ -72,6 +75,9 @@ fn footprint(kernel: &Kernel) -> [Range<i128>; 2] {
         Kernel::Convert(row) => [run(row.count, row.to.size()), run(row.count, row.from.size())],
         Kernel::Shuffle(shuffle) => {
             [hull(shuffle.stores.iter().copied(), LANE), hull(shuffle.loads.iter().copied(), LANE)]
+        }
+        Kernel::Weave(weave) => {
+            [hull(weave.stores.iter().copied(), LANE), hull(weave.loads.iter().copied(), LANE)]
         }
         Kernel::Transpose(matrix) => {
             let Transpose { size, columns, rows, .. } = &**matrix;
@@ -187,83 +193,8 @@ unsafe fn dispatch<V: Vector>(
             Kernel::Gather { size, items } => moves::gather::<V>(places, *size, items, background),
             Kernel::Transpose(matrix) => transpose::run::<V>(places, matrix, background),
             Kernel::Shuffle(shuffle) => shuffle::run::<V>(places, shuffle, background),
+            Kernel::Weave(weave) => weave::run::<V>(places, weave, background),
             Kernel::Convert(row) => convert::run::<V>(places, row, factors, background),
-        }
-    }
-}
-
-/// The destination and the source of each lane of a vector.
-type Lanes = [(*mut u8, *const u8); 2];
-
-/// A walk, placed in memory.
-#[derive(Clone, Copy)]
-struct Places<'a> {
-    dst: *mut u8,
-    src: *const u8,
-    walk: &'a Walk,
-}
-
-impl Places<'_> {
-    #[inline(always)]
-    fn at(&self, offsets: Offsets) -> (*mut u8, *const u8) {
-        (self.dst.wrapping_offset(offsets.dst), self.src.wrapping_offset(offsets.src))
-    }
-
-    /// Runs a small kernel that writes `size` bytes at each place, and the background after each
-    /// line.
-    ///
-    /// # Safety
-    ///
-    /// As for [`Background::advance`].
-    #[inline(always)]
-    unsafe fn by_lines<V: Vector>(
-        &self,
-        size: usize,
-        background: &mut Background,
-        kernel: impl Fn(*mut u8, *const u8),
-    ) {
-        let &Walk { count, step, last, .. } = self.walk;
-        let step_from = |(dst, src): (*mut u8, *const u8)| {
-            kernel(dst, src);
-            (dst.wrapping_offset(step.dst), src.wrapping_offset(step.src))
-        };
-        for &start in self.walk.starts.as_slice() {
-            let at = (0..count / 4)
-                .fold(self.at(start), |at, _| step_from(step_from(step_from(step_from(at)))));
-            (0..count % 4).fold(at, |at, _| step_from(at));
-            step_from(self.at(start + last));
-            // SAFETY: the same contract.
-            unsafe { background.advance::<V>(size * (count + 1)) };
-        }
-    }
-
-    /// Gives `kernel` a place for each of `V`'s lanes at a time. Spare lanes repeat the last place.
-    #[inline(always)]
-    fn by_lanes<V: Vector>(&self, mut kernel: impl FnMut(Lanes)) {
-        const { assert!(V::LANES <= 2) };
-        let (mut waiting, mut left) = (None, self.walk.places());
-        self.for_each(
-            #[inline(always)]
-            |dst, src| {
-                left -= 1;
-                match waiting.take() {
-                    None if V::LANES == 2 && left > 0 => waiting = Some((dst, src)),
-                    first => kernel([first.unwrap_or((dst, src)), (dst, src)]),
-                }
-            },
-        );
-    }
-
-    #[inline(always)]
-    fn for_each(&self, mut kernel: impl FnMut(*mut u8, *const u8)) {
-        let &Walk { count, step, last, .. } = self.walk;
-        for &start in self.walk.starts.as_slice() {
-            let mut at = start;
-            for i in 0..=count {
-                let (dst, src) = self.at(if i < count { at } else { start + last });
-                kernel(dst, src);
-                at = at + step;
-            }
         }
     }
 }

@@ -25,17 +25,22 @@ impl Vector for Neon {
     type Lane = Self;
 
     #[inline(always)]
+    unsafe fn lane(self, _: usize) -> Self {
+        self
+    }
+
+    #[inline(always)]
     unsafe fn load_lanes(at: impl Fn(usize) -> *const u8) -> Self {
         // SAFETY: with one lane, this is the caller's promise.
         unsafe { Self::load(at(0)) }
     }
 
     #[inline(always)]
-    unsafe fn zip<const SIZE: usize>(self, Self(b): Self) -> [Self; 2] {
+    unsafe fn zip(self, Self(b): Self, size: usize) -> [Self; 2] {
         let a = self.0;
         // SAFETY: the caller's promise.
         let [low, high] = unsafe {
-            match SIZE {
+            match size {
                 1 => [vzip1q_u8(a, b), vzip2q_u8(a, b)],
                 2 => zip_as!(
                     a,

@@ -2,10 +2,9 @@
 
 use super::{
     Background, Lanes, Places,
-    background::TURN,
-    vector::{Vector, opaque, prefetch},
+    vector::{Vector, prefetch},
 };
-use crate::plan::{LANE, LINE, Shuffle, Walk};
+use crate::plan::{LANE, LINE, Shuffle};
 
 /// # Safety
 ///
@@ -33,98 +32,13 @@ pub(super) unsafe fn run<V: Vector>(
             }
         };
     }
-    macro_rules! by_width {
-        ($($width:literal)*) => {
-            match shuffle.width {
-                $($width => rounds::<V, $width>(places, shuffle, background),)*
-                width => unreachable!("no shuffle has {width} loads in a round"),
-            }
-        };
-    }
     // SAFETY: the same contract.
     unsafe {
-        match (shuffle.slack, shuffle.width) {
-            (Some(0), 3..) => by_counts!(0, 3 4 5 6 8),
-            (Some(1), 3..) => by_counts!(1, 3 4 5 6 8),
-            (Some(_), _) => by_counts!(DENSE, 1 2 3 4 5 6 8),
-            (None, _) => by_width!(1 2 3 4 5 6 8 10 13 16),
+        match (shuffle.slack, shuffle.loads.len()) {
+            (0, 3..) => by_counts!(0, 3 4 5 6 8),
+            (1, 3..) => by_counts!(1, 3 4 5 6 8),
+            _ => by_counts!(DENSE, 1 2 3 4 5 6 8),
         }
-    }
-}
-
-/// Runs a pattern that is too large for the registers, reading its tables as it goes.
-unsafe fn rounds<V: Vector, const WIDTH: usize>(
-    places: Places,
-    shuffle: &Shuffle,
-    background: &mut Background,
-) {
-    let (loads, masks) =
-        (shuffle.loads.as_chunks::<WIDTH>().0, shuffle.masks.as_chunks::<WIDTH>().0);
-    let (stores, sharing) = (shuffle.stores.as_slice(), shuffle.stores.len() / loads.len());
-    // SAFETY: a checked pass, so at every place a lane is valid at each load's and each store's
-    // offset.
-    unsafe {
-        V::enter(
-            #[inline(always)]
-            move || {
-                places.by_lanes::<V>(
-                    #[inline(always)]
-                    |at| {
-                        if sharing == 1 {
-                            for ((loads, masks), &offset) in loads.iter().zip(masks).zip(stores) {
-                                piece::<V, WIDTH>(&load(at, loads), masks, at, offset);
-                            }
-                        } else {
-                            let mut stores = masks.iter().zip(stores);
-                            for loads in loads {
-                                let bytes = load(at, loads);
-                                for (masks, &offset) in stores.by_ref().take(sharing) {
-                                    piece::<V, WIDTH>(&bytes, masks, at, offset);
-                                }
-                            }
-                        }
-                        background.advance::<V>(stores.len() * V::BYTES);
-                    },
-                )
-            },
-        )
-    }
-}
-
-/// # Safety
-///
-/// The CPU has the instruction set, and a lane is valid at each of `loads` from each source.
-#[inline(always)]
-unsafe fn load<V: Vector, const WIDTH: usize>(at: Lanes, loads: &[isize; WIDTH]) -> [V; WIDTH] {
-    // SAFETY: the caller's promise.
-    unsafe {
-        let mut bytes = [V::load_lanes(|lane| at[lane].1.wrapping_offset(loads[0])); WIDTH];
-        for i in 1..WIDTH {
-            bytes[i] = V::load_lanes(|lane| at[lane].1.wrapping_offset(loads[i]));
-        }
-        bytes
-    }
-}
-
-/// Pieces together one store from `bytes`.
-///
-/// # Safety
-///
-/// The CPU has the instruction set, and a lane is valid at `offset` from each destination.
-#[inline(always)]
-unsafe fn piece<V: Vector, const WIDTH: usize>(
-    bytes: &[V; WIDTH],
-    masks: &[[u8; LANE]; WIDTH],
-    at: Lanes,
-    offset: isize,
-) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        let mut result = bytes[0].shuffle(V::broadcast(&masks[0]));
-        for i in 1..WIDTH {
-            result = result.or(bytes[i].shuffle(V::broadcast(&masks[i])));
-        }
-        result.store_lanes(|lane| at[lane].0.wrapping_offset(offset));
     }
 }
 
@@ -148,17 +62,17 @@ impl<V: Vector, const LOADS: usize, const STORES: usize> Pattern<V, LOADS, STORE
         Self { loads, stores: std::array::from_fn(|i| shuffle.stores[i]), masks }
     }
 
-    /// The stores' contents, with each lane handling the source at `at(lane)`.
+    /// The stores' contents, given a way to load the vector at an offset.
     #[inline(always)]
-    unsafe fn results<const SLACK: usize>(&self, at: impl Fn(usize) -> *const u8) -> [V; STORES] {
+    unsafe fn results<const SLACK: usize>(&self, load: impl Fn(isize) -> V) -> [V; STORES] {
         let mut results = [self.masks[0][0]; STORES];
-        for (i, &load) in self.loads.iter().enumerate() {
-            // SAFETY: at every place, a lane is valid at each load's offset.
-            unsafe {
-                let bytes = V::load_lanes(|lane| at(lane).wrapping_offset(load));
-                for (j, result) in results.iter_mut().enumerate() {
-                    let band = Shuffle::band(j, [LOADS, STORES], SLACK);
-                    if band.contains(&i) {
+        for (i, &offset) in self.loads.iter().enumerate() {
+            let bytes = load(offset);
+            for (j, result) in results.iter_mut().enumerate() {
+                let band = Shuffle::band(j, [LOADS, STORES], SLACK);
+                if band.contains(&i) {
+                    // SAFETY: the caller has the instruction set.
+                    unsafe {
                         let part = bytes.shuffle(self.masks[j][i]);
                         *result = if i == band.start { part } else { result.or(part) };
                     }
@@ -168,15 +82,25 @@ impl<V: Vector, const LOADS: usize, const STORES: usize> Pattern<V, LOADS, STORE
         results
     }
 
-    /// Handles the place `at(lane)` in each lane.
+    /// As [`results`](Self::results), for a place in each lane.
     #[inline(always)]
-    unsafe fn apply<const SLACK: usize>(&self, at: impl Fn(usize) -> (*mut u8, *const u8)) {
+    unsafe fn gathered<const SLACK: usize>(&self, at: Lanes) -> [V; STORES] {
+        // SAFETY: at every place, a lane is valid at each load's offset.
+        unsafe {
+            self.results::<SLACK>(
+                #[inline(always)]
+                |offset| V::load_lanes(|lane| at[lane].1.wrapping_offset(offset)),
+            )
+        }
+    }
+
+    /// Handles a place in each lane.
+    #[inline(always)]
+    unsafe fn apply<const SLACK: usize>(&self, at: Lanes) {
         // SAFETY: at every place, a lane is valid at each load's and each store's offset.
         unsafe {
-            for (result, &store) in
-                self.results::<SLACK>(|lane| at(lane).1).iter().zip(&self.stores)
-            {
-                result.store_lanes(|lane| at(lane).0.wrapping_offset(store));
+            for (result, &store) in self.gathered::<SLACK>(at).iter().zip(&self.stores) {
+                result.store_lanes(|lane| at[lane].0.wrapping_offset(store));
             }
         }
     }
@@ -187,76 +111,71 @@ unsafe fn lines<V: Vector, const LOADS: usize, const STORES: usize, const SLACK:
     shuffle: &Shuffle,
     background: &mut Background,
 ) {
-    let &Walk { count, step, last, .. } = places.walk;
-    let is_run = step.dst == (STORES * LANE) as isize
-        && shuffle.stores.windows(2).all(|pair| pair[1] - pair[0] == LANE as isize);
+    let (step, is_run) = (places.walk.step, shuffle.is_run(places.walk));
     // A source with steps is read faster than the hardware finds the next line of the walk.
     let ahead = match places.walk.starts[..] {
         [first, second, ..] => second.src - first.src,
         _ => 64 * step.src,
     };
-    let bytes = V::BYTES * STORES;
-    let burst = if background.is_idle() { usize::MAX } else { TURN.div_ceil(bytes) };
-    // SAFETY: a checked pass, and every lane is given a place of the walk. Joined stores cover
-    // exactly the bytes that the lanes' own would.
+    // SAFETY: a checked pass, and every lane is given a place of the walk. A joined load or store
+    // covers exactly the bytes that the lanes' own would.
     unsafe {
         V::enter(
             #[inline(always)]
             move || {
                 let pattern = Pattern::<V, LOADS, STORES>::new(shuffle);
                 let fetches = if LOADS >= 2 * STORES { LOADS * V::BYTES / LINE } else { 0 };
-                for &start in places.walk.starts.as_slice() {
-                    let (mut at, mut left) = (start, count);
-                    while left >= V::LANES {
-                        let rounds = burst.min(left / V::LANES);
-                        // Stores that follow on from each other, or from the last place's, are
-                        // joined.
-                        macro_rules! each_round {
-                            (|$dst:ident, $results:ident| $store:expr) => {
-                                for _ in 0..rounds {
-                                    // Left to itself, the optimiser keeps a pointer for every load.
-                                    let src = |lane| {
-                                        places.src.wrapping_add(opaque(
-                                            (at + step.times(lane)).src as usize,
-                                        ))
-                                    };
-                                    let sources = [src(0), src(V::LANES - 1)];
-                                    let ($dst, $results) = (
-                                        places.at(at).0,
-                                        pattern.results::<SLACK>(|lane| sources[lane]),
+                // Lanes that follow on from each other are joined.
+                places.by_lanes::<V>(
+                    STORES * V::BYTES,
+                    background,
+                    #[inline(always)]
+                    |burst| {
+                        if LOADS == STORES && is_run && step.src == LANE as isize {
+                            burst.for_each::<V>(
+                                #[inline(always)]
+                                |[(dst, src), _]| {
+                                    let results = pattern.results::<SLACK>(
+                                        #[inline(always)]
+                                        |at| V::load(src.wrapping_offset(at)),
                                     );
-                                    $store;
-                                    at = at + step.times(V::LANES);
-                                }
-                            };
-                        }
-                        if is_run {
-                            each_round!(|dst, results| {
-                                V::store_run(results, dst.wrapping_offset(pattern.stores[0]));
-                                let next = places.src.wrapping_offset(at.src + ahead);
-                                (0..fetches).for_each(|i| prefetch(next.wrapping_add(i * LINE)));
-                            });
+                                    V::store_run(results, dst.wrapping_offset(pattern.stores[0]));
+                                },
+                            )
+                        } else if is_run {
+                            burst.for_each::<V>(
+                                #[inline(always)]
+                                |at @ [(dst, src), _]| {
+                                    V::store_run(
+                                        pattern.gathered::<SLACK>(at),
+                                        dst.wrapping_offset(pattern.stores[0]),
+                                    );
+                                    let next = src.wrapping_offset(ahead);
+                                    (0..fetches)
+                                        .for_each(|i| prefetch(next.wrapping_add(i * LINE)));
+                                },
+                            )
                         } else if step.dst == LANE as isize {
-                            each_round!(|dst, results| for (result, &store) in
-                                results.iter().zip(&pattern.stores)
-                            {
-                                result.store(dst.wrapping_offset(store));
-                            });
+                            burst.for_each::<V>(
+                                #[inline(always)]
+                                |at @ [(dst, _), _]| {
+                                    for (result, &store) in
+                                        pattern.gathered::<SLACK>(at).iter().zip(&pattern.stores)
+                                    {
+                                        result.store(dst.wrapping_offset(store));
+                                    }
+                                },
+                            )
                         } else {
-                            for _ in 0..rounds {
-                                pattern.apply::<SLACK>(|lane| places.at(at + step.times(lane)));
-                                at = at + step.times(V::LANES);
-                            }
+                            burst.for_each::<V>(
+                                #[inline(always)]
+                                |at| pattern.apply::<SLACK>(at),
+                            )
                         }
-                        left -= rounds * V::LANES;
-                        background.advance::<V>(rounds * bytes);
-                    }
-                    // Spare lanes repeat the last place.
-                    pattern.apply::<SLACK>(|lane| {
-                        places.at(if lane < left { at + step.times(lane) } else { start + last })
-                    });
-                    background.advance::<V>((left + 1) * STORES * LANE);
-                }
+                    },
+                    #[inline(always)]
+                    |at| pattern.apply::<SLACK>(at),
+                )
             },
         )
     }

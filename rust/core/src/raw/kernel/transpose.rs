@@ -1,5 +1,7 @@
 //! The register transpose.
 
+use std::ops::Range;
+
 use super::{
     Background, Places,
     vector::{Vector, prefetch},
@@ -56,19 +58,19 @@ unsafe fn by_size<V: Vector, W: Vector>(
     // SAFETY: each block function is given the block shape that `Transpose::block` has for it.
     unsafe {
         match (matrix.size, matrix.tall) {
-            (1, true) => blocks!(1, true, tall::<W, 1, 16>),
-            (2, true) => blocks!(2, true, tall::<W, 2, 8>),
-            (1, _) => blocks!(1, false, wide::<W, 1, 16>),
-            (2, _) => blocks!(2, false, wide::<W, 2, 8>),
+            (1, true) => blocks!(1, true, tall::<W, 16>),
+            (2, true) => blocks!(2, true, tall::<W, 8>),
+            (1, _) => blocks!(1, false, wide::<W, 16>),
+            (2, _) => blocks!(2, false, wide::<W, 8>),
             (3, _) => blocks!(3, false, triples::<W>),
-            (4, _) => blocks!(4, false, wide::<W, 4, 4>),
+            (4, _) => blocks!(4, false, wide::<W, 4>),
             (5, _) => blocks!(5, false, words::<5>),
             (6, _) => blocks!(6, false, words::<6>),
             (7, _) => blocks!(7, false, words::<7>),
-            (8, _) => blocks!(8, false, wide::<W, 8, 2>),
+            (8, _) => blocks!(8, false, wide::<W, 2>),
             (10, _) => blocks!(10, false, words::<10>),
             (12, _) => blocks!(12, false, words::<12>),
-            (16, _) => blocks!(16, false, wide::<W, 16, 1>),
+            (16, _) => blocks!(16, false, wide::<W, 1>),
             (size, _) => unreachable!("no transpose of {size}-byte items"),
         }
     }
@@ -107,52 +109,64 @@ unsafe fn for_blocks<V: Vector, const SIZE: usize>(
                 let room =
                     Room { loads: row >= 2 && row + 2 <= last_row, stores: at + 3 <= last_column };
                 block(dst, src, &columns[at..][..width], &rows[row..][..height], room);
+                if !idle {
+                    // SAFETY: the caller has the instruction set, and will fence.
+                    unsafe { background.advance::<V>(width * height * SIZE) };
+                }
                 column += width;
                 if column >= end {
                     break;
                 }
-            }
-            if !idle {
-                // SAFETY: the caller has the instruction set, and will fence.
-                unsafe { background.advance::<V>((end - first) * height * SIZE) };
             }
         }
         first = end;
     }
 }
 
-/// Transposes `N` by `N` items in each lane: `log2(N)` perfect shuffles.
+/// Transposes `N` by `N` items in each lane of the vectors `load(0..N)`.
+///
+/// Each round merges pairs of transposed groups into groups twice as large. Sixteen vectors and
+/// their temporaries do not fit the registers, so the first eight are done before the rest load.
 #[inline(always)]
-unsafe fn transposed<V: Vector, const SIZE: usize, const N: usize>(mut vectors: [V; N]) -> [V; N] {
-    macro_rules! rounds {
-        ($($least:literal)*) => {$(if N >= $least {
-            let before = vectors;
-            for i in 0..N / 2 {
-                // SAFETY: the caller has the instruction set.
-                [vectors[2 * i], vectors[2 * i + 1]] = unsafe { before[i].zip::<SIZE>(before[i + N / 2]) };
-            }
-        })*};
-    }
-    rounds!(2 4 8 16);
-    vectors
-}
-
-/// Loads 16 bytes of each of `N * LANES` columns, each lane taking `N` neighbouring ones.
-#[inline(always)]
-unsafe fn load<V: Vector, const N: usize>(src: *const u8, columns: &[isize]) -> [V; N] {
-    // SAFETY: the caller has the instruction set, and 16 valid bytes in each column.
-    unsafe {
-        let mut vectors = [V::load_lanes(|lane| src.wrapping_offset(columns[lane * N])); N];
-        for i in 1..N {
-            vectors[i] = V::load_lanes(|lane| src.wrapping_offset(columns[lane * N + i]));
+pub(super) unsafe fn transposed<V: Vector, const N: usize>(load: impl Fn(usize) -> V) -> [V; N] {
+    /// One round, for the vectors in `part`, which are transposed in groups of `group`.
+    #[inline(always)]
+    unsafe fn merge<V: Vector, const N: usize>(
+        vectors: &mut [V; N],
+        part: Range<usize>,
+        group: usize,
+    ) {
+        let before = *vectors;
+        for pair in part.start / 2..if group < N { part.end.min(N) / 2 } else { 0 } {
+            let i = pair / group * 2 * group + pair % group;
+            // SAFETY: the caller has the instruction set.
+            [vectors[2 * pair], vectors[2 * pair + 1]] =
+                unsafe { before[i].zip(before[i + group], group * LANE / N) };
         }
-        vectors
     }
+    let mut vectors = [load(0); N];
+    macro_rules! eight {
+        ($start:literal) => {
+            for i in $start..N.min($start + 8) {
+                vectors[i] = load(i);
+            }
+            merge(&mut vectors, $start..$start + 8, 1);
+            merge(&mut vectors, $start..$start + 8, 2);
+            merge(&mut vectors, $start..$start + 8, 4);
+        };
+    }
+    // SAFETY: the same contract.
+    unsafe {
+        eight!(0);
+        eight!(8);
+        merge(&mut vectors, 0..16, 8);
+    }
+    vectors
 }
 
 /// `N * LANES` columns by `N` rows, where `N` items fill a lane.
 #[inline(always)]
-unsafe fn wide<V: Vector, const SIZE: usize, const N: usize>(
+unsafe fn wide<V: Vector, const N: usize>(
     dst: *mut u8,
     src: *const u8,
     columns: &[isize],
@@ -161,7 +175,10 @@ unsafe fn wide<V: Vector, const SIZE: usize, const N: usize>(
 ) {
     // SAFETY: `N` items of each column are one lane, and `N * LANES` of each row one vector.
     unsafe {
-        let vectors = transposed::<V, SIZE, N>(load(src, columns));
+        let vectors = transposed::<V, N>(
+            #[inline(always)]
+            |i| V::load_lanes(|lane| src.wrapping_offset(columns[lane * N + i])),
+        );
         for i in 0..N {
             vectors[i].store(dst.wrapping_offset(rows[i]));
         }
@@ -170,7 +187,7 @@ unsafe fn wide<V: Vector, const SIZE: usize, const N: usize>(
 
 /// `N` columns by `N * LANES` rows.
 #[inline(always)]
-unsafe fn tall<V: Vector, const SIZE: usize, const N: usize>(
+unsafe fn tall<V: Vector, const N: usize>(
     dst: *mut u8,
     src: *const u8,
     columns: &[isize],
@@ -179,11 +196,10 @@ unsafe fn tall<V: Vector, const SIZE: usize, const N: usize>(
 ) {
     // SAFETY: `N * LANES` items of each column are one vector, and `N` of each row one lane.
     unsafe {
-        let mut vectors = [V::load(src.wrapping_offset(columns[0])); N];
-        for i in 1..N {
-            vectors[i] = V::load(src.wrapping_offset(columns[i]));
-        }
-        let vectors = transposed::<V, SIZE, N>(vectors);
+        let vectors = transposed::<V, N>(
+            #[inline(always)]
+            |i| V::load(src.wrapping_offset(columns[i])),
+        );
         for i in 0..N {
             vectors[i].store_lanes(|lane| dst.wrapping_offset(rows[lane * N + i]));
         }
@@ -258,7 +274,7 @@ unsafe fn triples<V: Vector>(
                 }
             }
             let (left, right) =
-                (transposed::<V, 4, 4>(halves[0]), transposed::<V, 4, 4>(halves[1]));
+                (transposed::<V, 4>(|i| halves[0][i]), transposed::<V, 4>(|i| halves[1][i]));
             let row = |i: usize, lane: usize| dst.wrapping_offset(rows[4 * (first + lane) + i]);
             if V::LANES == 2 && room.stores {
                 for i in 0..4 {

@@ -35,12 +35,15 @@ pub(super) trait Vector: Copy {
         unsafe { Self::load_lanes(|_| bytes.as_ptr()) }
     }
 
+    unsafe fn lane(self, i: usize) -> Self::Lane;
+
     /// Stores lane `i` at `at(i)`.
     #[inline(always)]
     unsafe fn store_lanes(self, at: impl Fn(usize) -> *mut u8) {
-        const { assert!(Self::LANES == 1) };
-        // SAFETY: with one lane, this is the caller's promise.
-        unsafe { self.store(at(0)) }
+        for i in 0..Self::LANES {
+            // SAFETY: the caller's promise.
+            unsafe { self.lane(i).store(at(i)) }
+        }
     }
 
     #[inline(always)]
@@ -77,8 +80,8 @@ pub(super) trait Vector: Copy {
         [self, other]
     }
 
-    /// Interleaves items of `SIZE` bytes: those of the low halves, and those of the high halves.
-    unsafe fn zip<const SIZE: usize>(self, other: Self) -> [Self; 2];
+    /// Interleaves items of `size` bytes: those of the low halves, and those of the high halves.
+    unsafe fn zip(self, other: Self, size: usize) -> [Self; 2];
 
     /// Byte `i` becomes byte `mask[i]` of its lane, or zero for `Shuffle::NOTHING`.
     unsafe fn shuffle(self, mask: Self) -> Self;
@@ -125,6 +128,20 @@ pub(super) fn opaque(#[allow(unused_mut)] mut counter: usize) -> usize {
     counter
 }
 
+/// `at + by`, hidden from the optimiser, which would keep a pointer for every offset from it.
+#[inline(always)]
+#[allow(clippy::pointers_in_nomem_asm_block)]
+pub(super) fn stepped(at: *const u8, by: isize) -> *const u8 {
+    #[allow(unused_mut)]
+    let mut at = at.wrapping_offset(by);
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    // SAFETY: there are no instructions, and the pointer comes back as it went in.
+    unsafe {
+        std::arch::asm!("/* {0} */", inout(reg) at, options(nomem, nostack, preserves_flags))
+    };
+    at
+}
+
 /// Starts fetching a cache line into the second-level cache. Any address is allowed.
 #[inline(always)]
 pub(super) fn prefetch(at: *const u8) {
@@ -148,14 +165,19 @@ impl Vector for Portable {
     type Lane = Self;
 
     #[inline(always)]
+    unsafe fn lane(self, _: usize) -> Self {
+        self
+    }
+
+    #[inline(always)]
     unsafe fn load_lanes(at: impl Fn(usize) -> *const u8) -> Self {
         // SAFETY: with one lane, this is the caller's promise.
         unsafe { Self::load(at(0)) }
     }
 
     #[inline(always)]
-    unsafe fn zip<const SIZE: usize>(self, other: Self) -> [Self; 2] {
-        let byte = |i: usize| [self, other][i / SIZE % 2].0[i / SIZE / 2 * SIZE + i % SIZE];
+    unsafe fn zip(self, other: Self, size: usize) -> [Self; 2] {
+        let byte = |i: usize| [self, other][i / size % 2].0[i / size / 2 * size + i % size];
         [Self(std::array::from_fn(byte)), Self(std::array::from_fn(|i| byte(LANE + i)))]
     }
 

@@ -20,6 +20,11 @@ impl<const SSSE3: bool> Vector for Sse<SSSE3> {
     type Lane = Self;
 
     #[inline(always)]
+    unsafe fn lane(self, _: usize) -> Self {
+        self
+    }
+
+    #[inline(always)]
     unsafe fn load_lanes(at: impl Fn(usize) -> *const u8) -> Self {
         // SAFETY: the caller's promise.
         unsafe { Self::load(at(0)) }
@@ -32,11 +37,11 @@ impl<const SSSE3: bool> Vector for Sse<SSSE3> {
     }
 
     #[inline(always)]
-    unsafe fn zip<const SIZE: usize>(self, Self(b): Self) -> [Self; 2] {
+    unsafe fn zip(self, Self(b): Self, size: usize) -> [Self; 2] {
         let a = self.0;
         // SAFETY: the caller's promise.
         let [low, high] = unsafe {
-            match SIZE {
+            match size {
                 1 => [_mm_unpacklo_epi8(a, b), _mm_unpackhi_epi8(a, b)],
                 2 => [_mm_unpacklo_epi16(a, b), _mm_unpackhi_epi16(a, b)],
                 4 => [_mm_unpacklo_epi32(a, b), _mm_unpackhi_epi32(a, b)],
@@ -95,9 +100,9 @@ impl Vector for Avx2 {
     }
 
     #[inline(always)]
-    unsafe fn store_lanes(self, at: impl Fn(usize) -> *mut u8) {
-        // SAFETY: the caller's promise.
-        unsafe { _mm256_storeu2_m128i(at(1).cast(), at(0).cast(), self.0) }
+    unsafe fn lane(self, i: usize) -> Self::Lane {
+        // SAFETY: both types are 32 plain bytes.
+        unsafe { transmute::<Self, [Self::Lane; 2]>(self)[i] }
     }
 
     #[inline(always)]
@@ -134,11 +139,11 @@ impl Vector for Avx2 {
     }
 
     #[inline(always)]
-    unsafe fn zip<const SIZE: usize>(self, Self(b): Self) -> [Self; 2] {
+    unsafe fn zip(self, Self(b): Self, size: usize) -> [Self; 2] {
         let a = self.0;
         // SAFETY: the caller's promise.
         let [low, high] = unsafe {
-            match SIZE {
+            match size {
                 1 => [_mm256_unpacklo_epi8(a, b), _mm256_unpackhi_epi8(a, b)],
                 2 => [_mm256_unpacklo_epi16(a, b), _mm256_unpackhi_epi16(a, b)],
                 4 => [_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b)],
