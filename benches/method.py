@@ -49,7 +49,10 @@ def race(
 
 def floors(nbytes: int) -> dict[str, Call]:
     """Plain copies of that many bytes: on one thread, and on all if PyTorch is installed."""
-    src, out = random_array([nbytes], "uint8"), np.ones(nbytes, "uint8")
+    # Both start where NumPy's large arrays do in a page. At some other distances `memcpy` is five
+    # times slower, which would flatter every contender.
+    memories = random_array([nbytes + 4096], "uint8"), np.ones(nbytes + 4096, "uint8")
+    src, out = (memory[(16 - memory.ctypes.data) % 4096 :][:nbytes] for memory in memories)
     calls: dict[str, Call] = {"floor, one thread": lambda: np.copyto(out, src)}
     if torch := optional("torch"):
         word = torch.int32 if nbytes % 4 == 0 else torch.uint8

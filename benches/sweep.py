@@ -2,25 +2,31 @@
 
 import argparse
 import math
+import time
 from typing import Any
 
 import method
 import numpy as np
+from method import Call
 
 import strideview as sv
 
 DTYPES = ["u1", "u1", "i2", "f4", "f4", "f8", "c16"]
 
 
-def random_case(rng: np.random.Generator, nbytes: int) -> tuple[str, Any]:
+def random_case(rng: np.random.Generator, nbytes: int, powers_of_two: bool) -> tuple[str, Any]:
     """A view of about `nbytes`, with a description from which it can be made again."""
+
+    def fit(length: float) -> int:
+        return 1 << round(math.log2(length)) if powers_of_two else max(1, round(length))
+
     dtype, rank = np.dtype(rng.choice(DTYPES)), int(rng.integers(2, 9))
     # Half are images: one of their outer axes has 2 to 8 channels.
-    channels = [int(rng.integers(2, 9))] if rng.random() < 0.5 else []
+    channels = [fit(rng.integers(2, 9))] if rng.random() < 0.5 else []
     weights = rng.dirichlet([4] * (rank - len(channels)))
     left, lens = nbytes / dtype.itemsize / math.prod(channels), []
     for i, weight in enumerate(weights):
-        lens.append(max(1, round(left ** (weight / weights[i:].sum()))))
+        lens.append(fit(left ** (weight / weights[i:].sum())))
         left = max(1, left / lens[-1])
     lens = [*lens, *channels] if rng.random() < 0.7 else [*channels, *lens]
     shape, index = [], []
@@ -38,6 +44,19 @@ def random_case(rng: np.random.Generator, nbytes: int) -> tuple[str, Any]:
     return f"{dtype} {view.shape}, strides {view.strides}, start {start}", view
 
 
+def first_copy(call: Call) -> float:
+    """The call's best time when other copies have pushed its plan out of strideview's memory."""
+    others = [(sv.empty((n, 32), "u1"), sv.zeros((32, n), "u1").T) for n in range(33, 65)]
+    best = math.inf
+    for _ in range(5):
+        for pair in others:
+            sv.copyto(*pair)
+        start = time.perf_counter()
+        call()
+        best = min(best, time.perf_counter() - start)
+    return best
+
+
 def measure(view: Any) -> dict[str, float]:
     out = np.ones(view.shape, view.dtype)
     dst, src = sv.view(out), sv.view(view)
@@ -45,11 +64,34 @@ def measure(view: Any) -> dict[str, float]:
     sv.copyto(dst, src)
     if not np.array_equal(out, view):
         raise SystemExit("strideview gave a wrong result")
-    large = out.nbytes > 1 << 18
     floors = method.floors(out.nbytes)
-    # Small cases take many short turns, since the machine's speed changes within milliseconds.
-    turns = (5, 0.004, 0.015) if large else (30, 0.0007, 0)
-    return method.over_floor(method.race(floors | calls, *turns))
+    if out.nbytes > 1 << 19:
+        times = method.race(floors | calls, 5, 0.004, 0.015)
+    else:
+        # Small cases take many short turns, since the machine's speed changes within milliseconds.
+        # PyTorch goes apart, as its idle threads would spin through the others' turns.
+        alone = {"floor, one thread": floors.pop("floor, one thread")}
+        times = method.race(floors, 5, 0.001, 0)
+        time.sleep(0.02)
+        times |= method.race(alone | calls, 30, 0.0007, 0)
+    # A plan for a larger copy is never kept.
+    times["first"] = (
+        first_copy(calls["strideview"]) if out.nbytes < 1 << 23 else times["strideview"]
+    )
+    return method.over_floor(times)
+
+
+def summary(ratios: list[dict[str, float]]) -> dict[str, float]:
+    def mean(name: str) -> float:
+        return method.geometric_mean(ratio[name] for ratio in ratios)
+
+    return {
+        "strideview": mean("strideview"),
+        "worst": max(ratio["strideview"] for ratio in ratios),
+        "first copy": mean("first"),
+        "NumPy": mean("NumPy"),
+        "worst against NumPy": max(ratio["strideview"] / ratio["NumPy"] for ratio in ratios),
+    }
 
 
 def main() -> None:
@@ -59,22 +101,19 @@ def main() -> None:
     parser.add_argument("--largest", type=int, default=30, help="as a power of two")
     parser.add_argument("--worst", type=int, default=5, help="how many of the worst to list")
     args = parser.parse_args()
-    powers, rows, cases = range(10, args.largest + 1, 2), {}, {}
-    for done, power in enumerate(powers):
-        size = f"{1 << power % 10} {'KMG'[power // 10 - 1]}B"
-        method.progress(done, len(powers), size)
+    sizes = [(power, False) for power in range(10, args.largest + 1, 2)]
+    sizes += [(power, True) for power in (16, 20, 26) if power <= args.largest]
+    rows, cases = {}, {}
+    for done, (power, powers_of_two) in enumerate(sizes):
+        size = f"{1 << power % 10} {'KMG'[power // 10 - 1]}B" + ", powers of two" * powers_of_two
+        method.progress(done, len(sizes), size)
         ratios = []
         for case in range(max(2, args.cases >> max(0, power - 25))):
-            name, view = random_case(np.random.default_rng([args.seed, power, case]), 1 << power)
+            rng = np.random.default_rng([args.seed, power, case])
+            name, view = random_case(rng, 1 << power, powers_of_two)
             ratios.append(measure(view))
             cases[f"{size}: {name}"] = ratios[-1]
-        ours = [ratio["strideview"] for ratio in ratios]
-        rows[size] = {
-            "strideview": method.geometric_mean(ours),
-            "worst": max(ours),
-            "NumPy": method.geometric_mean(ratio["NumPy"] for ratio in ratios),
-            "worst against NumPy": max(r["strideview"] / r["NumPy"] for r in ratios),
-        }
+        rows[size] = summary(ratios)
     method.print_table("Size", rows)
     for title, key in [
         ("Worst against the floor", lambda row: row["strideview"]),

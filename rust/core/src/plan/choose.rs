@@ -20,6 +20,9 @@ pub(crate) enum Effort {
 /// Below this many items, moving them one by one costs less than planning anything better.
 const WORTH_PLANNING: usize = 512;
 
+/// Likewise for the search for a weave.
+const WORTH_WEAVING: usize = 8192;
+
 /// Moves one run of bytes.
 #[inline(always)]
 pub(crate) fn run(size: usize) -> Pass {
@@ -83,7 +86,7 @@ pub(crate) fn permute(
     if caps.shuffles {
         found.extend(shuffle::plan(size, &axes, origin, caps, effort).map(|pass| smallvec![pass]));
     }
-    if caps.shuffles && (effort == Effort::Thorough || items >= 4 * WORTH_PLANNING) {
+    if caps.shuffles && (effort == Effort::Thorough || items >= WORTH_WEAVING) {
         found.extend(weave::plan(size, &axes, origin, caps).map(|(pass, rim)| {
             let rim = rim.into_iter().flat_map(|(axes, at)| permute(axes, at, caps, Effort::Quick));
             [pass].into_iter().chain(rim).collect()

@@ -16,7 +16,7 @@ pub(super) const OPERANDS: usize = 4;
 const TILE: usize = 32 << 10;
 const CROSSING_TILE: usize = 64 << 10;
 
-/// The most bytes in a tile that a single pass copies, and that so need not fit the cache.
+/// About the most bytes in a tile that a single pass copies, and that so need not fit the cache.
 const ONE_PASS_TILE: usize = 256 << 10;
 
 /// A source of more bytes than this is unlikely to be in any cache.

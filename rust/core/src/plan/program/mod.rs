@@ -120,6 +120,7 @@ impl Compiler<'_> {
 
     /// Room for the tile, with `order[0]` innermost. Where `like` breaks its runs, rows are
     /// padded to an odd number of cache lines, so that a column spreads over the cache's sets.
+    /// A stand-in for the source is also padded where its rows are a power of two apart.
     fn scratch(&mut self, scalar: Scalar, order: &[usize], like: Option<&Stage>) -> Stage {
         let mut strides = Dims::from_elem(0, order.len());
         let (mut stride, mut continues) = (scalar.size(), None);

@@ -1,9 +1,9 @@
 //! Runs passes, after checking that they stay inside their spans.
 //!
 //! Every kernel is written once over [`Vector`], uses raw pointers, tolerates any alignment, and
-//! writes only the bytes of the destination's elements. Shuffles and weaves also load the bytes
-//! between the source's elements, inside its span, and a weave may leave junk in an element that is
-//! about to be overwritten.
+//! writes only the bytes of the destination's elements. Vector kernels also load the bytes between
+//! the source's elements, inside its span, and may leave junk in an element that is about to be
+//! overwritten.
 //!
 //! The kernels share one safety contract, "a checked pass": the CPU has `V`'s instruction set,
 //! and at every place of the walk the bytes that [`footprint`] names are valid.
