@@ -131,6 +131,19 @@ def test_scale_and_bias_give_numpys_float32_arithmetic(rng):
         np.testing.assert_array_equal(dst, (src.astype("f4") * scale + bias).astype(dst.dtype))
 
 
+@pytest.mark.parametrize("half", [np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("start", [0, 1, 6])
+def test_frames_too_large_for_the_cache_are_normalised_to_halves(rng, half, start):
+    frames = rng.integers(256, size=(3, 1088, 1917, 3), dtype="u1").transpose(0, 3, 1, 2)
+    scale = np.array([0.0171, np.nan, -3e36], "f4")[:, None, None]
+    memory = np.full(2 * frames.size + 64, 0xA5, "u1")
+    expected = memory.copy()
+    with np.errstate(all="ignore"):
+        np.ndarray(frames.shape, half, expected, start)[...] = frames * scale + np.float32(0.5)
+    sv.copyto(np.ndarray(frames.shape, half, memory, start), frames, scale=scale, bias=0.5)
+    assert (memory == expected).all()
+
+
 def test_the_longest_pipelines_fit_in_scratch():
     sources, factors = ["i4", ">i8", "float8_e4m3fn"], ["f2", ">f4", "float8_e5m2"]
     shapes = itertools.product([96, 191, 383, 384], repeat=2)

@@ -120,6 +120,8 @@ pub(crate) struct Convert {
     pub factors: Option<Factors>,
     /// Whether `to` is an `F32` that will be rounded again, and so must not be rounded to nearest.
     pub to_odd: bool,
+    /// Whether a scaled row of half floats may go past the cache.
+    pub streams: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,11 +3,14 @@
 use super::{Buffer, Compiler, Stage};
 use crate::{
     dtype::Scalar,
-    plan::{Convert, Factors, Kernel, Offsets, Pass, Walk, normalise},
+    plan::{Convert, Factors, Kernel, LINE, Offsets, Pass, Walk, normalise},
 };
 
 /// Rows shorter than this are gathered into longer ones before they are converted.
 const LONG_ROW: usize = 32;
+
+/// In rows this long, the cache lines at the ends, which cannot be streamed, are few.
+const STREAMED_ROW: usize = 2048;
 
 impl Compiler<'_> {
     /// How many leading axes form one row, in which each of `stages` moves by `step(stage)`.
@@ -31,6 +34,15 @@ impl Compiler<'_> {
         !stage.item.swapped && self.is_long(self.row_axes(&[stage], |s| s.item.scalar.size()))
     }
 
+    /// Whether the stage's rows are long, and all start at the same place in a cache line. The
+    /// tiles of a streamed job then start on one.
+    fn has_whole_lines(&self, stage: &Stage) -> bool {
+        let size = stage.item.scalar.size();
+        let row = self.row_axes(&[stage], |_| size).1;
+        let mut outer = stage.strides.iter().map(|s| s.unsigned_abs()).filter(|&s| s > size);
+        row >= STREAMED_ROW && outer.all(|stride| stride.is_multiple_of(LINE))
+    }
+
     fn gathered(&mut self, src: &Stage) -> Stage {
         let dense = self.dense(src.item.scalar);
         self.rearrange(&dense, src);
@@ -50,8 +62,15 @@ impl Compiler<'_> {
         let (from, to, count) =
             (src.item.scalar, dst.item.scalar, self.lens[..inner].iter().product());
         let outer = normalise(self.axes(dst, src).drain(inner..), &mut [0; 2]);
-        let kernel =
-            Kernel::Convert(Convert { from, to, count, factors: factors.map(|f| f.0), to_odd });
+        let streams = self.job.streams && dst.buffer == Buffer::Operand(0);
+        let kernel = Kernel::Convert(Convert {
+            from,
+            to,
+            count,
+            factors: factors.map(|f| f.0),
+            to_odd,
+            streams,
+        });
         let pass = Pass { kernel, walk: Walk::over(Offsets::default(), &outer) };
         self.push(pass, dst, src, factors.map(|f| f.1));
     }
@@ -80,7 +99,14 @@ impl Compiler<'_> {
             let narrowed = self.scratch(to, &order, Some(src));
             let mut outer = self.axes(&narrowed, src);
             outer.remove(row);
-            let kernel = Kernel::Convert(Convert { from, to, count, factors: None, to_odd: false });
+            let kernel = Kernel::Convert(Convert {
+                from,
+                to,
+                count,
+                factors: None,
+                to_odd: false,
+                streams: false,
+            });
             let walk = Walk::over(Offsets::default(), &normalise(outer, &mut [0; 2]));
             self.push(Pass { kernel, walk }, &narrowed, src, None);
             narrowed
@@ -95,14 +121,17 @@ impl Compiler<'_> {
             }
             src = self.gathered(&src);
         }
-        let in_place = !self.job.streams && self.has_rows(dst);
+        let work = Convert::work_type(src.item.scalar, to);
+        let narrows =
+            self.job.has_factors && work == Scalar::F32 && matches!(to, Scalar::F16 | Scalar::Bf16);
+        // That kernel streams by itself, so that its arithmetic hides the wait for memory.
+        let streams_itself = narrows && self.has_whole_lines(dst);
+        let in_place = (!self.job.streams || streams_itself) && self.has_rows(dst);
         let last = if in_place { dst.clone() } else { self.dense(to) };
         if self.job.has_factors {
-            let work = Convert::work_type(src.item.scalar, to);
             if !Convert::scales_directly(src.item.scalar, work) {
                 src = self.converted(src, work);
             }
-            let narrows = work == Scalar::F32 && matches!(to, Scalar::F16 | Scalar::Bf16);
             let scaled = if work == to || narrows { last.clone() } else { self.dense(work) };
             let factors = self.factors(work, &[&scaled, &src]);
             self.reading = None;

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     dtype::{Scalar, float8::Float8},
-    plan::{Convert, Factors},
+    plan::{Convert, Factors, LINE},
 };
 
 /// Evaluates `$body` with `$T` as the [`Number`] of a scalar that is not a one-byte float.
@@ -116,7 +116,7 @@ impl Rows<'_, '_> {
     unsafe fn run<V: Vector>(self, part: impl Fn(*mut u8, *const u8, usize, (usize, usize))) {
         let Self { places, row: &Convert { from, to, count, .. }, background } = self;
         let (from, to, mut number) = (from.size(), to.size(), 0);
-        let most = if background.is_idle() { count } else { (4 * TURN / to).max(64) };
+        let most = if background.is_idle() { usize::MAX } else { (4 * TURN / to).max(64) };
         // SAFETY: the caller has the instruction set, and will fence.
         unsafe {
             V::enter(
@@ -127,7 +127,9 @@ impl Rows<'_, '_> {
                         |dst, src| {
                             let mut at = 0;
                             while at < count {
-                                let len = most.min(count - at);
+                                // Parts meet on a cache line, so that a streamed one has few ragged ends.
+                                let skew = ((dst.addr() + at * to) % LINE) >> to.ilog2();
+                                let len = (most - skew).min(count - at);
                                 part(
                                     dst.wrapping_add(at * to),
                                     src.wrapping_add(at * from),
@@ -194,7 +196,8 @@ unsafe fn scale<V: Vector, S: Number, F: Number + Mul<Output = F> + Add<Output =
     kind: Factors,
     factors: [*const u8; 2],
 ) {
-    let ([scale, bias], whole) = (factors.map(<*const u8>::cast::<F>), rows.row.count);
+    let [scale, bias] = factors.map(<*const u8>::cast::<F>);
+    let &Convert { count: whole, streams, .. } = rows.row;
     // SAFETY: a checked pass, with one factor for each row or for each element, in walk order.
     unsafe {
         match kind {
@@ -202,14 +205,16 @@ unsafe fn scale<V: Vector, S: Number, F: Number + Mul<Output = F> + Add<Output =
                 #[inline(always)]
                 move |dst, src, count, (row, _)| {
                     let (a, b) = (scale.add(row).read_unaligned(), bias.add(row).read_unaligned());
-                    narrowed::<V, S, F, D>(dst, src, count, |i, x| cast::<S, F>(i, x) * a + b);
+                    narrowed::<V, S, F, D>(dst, src, count, streams, |i, x| {
+                        cast::<S, F>(i, x) * a + b
+                    });
                 },
             ),
             Factors::PerElement => rows.run::<V>(
                 #[inline(always)]
                 move |dst, src, count, (row, at)| {
                     let (a, b) = (scale.add(row * whole + at), bias.add(row * whole + at));
-                    narrowed::<V, S, F, D>(dst, src, count, |i, x| {
+                    narrowed::<V, S, F, D>(dst, src, count, streams, |i, x| {
                         cast::<S, F>(i, x) * a.add(i).read_unaligned() + b.add(i).read_unaligned()
                     });
                 },
@@ -218,33 +223,46 @@ unsafe fn scale<V: Vector, S: Number, F: Number + Mul<Output = F> + Add<Output =
     }
 }
 
-/// Like [`map`], casting each result to `D`, by the hardware's instruction if it has one.
+/// Like [`map`], casting each result to `D`, by the hardware's instruction if it has one. If it
+/// `streams`, a fence follows.
 #[inline(always)]
 unsafe fn narrowed<V: Vector, S: Number, F: Number, D: Number>(
     dst: *mut u8,
     src: *const u8,
     count: usize,
+    streams: bool,
     compute: impl Fn(usize, S) -> F,
 ) {
     const GROUP: usize = 16;
-    let mut done = 0;
+    const { assert!(!V::HAS_HALVES || V::BYTES == 2 * GROUP) };
+    let by_groups = D::HALF.is_some() && V::HAS_HALVES;
+    let streams = streams && by_groups && dst.addr().is_multiple_of(2);
+    let mut done = if streams { count.min(dst.addr().wrapping_neg() % V::BYTES / 2) } else { 0 };
+    let one = |i, x| cast::<F, D>(i, compute(i, x));
     // SAFETY: the caller has the instruction set, and `count` valid elements on each side. Halves
-    // are computed as `f32`s, and `group` has `GROUP` of them.
+    // are computed as `f32`s; `GROUP` of them fill a vector, and streaming starts on an aligned one.
     unsafe {
-        while D::HALF.is_some() && V::HAS_HALVES && done + GROUP <= count {
+        map(dst, src, 0..done, one);
+        while by_groups && done + GROUP <= count {
             let items = src.cast::<S>().add(done).cast::<[S; GROUP]>().read_unaligned();
             let mut group = [compute(done, items[0]); GROUP];
             for i in 1..GROUP {
                 group[i] = compute(done + i, items[i]);
             }
-            let (dst, src) = (dst.add(2 * done), group.as_ptr().cast());
+            let mut halves = [0_u8; 2 * GROUP];
             if D::HALF == Some(Scalar::F16) {
-                V::narrow_halves(dst, src, GROUP);
-            } else if V::narrow_brains(dst, src, GROUP) == 0 {
+                V::narrow_halves(halves.as_mut_ptr(), group.as_ptr().cast(), GROUP);
+            } else if V::narrow_brains(halves.as_mut_ptr(), group.as_ptr().cast(), GROUP) == 0 {
                 break;
+            }
+            let (halves, at) = (V::load(halves.as_ptr()), dst.add(2 * done));
+            if streams {
+                halves.stream(at)
+            } else {
+                halves.store(at)
             }
             done += GROUP;
         }
-        map(dst, src, done..count, |i, x| cast::<F, D>(i, compute(i, x)));
+        map(dst, src, done..count, one);
     }
 }

@@ -36,7 +36,7 @@ use vector::{Portable, Vector};
 use x86::{Avx2, Sse2};
 
 use super::Span;
-use crate::plan::{Factors, Kernel, LANE, Offsets, Pass, Transpose};
+use crate::plan::{Convert, Factors, Kernel, LANE, Offsets, Pass, Transpose};
 
 /// A position in a span.
 pub(crate) type Cursor<'a> = (Span<'a>, isize);
@@ -150,7 +150,9 @@ impl Runner {
         let factors = factors.map(|f| {
             f.map(|(span, at)| span.pointer(at, &measured.reach.factors, false).cast_const())
         });
-        self.streamed |= matches!(kernel, Kernel::Stream(_)) || !background.is_idle();
+        self.streamed |=
+            matches!(kernel, Kernel::Stream(_) | Kernel::Convert(Convert { streams: true, .. }))
+                || !background.is_idle();
         // SAFETY: `Isa` proves the instruction set, and `pointer` has checked the whole reach.
         // `drop` fences the streaming stores, which only ever go to finished output.
         unsafe { with_vector!(self.isa, V => dispatch::<V>(kernel, places, factors, background)) }
