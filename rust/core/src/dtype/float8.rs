@@ -1,4 +1,6 @@
 //! The one-byte floats, to and from `f32`, rounding to nearest even as ml_dtypes does.
+//!
+//! A `match` on the format for each number would keep the loop around it from vectorising.
 
 use super::Scalar;
 
@@ -60,16 +62,20 @@ impl Float8 {
     #[inline(always)]
     pub fn decode(self, byte: u8) -> f32 {
         let (sign, code) = (u32::from(byte & 0x80) << 24, u32::from(byte & 0x7f));
-        let magnitude = match self.specials {
-            Specials::PowerOfTwo if byte == 0xff => return f32::NAN,
-            Specials::PowerOfTwo => return f32::from_bits((u32::from(byte) << 23).max(1 << 22)),
-            Specials::FiniteUnsignedZero if byte == 0x80 => f32::NAN,
-            Specials::Ieee if code == self.overflow() => f32::INFINITY,
-            _ if code >= self.overflow() => f32::NAN,
-            _ if code >> self.mantissa == 0 => {
-                f32::from_bits(self.subnormal_magic().to_bits() + code) - self.subnormal_magic()
-            }
-            _ => f32::from_bits((code << (23 - self.mantissa)) + ((127 - self.bias) << 23)),
+        if self.specials == Specials::PowerOfTwo {
+            let power = f32::from_bits((u32::from(byte) << 23).max(1 << 22));
+            return if byte == 0xff { f32::NAN } else { power };
+        }
+        let is_infinite = (self.specials == Specials::Ieee) & (code == self.overflow());
+        let is_lone_nan = (self.specials == Specials::FiniteUnsignedZero) & (byte == 0x80);
+        let magnitude = if is_infinite {
+            f32::INFINITY
+        } else if is_lone_nan | (code >= self.overflow()) {
+            f32::NAN
+        } else if code >> self.mantissa == 0 {
+            f32::from_bits(self.subnormal_magic().to_bits() + code) - self.subnormal_magic()
+        } else {
+            f32::from_bits((code << (23 - self.mantissa)) + ((127 - self.bias) << 23))
         };
         f32::from_bits(sign | magnitude.to_bits())
     }
@@ -90,11 +96,9 @@ impl Float8 {
             let rebiased = bits - ((127 - self.bias) << 23);
             (rebiased + (1 << (dropped - 1)) - 1 + (rebiased >> dropped & 1)) >> dropped
         };
-        let code = code.min(self.overflow());
-        (match self.specials {
-            Specials::Ieee if bits > F32_INFINITY => sign | code | 1 << (self.mantissa - 1),
-            Specials::FiniteUnsignedZero if code == 0 => 0,
-            _ => sign | code,
-        }) as u8
+        let quiet = u32::from(self.specials == Specials::Ieee) << (self.mantissa - 1);
+        let code = code.min(self.overflow()) | if bits > F32_INFINITY { quiet } else { 0 };
+        let is_unsigned = (self.specials == Specials::FiniteUnsignedZero) & (code == 0);
+        (if is_unsigned { 0 } else { sign | code }) as u8
     }
 }
