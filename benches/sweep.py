@@ -76,7 +76,7 @@ def measure(view: Any) -> dict[str, float]:
         times |= method.race(alone | calls, 30, 0.0007, 0)
     # A plan for a larger copy is never kept.
     times["first"] = (
-        first_copy(calls["strideview"]) if out.nbytes < 1 << 23 else times["strideview"]
+        first_copy(calls["strideview"]) if out.nbytes <= 12 << 20 else times["strideview"]
     )
     return method.over_floor(times)
 

@@ -20,7 +20,7 @@ const CROSSING_TILE: usize = 64 << 10;
 const ONE_PASS_TILE: usize = 256 << 10;
 
 /// A source of more bytes than this is unlikely to be in any cache.
-pub(crate) const FAR: usize = 8 << 20;
+pub(crate) const FAR: usize = 12 << 20;
 
 /// A layout, already broadcast to the destination's shape, and what its items are.
 #[derive(Clone, Copy)]
@@ -186,16 +186,14 @@ impl Job {
         let is_open = |&i: &usize| lens[i] < self.axes[i].len;
         let open = [self.source_order().into_iter().find(is_open), (0..lens.len()).find(is_open)];
         self.crosses = open[0] != open[1];
-        let is_crowded =
-            |side: usize| open[side].is_some_and(|i| self.axes[i].strides[side] % 2048 == 0);
-        let far = elements * self.items[1].scalar.size() > FAR;
-        // Where runs are a large power of two apart on both sides, no cache keeps the output.
-        self.streams |= far && self.crosses && is_crowded(0) && is_crowded(1);
+        let [is_large, far] = [0, 1].map(|side| elements * self.items[side].scalar.size() > FAR);
         let one_pass = !(self.streams || (self.crosses && far) || self.converts())
             && self.axes.len() <= 3
             && elements > 4 * TILE
             && self.compile(&lens).is_direct();
         self.fetches = !one_pass && far;
+        // Each short run of the destination would wait for memory, even where a plain copy would not.
+        self.streams |= self.fetches && (self.crosses || is_large);
         match (self.crosses, one_pass) {
             (_, true) => self.grow((elements / 16).clamp(CROSSING_TILE, ONE_PASS_TILE)),
             // Factors take as much scratch again.
