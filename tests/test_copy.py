@@ -270,7 +270,7 @@ def test_ascontiguousarray_is_numpys(x, dtype):
     assert (ours is x) == (theirs is x)
 
 
-@pytest.mark.parametrize("simd", ["scalar", "sse2", "avx2"])
+@pytest.mark.parametrize("simd", ["scalar", "sse2", "avx2", "avx512"])
 def test_the_environment_caps_the_instruction_set_and_threads(simd):
     code = """
         a = np.arange(700 * 900 * 3, dtype="u1").reshape(700, 900, 3).transpose(1, 0, 2)[::-1]
@@ -278,7 +278,7 @@ def test_the_environment_caps_the_instruction_set_and_threads(simd):
         print(sv._native.instruction_set(), sv.get_num_threads())
     """
     chosen, threads = run(code, STRIDEVIEW_SIMD=simd, STRIDEVIEW_NUM_THREADS="5").split()
-    widths = {"scalar": 0, "sse2": 1, "neon": 1, "avx2": 2}
+    widths = {"scalar": 0, "sse2": 1, "neon": 1, "avx2": 2, "avx512": 3}
     assert widths[chosen] <= widths[simd] and threads == "5"
 
 
@@ -358,7 +358,7 @@ def test_a_length_or_unit_left_open_comes_from_the_source(source, target):
         np.testing.assert_array_equal(ours, array.astype(target), strict=True)
 
 
-@pytest.mark.parametrize("simd", ["scalar", "sse2", "avx2"])
+@pytest.mark.parametrize("simd", ["scalar", "sse2", "avx2", "avx512"])
 def test_no_kernel_touches_the_page_before_or_after_a_span(simd):
     code = """
         import ctypes, mmap

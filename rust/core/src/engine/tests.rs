@@ -129,6 +129,10 @@ fn note_kernels(Plan { job, .. }: &Plan, isa: Isa, kernels: &mut HashSet<String>
             Kernel::Transpose(matrix) if matrix.tall => format!("tall {}", matrix.size),
             Kernel::Transpose(matrix) => format!("transpose {}", matrix.size),
             Kernel::Weave(weave) => format!("weave {}", weave.round.cells),
+            Kernel::Braid(braid) if braid.masks[0].count_ones() < braid.spans()[0] as u32 => {
+                "braid with gaps".into()
+            }
+            Kernel::Braid(braid) => format!("braid {}", braid.rounds.len()),
             Kernel::Shuffle(shuffle)
                 if shuffle.slack < 2 && shuffle.loads.len() > 2 && shuffle.stores.len() > 1 =>
             {
@@ -179,7 +183,11 @@ fn moves_match_a_naive_copy_and_leave_gaps_alone() {
         all.extend(["transpose 6", "transpose 12", "tall 1", "tall 2", "detour"]);
         all.extend(isa.caps().streams.then_some("stream"));
         all.extend((isa.caps().lanes > 1).then_some("transpose 16"));
-        if isa.caps().shuffles {
+        if isa.caps().braids {
+            // Braids take over much of the others' work.
+            all.retain(|kernel| !["transpose 6", "transpose 12", "transpose 16"].contains(kernel));
+            all.extend(["braid 1", "braid 2", "braid 3", "braid 4", "braid with gaps"]);
+        } else if isa.caps().shuffles {
             all.extend([
                 "transpose 3",
                 "banded",
@@ -256,4 +264,18 @@ fn casts_and_scaling_match_a_naive_copy_and_leave_gaps_alone() {
     assert_ran(&kernels, |_| {
         vec!["convert None", "convert Some(PerRow)", "convert Some(PerElement)"]
     });
+}
+
+#[test]
+fn rows_that_share_cache_sets_are_written_from_scratch() {
+    let (mut rng, dtype) = (Rng::with_seed(5), DType::from(Scalar::U8));
+    for (pitch, step, stages) in [(4096, 1, true), (4096, 2, true), (4096 + 64, 1, false)] {
+        let dst = Layout::from_strides(&[40, 3000], 1, &[pitch, 1]).unwrap();
+        let src = Layout::from_strides(&[40, 3000], 1, &[step, 40 * step]).unwrap();
+        let bytes = random_bytes(&mut rng, &src);
+        let (sources, mut kernels) = ([(&src, &dtype, &bytes[..])], HashSet::new());
+        check(&mut rng, (&dst, &dtype), &sources, |x| x[0].to_vec(), &mut kernels);
+        let moved = |isa: &Isa| kernels.contains(&format!("{} move", isa.name()));
+        assert!(step > 1 || Isa::available().iter().all(|isa| moved(isa) == stages), "{kernels:?}");
+    }
 }

@@ -3,7 +3,7 @@
 use smallvec::{SmallVec, smallvec};
 
 use super::{
-    Axes, Axis, Caps, Kernel, LANE, LINE, Offsets, Pass, Walk, normalise, shuffle, spread,
+    Axes, Axis, Caps, Kernel, LANE, LINE, Offsets, Pass, Walk, braid, normalise, shuffle, spread,
     transpose, weave,
 };
 
@@ -20,7 +20,8 @@ pub(crate) enum Effort {
 /// Below this many items, moving them one by one costs less than planning anything better.
 const WORTH_PLANNING: usize = 512;
 
-/// Likewise for the search for a weave.
+/// Likewise for the searches for a braid and a weave.
+const WORTH_BRAIDING: usize = 4096;
 const WORTH_WEAVING: usize = 8192;
 
 /// Moves one run of bytes.
@@ -72,21 +73,32 @@ pub(crate) fn permute(
         let walk = Walk::over(origin.into(), &axes[1..]);
         return smallvec![Pass { kernel: Kernel::Repeat { size, count }, walk }];
     }
-    if size > LANE || axes.is_empty() || (effort == Effort::Quick && items < WORTH_PLANNING) {
+    let (widest, is_thorough) =
+        (if caps.braids { LINE - 1 } else { LANE }, effort == Effort::Thorough);
+    if size > widest || axes.is_empty() || !(is_thorough || items >= WORTH_PLANNING) {
         return smallvec![one_by_one(size, axes, origin)];
     }
-    let mut found: SmallVec<[Passes; 4]> = SmallVec::new();
-    if let Some(pass) = transpose::plan(size, &axes, origin, caps) {
-        // Little beats a transpose whose blocks are mostly full.
-        if effort == Effort::Quick || pass.cost() <= 2 * items * size {
-            return smallvec![pass];
-        }
-        found.push(smallvec![pass]);
+    // Little beats a transpose or a braid whose blocks are mostly full.
+    let is_good = |pass: &Pass| !is_thorough || pass.cost() <= 2 * items * size;
+    let mut block = transpose::plan(size, &axes, origin, caps);
+    // A braid has too few loads to be faster than a good transpose of narrow items.
+    if caps.braids
+        && (is_thorough || items >= WORTH_BRAIDING)
+        && (size > 2 || !block.as_ref().is_some_and(is_good))
+    {
+        let limit = block.as_ref().map_or(usize::MAX, Pass::cost);
+        block = braid::plan(size, &axes, origin, limit).or(block);
     }
-    if caps.shuffles {
+    // Wide items may do as well one by one.
+    if let Some(pass) = block.take_if(|pass| size <= LANE && is_good(pass)) {
+        return smallvec![pass];
+    }
+    let shuffles = caps.shuffles && size <= LANE;
+    let mut found: SmallVec<[Passes; 4]> = block.into_iter().map(|pass| smallvec![pass]).collect();
+    if shuffles {
         found.extend(shuffle::plan(size, &axes, origin, caps, effort).map(|pass| smallvec![pass]));
     }
-    if caps.shuffles && (effort == Effort::Thorough || items >= WORTH_WEAVING) {
+    if shuffles && (is_thorough || items >= WORTH_WEAVING) {
         found.extend(weave::plan(size, &axes, origin, caps).map(|(pass, rim)| {
             let rim = rim.into_iter().flat_map(|(axes, at)| permute(axes, at, caps, Effort::Quick));
             [pass].into_iter().chain(rim).collect()

@@ -4,18 +4,23 @@
 //! compiles to a [`Program`]: a short pipeline of [`Pass`]es from the source, perhaps through
 //! scratch, to the destination. A pass is one [`Kernel`] applied at every place of a [`Walk`].
 
+mod braid;
 mod cache;
 mod choose;
 pub(crate) mod gpu;
 mod job;
 mod pass;
 mod program;
+#[cfg(test)]
+mod samples;
 mod shuffle;
 mod transpose;
 mod weave;
+mod window;
 
 use smallvec::SmallVec;
 
+pub(crate) use braid::Braid;
 pub(crate) use choose::{Effort, permute, run, tiny};
 pub(crate) use job::{FAR, Job, Operand, Tile};
 pub(crate) use pass::{Convert, Factors, Kernel, Offsets, Pass, Walk};
@@ -39,6 +44,8 @@ pub(crate) struct Caps {
     pub shuffles: bool,
     /// Whether stores can bypass the cache.
     pub streams: bool,
+    /// Whether any bytes of a whole cache line can be loaded, stored or permuted at once.
+    pub braids: bool,
 }
 
 /// One loop of a copy, with each operand's stride. Operand 0 is the destination.

@@ -4,7 +4,7 @@ use std::ops::Add;
 
 use smallvec::SmallVec;
 
-use super::{Axis, Shuffle, Transpose, Weave, spread};
+use super::{Axis, Braid, Shuffle, Transpose, Weave, spread};
 use crate::dtype::Scalar;
 
 /// A position, or a step, in a pass's destination and source.
@@ -106,6 +106,7 @@ pub(crate) enum Kernel {
     Transpose(Box<Transpose>),
     Shuffle(Box<Shuffle>),
     Weave(Box<Weave>),
+    Braid(Box<Braid>),
     Convert(Convert),
 }
 
@@ -149,6 +150,7 @@ impl Pass {
             Kernel::Gather { size, items } => (110 + (item(*size) + 7) * items.len(), 30),
             Kernel::Convert(row) => (item(row.count * row.to.size()), 30),
             Kernel::Transpose(matrix) => (matrix.cost(), 30),
+            Kernel::Braid(braid) => return braid.cost(&self.walk),
             Kernel::Shuffle(shuffle) => return shuffle.cost(&self.walk),
             Kernel::Weave(weave) => return weave.cost(&self.walk),
         };

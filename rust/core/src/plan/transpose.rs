@@ -40,6 +40,12 @@ impl Transpose {
         }
     }
 
+    /// Whether the rows of one block are too many for the cache sets that they fall in.
+    pub(super) fn collides(&self) -> bool {
+        let rows = &self.rows[..self.rows.len().min(LANE / self.size)];
+        cache::fitting(rows, cache::WAYS) < rows.len()
+    }
+
     /// As [`Pass::cost`], for one place.
     pub(super) fn cost(&self) -> usize {
         let (wide, high) = Self::block(self.size, self.lanes).expect("it was planned");

@@ -13,6 +13,9 @@ use crate::{
 /// Fewer lines than this in the cache at once make the destination's runs short.
 const WANTED: usize = 64;
 
+/// A tile of more bytes than this has room for only one copy in scratch.
+const TWO_BUFFERS: usize = 256 << 10;
+
 impl Compiler<'_> {
     /// A layout in scratch by way of which the source reaches `dst` for less than `direct`.
     pub(super) fn detour(
@@ -29,6 +32,8 @@ impl Compiler<'_> {
             let misses = match &passes[0].kernel {
                 // Padded scratch does not mind being written in small pieces.
                 Kernel::Transpose(matrix) => matrix.crowded && dst.buffer == Buffer::Operand(0),
+                // It reads a line in one or two pieces, so it hardly needs to keep any.
+                Kernel::Braid(braid) if 2 * braid.spans()[1] >= LINE => false,
                 _ => this.thrashes(dst, src),
             };
             cost(passes) + if misses { 3 * bytes } else { 0 }
@@ -51,6 +56,14 @@ impl Compiler<'_> {
         let (via, legs, end) = best?;
         self.program.scratch = end;
         Some((via, legs))
+    }
+
+    /// Whether the passes should write to padded scratch instead, because the lines of `dst` that
+    /// they fill at once would evict each other.
+    pub(super) fn collides(&self, dst: &Stage, passes: &Passes) -> bool {
+        matches!(&passes[0].kernel, Kernel::Transpose(matrix) if matrix.collides())
+            && dst.buffer == Buffer::Operand(0)
+            && self.lens.iter().product::<usize>() * dst.item.scalar.size() <= TWO_BUFFERS
     }
 
     /// Whether the source's cache lines, read in the order of `dst`, evict each other before they are

@@ -120,16 +120,16 @@ impl Compiler<'_> {
 
     /// Room for the tile, with `order[0]` innermost. Where `like` breaks its runs, rows are
     /// padded to an odd number of cache lines, so that a column spreads over the cache's sets.
-    /// A stand-in for the source is also padded where its rows are a power of two apart.
+    /// So are rows a power of two apart, unless they will be streamed out as one run.
     fn scratch(&mut self, scalar: Scalar, order: &[usize], like: Option<&Stage>) -> Stage {
         let mut strides = Dims::from_elem(0, order.len());
         let (mut stride, mut continues) = (scalar.size(), None);
         for &i in order.iter().filter(|&&i| self.lens[i] > 1) {
             if let Some(like) = like {
-                let (there, is_source) =
-                    (like.strides[i].unsigned_abs(), like.buffer == Buffer::Operand(1));
+                let there = like.strides[i].unsigned_abs();
+                let may_break = like.buffer == Buffer::Operand(1) || !self.job.streams;
                 if stride >= 4 * LINE
-                    && (continues != Some(there) || is_source && stride.is_multiple_of(16 * LINE))
+                    && (continues != Some(there) || may_break && stride.is_multiple_of(16 * LINE))
                 {
                     stride = (stride.div_ceil(LINE) | 1) * LINE;
                 }
@@ -152,6 +152,7 @@ impl Compiler<'_> {
                 Kernel::Gather { size, items } => size * items.len(),
                 Kernel::Shuffle(shuffle) => shuffle.stores.len() * LANE,
                 Kernel::Weave(weave) => weave.stores.len() * LANE,
+                Kernel::Braid(braid) => braid.stores.len() * braid.masks[0].count_ones() as usize,
                 Kernel::Convert(row) => row.count * row.to.size(),
                 Kernel::Repeat { .. } => 0,
             };
@@ -180,14 +181,17 @@ impl Compiler<'_> {
 
     /// Changes the tile's layout, and its byte order.
     fn rearrange(&mut self, dst: &Stage, src: &Stage) {
-        let direct = self.passes(dst, src);
-        let (passes, src) = match self.detour(dst, src, &direct) {
-            Some((via, [there, on])) => {
-                there.into_iter().for_each(|pass| self.push(pass, &via, src, None));
-                (on, via)
-            }
-            None => (direct, src.clone()),
-        };
+        let (mut passes, mut src) = (self.passes(dst, src), src.clone());
+        if !self.collides(dst, &passes)
+            && let Some((via, [there, on])) = self.detour(dst, &src, &passes)
+        {
+            there.into_iter().for_each(|pass| self.push(pass, &via, &src, None));
+            (passes, src) = (on, via);
+        }
+        if self.collides(dst, &passes) {
+            src = self.staged(dst, &src);
+            passes = self.passes(dst, &src);
+        }
         passes.into_iter().for_each(|pass| self.push(pass, dst, &src, None));
     }
 

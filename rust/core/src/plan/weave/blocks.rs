@@ -5,40 +5,8 @@ use smallvec::SmallVec;
 use super::{Rim, Round, Weave};
 use crate::{
     layout::Dims,
-    plan::{Axes, Axis, Caps, Kernel, LANE, Offsets, Pass, Shuffle, Walk, spread},
+    plan::{Axes, Axis, Caps, Kernel, LANE, Offsets, Pass, Shuffle, Walk, spread, window::Window},
 };
-
-/// What one lane holds on one side: how many indices of each axis, and over how many bytes.
-pub(super) struct Window {
-    takes: Dims<usize>,
-    span: usize,
-}
-
-impl Window {
-    /// Every window of whole axes and part of one more, on the destination (0) or the source (1).
-    pub fn all(size: usize, axes: &[Axis], side: usize) -> Vec<Self> {
-        let mut order: Dims<usize> = (0..axes.len()).collect();
-        order.sort_by_key(|&i| axes[i].strides[side].unsigned_abs().wrapping_sub(1));
-        let mut all = vec![Self { takes: Dims::from_elem(1, axes.len()), span: size }];
-        for i in order {
-            let stride = axes[i].strides[side].unsigned_abs();
-            // Stores cannot skip a gap.
-            if stride == 0 || (side == 0 && stride != all[all.len() - 1].span) {
-                break;
-            }
-            for take in 2..=axes[i].len {
-                let last = &all[all.len() - 1];
-                if stride > LANE - last.span {
-                    return all;
-                }
-                let mut takes = last.takes.clone();
-                takes[i] = take;
-                all.push(Self { takes, span: last.span + stride });
-            }
-        }
-        all
-    }
-}
 
 /// A block is the smallest box that holds a window of each side. What the two have in common is a
 /// cell; the rest of the destination's picks a load, and the rest of the source's a store.
@@ -72,7 +40,7 @@ impl<'a> Blocks<'a> {
     fn new(size: usize, axes: &'a [Axis], windows: [&'a Window; 2], caps: Caps) -> Option<Self> {
         let [dst, src] = windows;
         let (mut cell, mut loads, mut stores) = (size, 1_usize, 1_usize);
-        for (&stored, &loaded) in dst.takes.iter().zip(&src.takes) {
+        for (stored, loaded) in dst.takes().zip(src.takes()) {
             let both = stored.min(loaded);
             if both > 1 && stored.max(loaded) % both != 0 {
                 return None;
@@ -81,7 +49,7 @@ impl<'a> Blocks<'a> {
             (cell, loads, stores) = (cell * both, loads * stored, stores * loaded);
         }
         let cells = Some(loads.max(stores).next_power_of_two()).filter(|n| n * cell <= LANE)?;
-        let take = |i: usize| dst.takes[i].max(src.takes[i]);
+        let take = |i: usize| dst.take(i).max(src.take(i));
         let first_cut = (0..axes.len()).find(|&i| take(i) < axes[i].len)?;
 
         // Junk is overwritten as long as blocks follow each other up a gapless run.
@@ -122,7 +90,7 @@ impl<'a> Blocks<'a> {
         let &Self { size, axes, windows: [dst, src], rim: (rim, depth), line, .. } = self;
         let (mut inside, mut rest) = (Axes::from_slice(axes), Axes::from_slice(axes));
         (inside[rim].len, rest[rim].len) = (axes[rim].len - depth, depth);
-        let take = |i: usize| dst.takes[i].max(src.takes[i]);
+        let take = |i: usize| dst.take(i).max(src.take(i));
         let mut walk = Walk::new(origin.into(), inside[line], take(line), &[]);
         (0..axes.len()).filter(|&i| i != line).for_each(|i| walk.repeat(inside[i], take(i)));
 
@@ -135,13 +103,13 @@ impl<'a> Blocks<'a> {
     fn weave(&self) -> Weave {
         let &Self { size, axes, windows: [dst, src], round, rim: (rim, _), .. } = self;
         let (all, step) = (0..axes.len(), |i: usize| Offsets::from(axes[i].strides));
-        let both = |i: usize| dst.takes[i].min(src.takes[i]);
+        let both = |i: usize| dst.take(i).min(src.take(i));
         // The bytes of a cell, and the cells of each window.
         let within =
             [(size, [1, 1].into())].into_iter().chain(all.clone().map(|i| (both(i), step(i))));
         let bytes: SmallVec<[_; LANE]> = spread(Offsets::default(), within);
         let [columns, rows] = [dst, src].map(|window| -> SmallVec<[_; LANE]> {
-            let steps = all.clone().map(|i| (window.takes[i] / both(i), step(i).times(both(i))));
+            let steps = all.clone().map(|i| (window.take(i) / both(i), step(i).times(both(i))));
             spread(Offsets::default(), steps)
         });
         let lowest = |cells: &[Offsets]| cells.iter().map(|at| at.src).min().unwrap_or(0);

@@ -10,8 +10,8 @@ mod tests;
 
 use smallvec::SmallVec;
 
-use super::{Axes, Axis, Caps, LANE, LINE, Offsets, Pass, Walk, cache};
-use blocks::{Blocks, Window};
+use super::{Axes, Axis, Caps, LANE, LINE, Offsets, Pass, Walk, cache, window::Window};
+use blocks::Blocks;
 
 /// Loads some lanes, sorts the bytes of each into `cells` cells, transposes the cells, and sorts
 /// the bytes of each result into a run of the destination.
@@ -91,13 +91,18 @@ impl Weave {
 /// The part of a box that has to be copied after the pass: axes that count bytes, and an origin.
 pub(super) type Rim = (Axes, [isize; 2]);
 
+/// Those of a store, which cannot skip a gap, and those of a load.
+fn windows(size: usize, axes: &[Axis]) -> [Vec<Window>; 2] {
+    [0, 1].map(|side| Window::all(size, axes, side, LANE as u8, side == 1))
+}
+
 pub(super) fn plan(
     size: usize,
     axes: &[Axis],
     origin: [isize; 2],
     caps: Caps,
 ) -> Option<(Pass, Option<Rim>)> {
-    let windows = [0, 1].map(|side| Window::all(size, axes, side));
+    let windows = windows(size, axes);
     let best = Blocks::all(size, axes, &windows, caps).min_by_key(|blocks| blocks.cost)?;
     Some(best.build(origin))
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use super::neon::Neon;
 use super::vector::{Portable, Vector};
 #[cfg(target_arch = "x86_64")]
-use super::x86::{Avx2, Sse2};
+use super::x86::{Avx2, Avx512, Sse2};
 use crate::{
     error::{Result, bail},
     plan::Caps,
@@ -23,6 +23,8 @@ pub(super) enum Set {
     Sse2,
     #[cfg(target_arch = "x86_64")]
     Avx2,
+    #[cfg(target_arch = "x86_64")]
+    Avx512,
     #[cfg(target_arch = "aarch64")]
     Neon,
 }
@@ -34,6 +36,8 @@ const SETS: &[Set] = &[
     Set::Sse2,
     #[cfg(target_arch = "x86_64")]
     Set::Avx2,
+    #[cfg(target_arch = "x86_64")]
+    Set::Avx512,
     #[cfg(target_arch = "aarch64")]
     Set::Neon,
 ];
@@ -57,6 +61,11 @@ macro_rules! with_vector {
             #[cfg(target_arch = "x86_64")]
             Set::Avx2 => {
                 type $V = Avx2;
+                $body
+            }
+            #[cfg(target_arch = "x86_64")]
+            Set::Avx512 => {
+                type $V = Avx512;
                 $body
             }
             #[cfg(target_arch = "aarch64")]
@@ -84,6 +93,8 @@ impl Isa {
         let has = |set: &Set| match set {
             #[cfg(target_arch = "x86_64")]
             Set::Avx2 => Avx2::is_available(),
+            #[cfg(target_arch = "x86_64")]
+            Set::Avx512 => Avx512::is_available(),
             _ => true,
         };
         SETS.iter().copied().filter(has).map(Self).collect()
@@ -117,6 +128,8 @@ impl Isa {
             Set::Sse2 => "sse2",
             #[cfg(target_arch = "x86_64")]
             Set::Avx2 => "avx2",
+            #[cfg(target_arch = "x86_64")]
+            Set::Avx512 => "avx512",
             #[cfg(target_arch = "aarch64")]
             Set::Neon => "neon",
         }

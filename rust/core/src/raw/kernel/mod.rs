@@ -1,14 +1,16 @@
 //! Runs passes, after checking that they stay inside their spans.
 //!
-//! Every kernel is written once over [`Vector`], uses raw pointers, tolerates any alignment, and
-//! writes only the bytes of the destination's elements. Vector kernels also load the bytes between
-//! the source's elements, inside its span, and may leave junk in an element that is about to be
-//! overwritten.
+//! Every kernel uses raw pointers, tolerates any alignment, and writes only the bytes of the
+//! destination's elements. Vector kernels also load the bytes between the source's elements, inside
+//! its span, and may leave junk in an element that is about to be overwritten. Each is written once
+//! over [`Vector`], apart from the braid, which only AVX-512 has the instructions for.
 //!
 //! The kernels share one safety contract, "a checked pass": the CPU has `V`'s instruction set,
 //! and at every place of the walk the bytes that [`footprint`] names are valid.
 
 mod background;
+#[cfg(target_arch = "x86_64")]
+mod braid;
 mod convert;
 mod element;
 mod isa;
@@ -33,7 +35,7 @@ use neon::Neon;
 use places::{Lanes, Places};
 use vector::{Portable, Vector};
 #[cfg(target_arch = "x86_64")]
-use x86::{Avx2, Sse2};
+use x86::{Avx2, Avx512, Sse2};
 
 use super::Span;
 use crate::plan::{Convert, Factors, Kernel, LANE, Offsets, Pass, Transpose};
@@ -78,6 +80,10 @@ fn footprint(kernel: &Kernel) -> [Range<i128>; 2] {
         }
         Kernel::Weave(weave) => {
             [hull(weave.stores.iter().copied(), LANE), hull(weave.loads.iter().copied(), LANE)]
+        }
+        Kernel::Braid(braid) => {
+            let [written, read] = braid.spans();
+            [hull(braid.stores.iter().copied(), written), hull(braid.loads.iter().copied(), read)]
         }
         Kernel::Transpose(matrix) => {
             let Transpose { size, columns, rows, .. } = &**matrix;
@@ -196,6 +202,9 @@ unsafe fn dispatch<V: Vector>(
             Kernel::Transpose(matrix) => transpose::run::<V>(places, matrix, background),
             Kernel::Shuffle(shuffle) => shuffle::run::<V>(places, shuffle, background),
             Kernel::Weave(weave) => weave::run::<V>(places, weave, background),
+            #[cfg(target_arch = "x86_64")]
+            Kernel::Braid(braid) if V::CAPS.braids => braid::run(places, braid, background),
+            Kernel::Braid(_) => unreachable!("a braid was planned for another instruction set"),
             Kernel::Convert(row) => convert::run::<V>(places, row, factors, background),
         }
     }

@@ -85,6 +85,48 @@ impl Places<'_> {
         }
     }
 
+    /// Runs a kernel that writes `size` bytes at each place, and the background every so often.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Background::advance`].
+    #[inline(always)]
+    pub unsafe fn by_turns<V: Vector>(
+        &self,
+        size: usize,
+        background: &mut Background,
+        kernel: impl Fn(*mut u8, *const u8),
+    ) {
+        /// A call spills every vector, so the loop must not be laid out around this one.
+        #[cold]
+        unsafe fn turn<V: Vector>(background: &mut Background, bytes: usize) {
+            // SAFETY: the caller's contract.
+            unsafe { background.advance::<V>(bytes) }
+        }
+        let &Walk { count, step, last, .. } = self.walk;
+        let between = if background.is_idle() { usize::MAX } else { TURN.div_ceil(size) };
+        let mut left = between;
+        macro_rules! visit {
+            ($at:expr) => {
+                kernel($at.0, $at.1);
+                left -= 1;
+                if left == 0 {
+                    left = between;
+                    // SAFETY: the same contract.
+                    unsafe { turn::<V>(background, between.saturating_mul(size)) };
+                }
+            };
+        }
+        for &start in self.walk.starts.as_slice() {
+            let mut at = self.at(start);
+            for _ in 0..count {
+                visit!(at);
+                at = (stepped(at.0, step.dst).cast_mut(), stepped(at.1, step.src));
+            }
+            visit!(self.at(start + last));
+        }
+    }
+
     #[inline(always)]
     pub fn for_each(&self, mut kernel: impl FnMut(*mut u8, *const u8)) {
         let &Walk { count, step, last, .. } = self.walk;

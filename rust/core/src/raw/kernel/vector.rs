@@ -161,7 +161,7 @@ pub(super) fn prefetch(at: *const u8) {
 pub(super) struct Portable(pub [u8; LANE]);
 
 impl Vector for Portable {
-    const CAPS: Caps = Caps { lanes: 1, shuffles: false, streams: false };
+    const CAPS: Caps = Caps { lanes: 1, shuffles: false, streams: false, braids: false };
     type Lane = Self;
 
     #[inline(always)]

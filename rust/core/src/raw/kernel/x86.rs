@@ -1,4 +1,4 @@
-//! SSE2 and AVX2.
+//! SSE2, AVX2 and AVX-512.
 //!
 //! Each unsafe block here is one intrinsic or a few, whose needs (the instruction set, and valid
 //! pointers) are exactly what [`Vector`] asks of the method's caller.
@@ -16,7 +16,7 @@ pub(super) struct Sse<const SSSE3: bool>(__m128i);
 pub(super) type Sse2 = Sse<false>;
 
 impl<const SSSE3: bool> Vector for Sse<SSSE3> {
-    const CAPS: Caps = Caps { lanes: 1, shuffles: SSSE3, streams: true };
+    const CAPS: Caps = Caps { lanes: 1, shuffles: SSSE3, streams: true, braids: false };
     type Lane = Self;
 
     #[inline(always)]
@@ -71,26 +71,49 @@ impl<const SSSE3: bool> Vector for Sse<SSSE3> {
     }
 }
 
-/// Two lanes. It also needs F16C.
+/// Two lanes. It also needs F16C. With `AVX512` there are twice as many registers, plain loops
+/// compile to wider vectors, and braids can run.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub(super) struct Avx2(__m256i);
+pub(super) struct Avx<const AVX512: bool>(__m256i);
 
-impl Avx2 {
+pub(super) type Avx2 = Avx<false>;
+pub(super) type Avx512 = Avx<true>;
+
+impl<const AVX512: bool> Avx<AVX512> {
+    /// Asking for VBMI also leaves out the early Xeons, which slow their clock for wide vectors.
     pub fn is_available() -> bool {
-        is_x86_feature_detected!("avx2") && is_x86_feature_detected!("f16c")
+        let has_avx512 = is_x86_feature_detected!("avx512f")
+            && is_x86_feature_detected!("avx512bw")
+            && is_x86_feature_detected!("avx512dq")
+            && is_x86_feature_detected!("avx512vl")
+            && is_x86_feature_detected!("avx512vbmi")
+            && is_x86_feature_detected!("fma");
+        is_x86_feature_detected!("avx2")
+            && is_x86_feature_detected!("f16c")
+            && (has_avx512 || !AVX512)
     }
 }
 
-impl Vector for Avx2 {
-    const CAPS: Caps = Caps { lanes: 2, shuffles: true, streams: true };
+impl<const AVX512: bool> Vector for Avx<AVX512> {
+    const CAPS: Caps = Caps { lanes: 2, shuffles: true, streams: true, braids: AVX512 };
     const HAS_HALVES: bool = true;
     type Lane = Sse<true>;
 
-    #[inline(never)]
-    #[target_feature(enable = "avx2,f16c")]
+    #[inline(always)]
     unsafe fn enter(work: impl FnOnce()) {
-        work()
+        #[inline(never)]
+        #[target_feature(enable = "avx2,f16c")]
+        fn with_avx2(work: impl FnOnce()) {
+            work()
+        }
+        #[inline(never)]
+        #[target_feature(enable = "avx512bw,avx512dq,avx512vl,avx512vbmi")]
+        fn with_avx512(work: impl FnOnce()) {
+            work()
+        }
+        // SAFETY: the caller's promise.
+        unsafe { if AVX512 { with_avx512(work) } else { with_avx2(work) } }
     }
 
     #[inline(always)]
@@ -168,7 +191,15 @@ impl Vector for Avx2 {
 
     #[inline(always)]
     unsafe fn narrow_halves(dst: *mut u8, src: *const u8, count: usize) -> usize {
-        for i in 0..count / 8 {
+        let wide = if AVX512 { count / 16 } else { 0 };
+        for i in 0..wide {
+            // SAFETY: the caller's promise; these sixteen elements are among the `count`.
+            unsafe {
+                let floats = _mm512_loadu_ps(src.add(64 * i).cast());
+                Self(_mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(floats)).store(dst.add(32 * i));
+            }
+        }
+        for i in 2 * wide..count / 8 {
             // SAFETY: the caller's promise; these eight elements are among the `count`.
             unsafe {
                 let floats = _mm256_loadu_ps(src.add(32 * i).cast());
@@ -184,6 +215,19 @@ impl Vector for Avx2 {
         for i in 0..count / 16 {
             // SAFETY: the caller's promise; these sixteen elements are among the `count`.
             unsafe {
+                if AVX512 {
+                    let floats = _mm512_loadu_ps(src.add(64 * i).cast());
+                    if _mm512_cmpunord_ps_mask(floats, floats) != 0 {
+                        return 16 * i;
+                    }
+                    let bits = _mm512_castps_si512(floats);
+                    let odd = _mm512_test_epi32_mask(bits, _mm512_set1_epi32(0x10000));
+                    let down = _mm512_add_epi32(bits, _mm512_set1_epi32(0x7fff));
+                    let sum = _mm512_mask_add_epi32(down, odd, bits, _mm512_set1_epi32(0x8000));
+                    Self(_mm512_cvtepi32_epi16(_mm512_srli_epi32::<16>(sum)))
+                        .store(dst.add(32 * i));
+                    continue;
+                }
                 let (a, b) = (Self::load(src.add(64 * i)).0, Self::load(src.add(64 * i + 32)).0);
                 let nan =
                     _mm256_cmp_ps::<_CMP_UNORD_Q>(_mm256_castsi256_ps(a), _mm256_castsi256_ps(b));
