@@ -132,9 +132,13 @@ pub fn blank(view: &View) -> View {
 }
 
 /// [`View::index`], into the view's [`blank`].
-#[inline]
+#[inline(always)]
 pub fn index_into(view: &View, index: &[Index], out: &mut View) -> Result<()> {
-    view.derive_into(out, |layout, out| layout.index_into(index, out))
+    view.derive_into(
+        out,
+        #[inline(always)]
+        |layout, out| layout.index_into(index, out),
+    )
 }
 
 /// [`View::transpose`], into the view's [`blank`].
@@ -163,4 +167,10 @@ pub fn share_addresses(
 /// How far after byte 0 of `a` that of `b` lies, for memories that share bytes.
 pub fn distance(a: &Memory, b: &Memory) -> isize {
     b.place().base.wrapping_sub(a.place().base) as isize
+}
+
+/// [`View::reinterpret`], into the view's [`blank`].
+#[inline]
+pub fn reinterpret_into(view: &View, dtype: DType, out: &mut View) -> Result<()> {
+    view.reinterpret_into(dtype, out)
 }

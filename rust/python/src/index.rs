@@ -5,7 +5,7 @@ use pyo3::{
     prelude::*,
     types::{PyBool, PyEllipsis, PyInt, PySlice, PyString, PyTuple},
 };
-use strideview::{Index, MAX_RANK};
+use strideview::{Index, MAX_RANK, Slice};
 
 use crate::{
     args::{Any, Dims, shown, small_int},
@@ -17,12 +17,12 @@ use crate::{
 /// Calls `then` with the entries of `key`. They stay where they are built: moving them costs more.
 #[inline(always)]
 pub(crate) fn with<T>(key: &Any, then: impl FnOnce(&[Index]) -> Result<T>) -> Result<T> {
-    let mut index = Dims::new();
+    // This call is compiled apart, for an index that is known to be one position.
     if key.is_exact_instance_of::<PyInt>() {
-        index.push(position(key)?);
-    } else {
-        parse(key, &mut index)?;
+        return then(&[Index::At(position(key)?)]);
     }
+    let mut index = Dims::new();
+    parse(key, &mut index)?;
     then(&index)
 }
 
@@ -30,14 +30,13 @@ fn parse(key: &Any, index: &mut Dims<Index>) -> Result<()> {
     if !key.is_exact_instance_of::<PyTuple>()
         && (key.is_exact_instance_of::<PySlice>() || !key.is_instance_of::<PyTuple>())
     {
-        index.push(entry(key)?);
-        return Ok(());
+        return push(key, index);
     }
     for item in key.cast::<PyTuple>()?.iter_borrowed() {
         if index.len() > 2 * MAX_RANK {
             bail!(Index, "too many indices: {}", key.len()?);
         }
-        index.push(entry(&item)?);
+        push(&item, index)?;
     }
     Ok(())
 }
@@ -48,38 +47,41 @@ pub(crate) fn is_element(index: &[Index], ndim: usize) -> bool {
     index.len() == ndim && index.iter().all(|entry| matches!(entry, Index::At(_)))
 }
 
+/// An entry is written where it stays: copying one that was just built stalls the CPU.
 #[inline(always)]
-fn entry(item: &Any) -> Result<Index> {
+fn push(item: &Any, index: &mut Dims<Index>) -> Result<()> {
+    index.push(Index::Ellipsis);
+    let entry = index.last_mut().expect("it was just pushed");
     if item.is_exact_instance_of::<PyInt>() {
-        return position(item);
-    }
-    if let Ok(slice) = item.cast_exact::<PySlice>() {
-        return match ffi::unpack_slice(slice) {
-            Ok(slice) => Ok(slice.into()),
+        *entry = Index::At(position(item)?);
+    } else if let Ok(slice) = item.cast_exact::<PySlice>() {
+        match ffi::unpack_slice(slice) {
+            Ok([start, stop, step]) => {
+                *entry = Slice { start: Some(start), stop: Some(stop), step }.into()
+            }
             Err(error) if error.is_instance_of::<PyValueError>(item.py()) => {
                 bail!(Layout, "{}", error.value(item.py()))
             }
-            Err(error) => Err(error.into()),
-        };
+            Err(error) => return Err(error.into()),
+        }
+    } else if item.is_none() {
+        *entry = Index::NewAxis;
+    } else if !item.is_instance_of::<PyEllipsis>() {
+        *entry = Index::At(unusual(item)?);
     }
-    if item.is_none() {
-        return Ok(Index::NewAxis);
-    }
-    if item.is_instance_of::<PyEllipsis>() {
-        return Ok(Index::Ellipsis);
-    }
-    unusual(item)
+    Ok(())
 }
 
 #[inline(always)]
-fn position(item: &Any) -> Result<Index> {
+fn position(item: &Any) -> Result<isize> {
     match small_int(item)? {
-        Some(at) => Ok(Index::At(at)),
+        Some(at) => Ok(at),
         None => bail!(Index, "index {} is out of bounds", shown(item)),
     }
 }
 
-fn unusual(item: &Any) -> Result<Index> {
+#[cold]
+fn unusual(item: &Any) -> Result<isize> {
     let (py, kind) = (item.py(), item.get_type().name()?);
     let is_bool =
         item.is_instance_of::<PyBool>() || item.is_instance(&*imported!(py, "numpy", "bool"))?;

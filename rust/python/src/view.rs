@@ -102,8 +102,9 @@ impl PyView {
     }
 
     /// The same bytes as another type, rescaling the last axis as ndarray.view does.
-    fn reinterpret(&self, py: Python, dtype: &Any) -> Result<Self> {
-        Ok(self.with(py, self.inner.reinterpret(dtype::parse(dtype)?)?))
+    fn reinterpret<'py>(&self, dtype: &Any<'py>) -> Result<Bound<'py, Self>> {
+        let parsed = dtype::parse(dtype)?;
+        self.derive(dtype.py(), |out| embed::reinterpret_into(&self.inner, parsed, out))
     }
 
     /// Flat uint8 from the view's lowest byte, gaps included: `nbytes` of them, or its span.
@@ -133,7 +134,13 @@ impl PyView {
                 if index::is_element(index, self.geometry().ndim()) {
                     return scalar::read(py, &self.inner.index(index)?);
                 }
-                Ok(self.derive(py, |out| embed::index_into(&self.inner, index, out))?.into_any())
+                Ok(self
+                    .derive(
+                        py,
+                        #[inline(always)]
+                        |out| embed::index_into(&self.inner, index, out),
+                    )?
+                    .into_any())
             },
         )
     }

@@ -32,6 +32,8 @@ use crate::{
 pub struct DType(Repr);
 
 #[derive(Clone, PartialEq, Eq)]
+// With a one-byte tag, each clone would stall on copying the seven bytes after it in two pieces.
+#[repr(u64)]
 enum Repr {
     Scalar { scalar: Scalar, swapped: bool },
     Block(&'static Block),

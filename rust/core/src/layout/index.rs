@@ -102,6 +102,7 @@ impl Layout {
         self.built(|out| self.index_into(index, out))
     }
 
+    #[inline(always)]
     pub(crate) fn index_into(&self, index: &[Index], out: &mut Self) -> Result<()> {
         let (shape, strides) = (self.shape(), self.strides());
         let (mut used, mut made) = (0, 0);

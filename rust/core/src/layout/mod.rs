@@ -59,14 +59,19 @@ pub struct Layout {
 }
 
 impl Clone for Layout {
-    // SmallVec's own `clone` goes element by element.
     #[inline]
     fn clone(&self) -> Self {
-        Self {
-            shape: Dims::from_slice(&self.shape),
-            strides: Dims::from_slice(&self.strides),
-            ..*self
+        // SmallVec's own `clone` pushes each element, and `from_slice` calls `memcpy`.
+        #[inline(always)]
+        fn copied<T: Copy + Default>(dims: &[T]) -> Dims<T> {
+            let first = std::array::from_fn(|i| dims.get(i).copied().unwrap_or_default());
+            if dims.len() <= first.len() {
+                Dims::from_buf_and_len(first, dims.len())
+            } else {
+                Dims::from_slice(dims)
+            }
         }
+        Self { shape: copied(&self.shape), strides: copied(&self.strides), ..*self }
     }
 }
 
@@ -171,6 +176,11 @@ impl Layout {
     }
 
     fn checked(self) -> Result<Self> {
+        self.check().map(|()| self)
+    }
+
+    #[inline(always)]
+    fn check(&self) -> Result<()> {
         let (below, above) = self.check_extent()?;
         if below > self.offset {
             bail!(Layout, "{self} starts {} bytes before its memory", below - self.offset);
@@ -178,7 +188,7 @@ impl Layout {
         if self.offset.saturating_add(above) > isize::MAX as usize {
             bail!(Layout, "{self} ends beyond 2^63 bytes");
         }
-        Ok(self)
+        Ok(())
     }
 
     /// The length of each axis, in elements.

@@ -99,9 +99,21 @@ impl Layout {
 
     #[inline]
     pub(crate) fn reinterpret_blocks(&self, itemsize: usize, block: usize) -> Result<Self> {
-        let mut out = self.clone();
+        self.built(|out| self.reinterpret_into(itemsize, block, out))
+    }
+
+    pub(crate) fn reinterpret_into(
+        &self,
+        itemsize: usize,
+        block: usize,
+        out: &mut Self,
+    ) -> Result<()> {
+        let (lens, steps) = out.open(self.ndim());
+        for (i, (&len, &stride)) in self.shape().iter().zip(self.strides()).enumerate() {
+            (lens[i], steps[i]) = (len, stride);
+        }
         if (itemsize, block) == (self.itemsize, self.block) {
-            return Ok(out);
+            return Ok(());
         }
         let Some((count, stride)) = self.axes().next_back() else {
             bail!(
@@ -135,7 +147,8 @@ impl Layout {
             );
         }
         out.shape[last] = (bytes / itemsize).saturating_mul(block);
-        Self { itemsize, block, ..out }.checked()
+        (out.itemsize, out.block) = (itemsize, block);
+        out.check()
     }
 
     /// The layout of one part of each item: a C-ordered `shape` of `itemsize`-byte items that

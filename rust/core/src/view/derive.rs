@@ -111,6 +111,16 @@ impl View {
         self.retyped(dtype, layout)
     }
 
+    /// The same, into a [`blank`](Self::blank) of this view.
+    #[inline(always)]
+    pub(crate) fn reinterpret_into(&self, dtype: DType, out: &mut Self) -> Result<()> {
+        self.derive_into(out, |layout, out| {
+            layout.reinterpret_into(dtype.itemsize(), dtype.block_size(), out)
+        })?;
+        out.dtype = dtype;
+        Ok(())
+    }
+
     /// One field of each record.
     pub fn field(&self, name: &str) -> Result<Self> {
         let field = self.dtype.field(name)?;

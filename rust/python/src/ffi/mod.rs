@@ -23,17 +23,17 @@ use pyo3::{
     prelude::*,
     types::{PySlice, PyTuple},
 };
-use strideview::{Slice, View, embed};
+use strideview::{View, embed};
 
 use crate::{args::Any, error::Result, glue::imported, view::PyView};
 
-/// A slice's bounds, clamped to 64 bits, with the far ends in place of `None`.
+/// A slice's start, stop and step, clamped to 64 bits, with the far ends in place of `None`.
 #[inline]
-pub(crate) fn unpack_slice(slice: &Bound<PySlice>) -> PyResult<Slice> {
+pub(crate) fn unpack_slice(slice: &Bound<PySlice>) -> PyResult<[isize; 3]> {
     let (mut start, mut stop, mut step) = (0, 0, 0);
     // SAFETY: the object is a live slice, and the three pointers are to locals.
     match unsafe { ffi::PySlice_Unpack(slice.as_ptr(), &mut start, &mut stop, &mut step) } {
-        0 => Ok(Slice { start: Some(start), stop: Some(stop), step }),
+        0 => Ok([start, stop, step]),
         _ => Err(PyErr::fetch(slice.py())),
     }
 }
