@@ -243,8 +243,11 @@ impl Compiler<'_> {
                 outer.push((len, stride));
             }
         }
-        // Long runs of whole lines were cut to start on one.
-        let straddles = run < 4 * LINE || !run.is_multiple_of(LINE);
+        // Long runs of whole lines were cut so that the first starts on one.
+        let is_ragged = |bytes: usize| !bytes.is_multiple_of(LINE);
+        let straddles = run < 4 * LINE
+            || is_ragged(run)
+            || outer.iter().any(|&(len, stride)| len > 1 && is_ragged(stride.unsigned_abs()));
         outer.insert(0, (run.div_ceil(LINE) + usize::from(straddles), LINE as isize));
         if outer.iter().map(|&(len, _)| len).product::<usize>() > 6144 {
             return Vec::new();
