@@ -1,5 +1,7 @@
 """bfloat16, the float8 kinds and block types."""
 
+import gc
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -82,3 +84,22 @@ def test_block_types_count_elements_and_step_in_blocks(name, elements, size, rng
     for use in (sv.View.numpy, np.asarray, sv.View.tolist, lambda v: v.copy(dtype="float32")):
         with pytest.raises(sv.DTypeError, match="reinterpret"):
             use(view)
+
+
+def test_a_dtypes_finalizer_never_sees_a_half_built_view():
+    source, seen = sv.zeros(7, "u1"), []
+
+    class Spy:
+        def __del__(self):
+            views = [o for o in gc.get_objects() if type(o) is sv.View]
+            seen.extend(view.shape for view in views if view.memory is source.memory)
+
+    class Spec:
+        @property
+        def dtype(self):
+            return np.dtype("V3", metadata={"spy": Spy()})
+
+    with pytest.raises(sv.LayoutError):
+        source.reinterpret(Spec())
+    gc.collect()
+    assert seen == [(7,)]

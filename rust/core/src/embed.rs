@@ -171,6 +171,6 @@ pub fn distance(a: &Memory, b: &Memory) -> isize {
 
 /// [`View::reinterpret`], into the view's [`blank`].
 #[inline]
-pub fn reinterpret_into(view: &View, dtype: DType, out: &mut View) -> Result<()> {
+pub fn reinterpret_into(view: &View, dtype: &DType, out: &mut View) -> Result<()> {
     view.reinterpret_into(dtype, out)
 }

@@ -104,7 +104,7 @@ impl PyView {
     /// The same bytes as another type, rescaling the last axis as ndarray.view does.
     fn reinterpret<'py>(&self, dtype: &Any<'py>) -> Result<Bound<'py, Self>> {
         let parsed = dtype::parse(dtype)?;
-        self.derive(dtype.py(), |out| embed::reinterpret_into(&self.inner, parsed, out))
+        self.derive(dtype.py(), |out| embed::reinterpret_into(&self.inner, &parsed, out))
     }
 
     /// Flat uint8 from the view's lowest byte, gaps included: `nbytes` of them, or its span.

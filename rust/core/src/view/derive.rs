@@ -113,11 +113,11 @@ impl View {
 
     /// The same, into a [`blank`](Self::blank) of this view.
     #[inline(always)]
-    pub(crate) fn reinterpret_into(&self, dtype: DType, out: &mut Self) -> Result<()> {
+    pub(crate) fn reinterpret_into(&self, dtype: &DType, out: &mut Self) -> Result<()> {
         self.derive_into(out, |layout, out| {
             layout.reinterpret_into(dtype.itemsize(), dtype.block_size(), out)
         })?;
-        out.dtype = dtype;
+        out.dtype = dtype.clone();
         Ok(())
     }
 

@@ -78,11 +78,13 @@ pub(crate) fn call<'py>(callable: &Any<'py>, args: &Bound<'py, PyTuple>) -> PyRe
 impl PyView {
     /// A new view of the same memory, whose layout `build` writes where it will stay. Returning a
     /// view through each layer by value would double the cost of indexing.
+    ///
+    /// `build` is an `Fn` so that it cannot drop what it captures, which could run a finalizer.
     #[inline(always)]
     pub fn derive<'py>(
         &self,
         py: Python<'py>,
-        build: impl FnOnce(&mut View) -> strideview::Result<()>,
+        build: impl Fn(&mut View) -> strideview::Result<()>,
     ) -> Result<Bound<'py, Self>> {
         let made = Bound::new(py, self.with(py, embed::blank(&self.inner)))?;
         let offset = std::ptr::from_ref(&made.get().inner).addr() - made.as_ptr().addr();

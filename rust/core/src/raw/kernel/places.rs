@@ -90,6 +90,7 @@ impl Places<'_> {
     /// # Safety
     ///
     /// As for [`Background::advance`].
+    #[cfg(target_arch = "x86_64")]
     #[inline(always)]
     pub unsafe fn by_turns<V: Vector>(
         &self,
