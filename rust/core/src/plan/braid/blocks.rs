@@ -55,6 +55,14 @@ impl<'a> Blocks<'a> {
         if let Some(innermost @ 2..) = (0..order.len()).min_by_key(hop) {
             order[1..=innermost].rotate_right(1);
         }
+        // So many half lines would be evicted before their other halves were loaded. Padded rows
+        // of scratch can be written in any order.
+        if let [_, second, ..] = order[..]
+            && self.counts[1] > Braid::WHOLE
+            && axes[second].strides[0] as usize % (2 * LINE) == LINE
+        {
+            order.swap(0, 1);
+        }
         // A very short line is mostly overhead.
         if let [first, second, ..] = order[..]
             && count(first) < count(second).min(4)

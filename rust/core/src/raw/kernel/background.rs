@@ -8,13 +8,14 @@ use super::{
     Cursor, Measured, Places, moves,
     vector::{self, Vector},
 };
-use crate::plan::{Kernel, LINE, Pass};
+use crate::plan::{Kernel, LINE, Offsets, Pass, Walk};
 
-/// The kernels' output, in bytes, between two turns at this work.
-pub(super) const TURN: usize = 512;
+/// The kernels' output, in bytes, between two turns at this work. A turn spills the kernel's
+/// registers, so shorter ones cost more; longer ones leave the memory idle.
+pub(super) const TURN: usize = 2048;
 
 /// How many runs before it is written the ends of a run are fetched.
-const AHEAD: isize = 6;
+const AHEAD: usize = 12;
 
 #[derive(Default)]
 pub(crate) struct Background<'a> {
@@ -32,11 +33,27 @@ pub(crate) struct Background<'a> {
 struct Behind<'a> {
     places: Places<'a>,
     size: usize,
-    /// The next run: its start in the walk, and its number along the line.
-    next: (usize, usize),
+    /// The next run to write, and the next whose ends are to be fetched.
+    next: Run,
+    ahead: Run,
     /// Where the current run has got to, and how many of its bytes are left.
     at: (*mut u8, *const u8),
     left: usize,
+}
+
+/// A place in a walk: which start, and how far along its line.
+#[derive(Clone, Copy, Default)]
+struct Run(usize, usize);
+
+impl Run {
+    /// Its offsets, unless the walk is over. It moves on to the next.
+    #[inline(always)]
+    fn take(&mut self, walk: &Walk) -> Option<Offsets> {
+        let Self(start, i) = *self;
+        let first = *walk.starts.get(start)?;
+        *self = if i < walk.count { Self(start, i + 1) } else { Self(start + 1, 0) };
+        Some(first + if i < walk.count { walk.step.times(i) } else { walk.last })
+    }
 }
 
 impl<'a> Background<'a> {
@@ -53,8 +70,11 @@ impl<'a> Background<'a> {
             let Pass { kernel: Kernel::Stream(size), .. } = measured.pass else {
                 panic!("only streams can wait")
             };
-            let places = measured.places(ends);
-            Behind { places, size, next: (0, 0), at: (places.dst, places.src), left: 0 }
+            let (places, first) = (measured.places(ends), Run::default());
+            let at = (places.dst, places.src);
+            let mut behind = Behind { places, size, next: first, ahead: first, at, left: 0 };
+            (0..AHEAD).for_each(|_| behind.fetch_ends());
+            behind
         });
         let writes = behind
             .as_ref()
@@ -116,23 +136,27 @@ impl<'a> Background<'a> {
 }
 
 impl Behind<'_> {
+    /// Ragged ends are stored normally, and a store that misses holds up those after it.
+    #[inline(always)]
+    fn fetch_ends(&mut self) {
+        if let Some(run) = self.ahead.take(self.places.walk) {
+            let start = self.places.at(run).0;
+            for end in [start, start.wrapping_add(self.size)] {
+                if !end.addr().is_multiple_of(LINE) {
+                    vector::prefetch_to_write(end);
+                }
+            }
+        }
+    }
+
     /// Writes about that many lines. Returns whether there may be more.
     #[inline(always)]
     unsafe fn write<V: Vector>(&mut self, mut lines: usize) -> bool {
         while lines > 0 {
             if self.left == 0 {
-                let ((start, i), walk) = (self.next, self.places.walk);
-                let Some(&first) = walk.starts.get(start) else { return false };
-                let along = if i < walk.count { walk.step.times(i) } else { walk.last };
-                self.next = if i < walk.count { (start, i + 1) } else { (start + 1, 0) };
-                (self.at, self.left) = (self.places.at(first + along), self.size);
-                // Ragged ends are stored normally, and a store that misses holds up those after it.
-                let soon = self.at.0.wrapping_offset(walk.step.dst.wrapping_mul(AHEAD));
-                for end in [soon, soon.wrapping_add(self.size)] {
-                    if !end.addr().is_multiple_of(LINE) && i + (AHEAD as usize) <= walk.count {
-                        vector::prefetch(end);
-                    }
-                }
+                let Some(run) = self.next.take(self.places.walk) else { return false };
+                (self.at, self.left) = (self.places.at(run), self.size);
+                self.fetch_ends();
             }
             // Stopping on a line of the destination leaves the rest of the run aligned.
             let (dst, src) = self.at;

@@ -155,6 +155,19 @@ pub(super) fn prefetch(at: *const u8) {
     let _ = at;
 }
 
+/// Likewise into the first-level cache, for a line that is about to be written.
+#[inline(always)]
+pub(super) fn prefetch_to_write(at: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: as for `prefetch`.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(at.cast())
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = at;
+}
+
 /// Plain Rust, for any CPU.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
