@@ -224,8 +224,10 @@ impl<const AVX512: bool> Vector for Avx<AVX512> {
                     let odd = _mm512_test_epi32_mask(bits, _mm512_set1_epi32(0x10000));
                     let down = _mm512_add_epi32(bits, _mm512_set1_epi32(0x7fff));
                     let sum = _mm512_mask_add_epi32(down, odd, bits, _mm512_set1_epi32(0x8000));
-                    Self(_mm512_cvtepi32_epi16(_mm512_srli_epi32::<16>(sum)))
-                        .store(dst.add(32 * i));
+                    let upper: [u16; 32] = std::array::from_fn(|i| 2 * i as u16 + 1);
+                    let upper = _mm512_loadu_si512(upper.as_ptr().cast());
+                    let rounded = _mm512_permutexvar_epi16(upper, sum);
+                    Self(_mm512_castsi512_si256(rounded)).store(dst.add(32 * i));
                     continue;
                 }
                 let (a, b) = (Self::load(src.add(64 * i)).0, Self::load(src.add(64 * i + 32)).0);
