@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::{Braid, place_cost};
 use crate::{
     layout::Dims,
-    plan::{Axis, Kernel, LINE, Offsets, Pass, Walk, spread, window::Window},
+    plan::{Axis, Kernel, LINE, Offsets, Pass, Walk, cache, spread, window::Window},
 };
 
 /// A block is the smallest box that holds a window of each side. What the two have in common is a
@@ -55,11 +55,11 @@ impl<'a> Blocks<'a> {
         if let Some(innermost @ 2..) = (0..order.len()).min_by_key(hop) {
             order[1..=innermost].rotate_right(1);
         }
-        // So many half lines would be evicted before their other halves were loaded. Padded rows
-        // of scratch can be written in any order.
+        // So many half lines would be evicted before their other halves were loaded. The source
+        // then leads, unless the destination's rows would crowd the cache in their turn.
         if let [_, second, ..] = order[..]
             && self.counts[1] > Braid::WHOLE
-            && axes[second].strides[0] as usize % (2 * LINE) == LINE
+            && cache::capacity(axes[second].strides[0]) >= cache::capacity(2 * LINE as isize)
         {
             order.swap(0, 1);
         }
