@@ -15,6 +15,11 @@ pub(super) fn capacity(stride: isize) -> usize {
     SETS * WAYS / if stride == 0 { 1 } else { crowding }
 }
 
+/// Whether lines that are `stride` apart all fall in one set.
+pub(super) fn shares_a_set(stride: isize) -> bool {
+    capacity(stride) == WAYS
+}
+
 /// How many of the first `offsets` have their lines fit in `ways` ways of each set.
 pub(super) fn fitting(offsets: &[isize], ways: usize) -> usize {
     let (mut taken, mut latest) = ([0_u8; SETS], [usize::MAX; SETS]);

@@ -22,11 +22,14 @@ pub(super) struct Blocks<'a> {
 impl<'a> Blocks<'a> {
     pub fn new(size: usize, axes: &'a [Axis], windows: [&'a Window; 2]) -> Option<Self> {
         let [dst, src] = windows;
-        let (mut cell, mut loads, mut stores) = (size, 1, 1);
-        for (stored, loaded) in dst.takes().zip(src.takes()) {
+        let (mut cell, mut loads, mut stores, mut in_one_set) = (size, 1, 1, 1);
+        for ((stored, loaded), axis) in dst.takes().zip(src.takes()).zip(axes) {
             let both = stored.min(loaded);
             let cells = |take: usize| if both == 1 { take } else { take.div_ceil(both) };
             (cell, loads, stores) = (cell * both, loads * cells(stored), stores * cells(loaded));
+            if cache::shares_a_set(axis.strides[1]) {
+                in_one_set *= cells(stored);
+            }
         }
         let rounded = |count: usize, window: &Window| {
             let fits = count <= Braid::WHOLE || 2 * window.span <= LINE;
@@ -41,7 +44,11 @@ impl<'a> Blocks<'a> {
             if take == 1 { axis.len } else { axis.len.div_ceil(take) }
         };
         let places: usize = takes.zip(axes).map(count).product();
-        let cost = places * place_cost(counts, [dst.span, src.span]);
+        let mut cost = places * place_cost(counts, [dst.span, src.span]);
+        // Such loads evict each other's lines, half used.
+        if in_one_set > cache::WAYS {
+            cost += cost / 4;
+        }
         Some(Self { size, axes, windows, counts, cost })
     }
 
@@ -55,10 +62,10 @@ impl<'a> Blocks<'a> {
         if let Some(innermost @ 2..) = (0..order.len()).min_by_key(hop) {
             order[1..=innermost].rotate_right(1);
         }
-        // So many half lines would be evicted before their other halves were loaded. The source
-        // then leads, unless the destination's rows would crowd the cache in their turn.
-        if let [_, second, ..] = order[..]
-            && self.counts[1] > Braid::WHOLE
+        // Lines that are many, or in one set, would be evicted before the rest of them was loaded.
+        // The source then leads, unless the destination's rows would crowd the cache in their turn.
+        if let [first, second, ..] = order[..]
+            && (self.counts[1] > Braid::WHOLE || cache::shares_a_set(axes[first].strides[1]))
             && cache::capacity(axes[second].strides[0]) >= cache::capacity(2 * LINE as isize)
         {
             order.swap(0, 1);
