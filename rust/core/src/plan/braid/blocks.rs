@@ -62,11 +62,8 @@ impl<'a> Blocks<'a> {
         if let Some(innermost @ 2..) = (0..order.len()).min_by_key(hop) {
             order[1..=innermost].rotate_right(1);
         }
-        // Lines that are many, or in one set, would be evicted before the rest of them was loaded.
-        // The source then leads, unless the destination's rows would crowd the cache in their turn.
         if let [first, second, ..] = order[..]
-            && (self.counts[1] > Braid::WHOLE || cache::shares_a_set(axes[first].strides[1]))
-            && cache::capacity(axes[second].strides[0]) >= cache::capacity(2 * LINE as isize)
+            && self.follows_the_source(axes[first].strides[1], axes[second].strides[0])
         {
             order.swap(0, 1);
         }
@@ -80,6 +77,18 @@ impl<'a> Blocks<'a> {
         let mut walk = Walk::new(origin.into(), axes[line], take(line), &[]);
         order.iter().skip(1).for_each(|&i| walk.repeat(axes[i], take(i)));
         Pass { kernel: Kernel::Braid(self.braid().into()), walk }
+    }
+
+    /// Whether the source's lines, `columns` apart, would be evicted half used if the walk followed
+    /// the destination, and the destination's, `rows` apart, fare better the other way.
+    fn follows_the_source(&self, columns: isize, rows: isize) -> bool {
+        let [halves_rows, halves_columns] = self.counts.map(|count| count > Braid::WHOLE);
+        let rows_spread = cache::capacity(rows) >= cache::capacity(2 * LINE as isize);
+        if cache::shares_a_set(columns) {
+            rows_spread || !(halves_rows || cache::shares_a_set(rows))
+        } else {
+            rows_spread && halves_columns
+        }
     }
 
     fn braid(&self) -> Braid {
