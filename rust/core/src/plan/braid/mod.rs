@@ -73,7 +73,7 @@ const LINE_COST: usize = 50;
 
 /// Of one store, or one load. The longer it is, the likelier to straddle two cache lines.
 fn access_cost(side: usize, span: usize) -> usize {
-    [12, 6][side] + [18, 6][side] * span / LINE
+    [12, 6][side] + ([18, 6][side] * span).div_ceil(LINE)
 }
 
 /// Of one block, given the numbers of stores and of loads, and what each spans.
