@@ -22,6 +22,7 @@ pub(crate) struct Braid {
     /// The bytes that a store writes, and those that a load reads.
     pub masks: [u64; 2],
     /// For each round, and each vector of a pair: the byte of the pair that each of its own takes.
+    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
     pub rounds: Vec<[[u8; LINE]; 2]>,
 }
 
