@@ -118,7 +118,7 @@ impl<'a> Background<'a> {
                 move || {
                     let (now, later) = self.lines.split_at(fetch.min(self.lines.len()));
                     for &line in now {
-                        vector::prefetch(std::ptr::without_provenance(
+                        vector::prefetch::<2>(std::ptr::without_provenance(
                             self.base.wrapping_add_signed(line),
                         ));
                     }
@@ -143,7 +143,7 @@ impl Behind<'_> {
             let start = self.places.at(run).0;
             for end in [start, start.wrapping_add(self.size)] {
                 if !end.addr().is_multiple_of(LINE) {
-                    vector::prefetch_to_write(end);
+                    vector::prefetch::<1>(end);
                 }
             }
         }

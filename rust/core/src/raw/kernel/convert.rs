@@ -116,7 +116,7 @@ impl Rows<'_, '_> {
     unsafe fn run<V: Vector>(self, part: impl Fn(*mut u8, *const u8, usize, (usize, usize))) {
         let Self { places, row: &Convert { from, to, count, .. }, background } = self;
         let (from, to, mut number) = (from.size(), to.size(), 0);
-        let most = if background.is_idle() { usize::MAX } else { (TURN / to).max(64) };
+        let most = if background.is_idle() { usize::MAX } else { TURN / to };
         // SAFETY: the caller has the instruction set, and will fence.
         unsafe {
             V::enter(

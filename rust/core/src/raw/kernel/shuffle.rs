@@ -152,7 +152,7 @@ unsafe fn lines<V: Vector, const LOADS: usize, const STORES: usize, const SLACK:
                                     );
                                     let next = src.wrapping_offset(ahead);
                                     (0..fetches)
-                                        .for_each(|i| prefetch(next.wrapping_add(i * LINE)));
+                                        .for_each(|i| prefetch::<2>(next.wrapping_add(i * LINE)));
                                 },
                             )
                         } else if step.dst == LANE as isize {

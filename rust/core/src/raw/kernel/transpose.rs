@@ -264,7 +264,7 @@ unsafe fn triples<V: Vector>(
                 for (items, &column) in columns {
                     *items = V::load(src.wrapping_offset(column - 4)).shuffle(widen);
                     // The hardware does not see a pattern in so many columns.
-                    prefetch(src.wrapping_offset(column).wrapping_add(3 * LINE));
+                    prefetch::<2>(src.wrapping_offset(column).wrapping_add(3 * LINE));
                 }
             } else {
                 let widen = V::load(WIDEN[first..].as_ptr().cast());
