@@ -143,3 +143,30 @@ def test_running_out_of_memory_is_an_exception():
                 print("refused")
     """
     assert run(code).split() == ["refused"] * 4
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda text: sv.zeros(1, text),
+        lambda text: sv.zeros(1, memory=text),
+        lambda text: sv.planes(DATA, text, 1, 1),
+        lambda text: V[text],
+        lambda text: V.map(text),
+        lambda text: sv.map_file(text),
+        lambda text: sv.DType([text] * 3),
+    ],
+)
+def test_a_message_does_not_repeat_all_of_a_huge_input(call):
+    with pytest.raises((sv.Error, OSError, IndexError)) as error:
+        call("é" * 100_000)
+    assert len(str(error.value)) < 2500
+
+
+def test_what_functions_return_can_be_named(tmp_path):
+    shared = sv.zeros(2, memory="shared")
+    sv.save(tmp_path / "a", {})
+    with shared.map("r"):
+        values = shared.handle(), sv.overlap(V, V), *shared.conflicts("w"), sv.lease_stats()
+    classes = [sv.Handle, sv.Overlap, sv.Conflict, sv.LeaseStats, sv.Tensors]
+    assert [*map(type, values), type(sv.load(tmp_path / "a"))] == classes

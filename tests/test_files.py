@@ -4,11 +4,16 @@ import io
 import json
 import os
 import pickle
+import signal
 import struct
+import subprocess
+import sys
+import threading
+import time
 
 import numpy as np
 import pytest
-from support import run, scattered
+from support import python, run, scattered
 
 import strideview as sv
 
@@ -132,7 +137,6 @@ BAD = [
     (gguf(metadata=[(b"k", struct.pack("<IIQ", 9, 0, 2**50))]), "limit"),
     (gguf(metadata=[(b"k", struct.pack("<I", 9) + struct.pack("<IQ", 9, 1) * 9999)]), "nest"),
     (gguf(metadata=[(b"general.alignment", struct.pack("<II", 4, 0))]), "alignment"),
-    (gguf([(b"a", (4,), 99, 0)]), "type 99"),
     (gguf([(b"a", (33,), 8, 0)], data=bytes(99)), "blocks of 32"),
     (gguf([(b"a", (1,), 0, 2**64 - 8)]), "tensor 'a'"),
     (gguf([(b"a", (2,), 0, 0), (b"a", (2,), 0, 32)], data=bytes(64)), "repeats"),
@@ -225,3 +229,82 @@ def test_load_and_save_keep_resident_memory_small(path):
         print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
     """
     assert int(run(code, path)) < 16 << 10  # KiB, for a file of 128 MiB
+
+
+def test_a_tensor_of_an_unknown_type_fails_alone_and_only_when_looked_up(path):
+    # Some forks of ggml store 128 elements in 34 bytes as type 42.
+    tensors = [(b"q2", (64, 2), 42, 0), (b"new", (4,), 99, 64), (b"fork", (128, 16), 42, 96)]
+    path.write_bytes(gguf([*tensors, (b"f", (1,), 0, 640)], data=bytes(range(161)) * 4))
+    loaded = sv.load(path)
+    assert (loaded["q2"].dtype, loaded["q2"].shape) == ("q2_0", (2, 64))
+    assert loaded["q2"].tobytes() == bytes(range(36)) and loaded["f"].nbytes == 4
+    assert len(loaded) == 4 and "new" in loaded and "40 bytes" in repr(loaded)
+    for name, why in {"new": "unknown GGML type 99", "fork": "fork of ggml"}.items():
+        with pytest.raises(sv.FormatError, match=f"'{name}' .*{why}"):
+            loaded[name]
+    assert "4 tensors" in python("-m", "strideview", "ls", path)
+
+
+@pytest.mark.parametrize("count", [2, 200])
+@pytest.mark.parametrize("memory", ["heap", "shared"])
+def test_save_shows_one_moment_of_all_tensors(path, memory, count):
+    whole, done = sv.zeros((count, 400_000 // count), "int32", memory=memory), threading.Event()
+
+    def fill():
+        while not done.is_set():
+            whole.fill(whole[0, 0] + 1)
+
+    (filler := threading.Thread(target=fill)).start()
+    try:
+        for _ in range(30):
+            sv.save(path, {str(i): row for i, row in enumerate(whole)})
+            assert len({row[end] for row in sv.load(path).values() for end in (0, -1)}) == 1
+    finally:
+        done.set()
+        filler.join()
+
+
+@pytest.mark.parametrize("name", ["w.npy", "w.NPZ", "w.gguf", "model.pt", "pytorch_model.bin"])
+def test_save_warns_under_another_formats_suffix(tmp_path, name):
+    with pytest.warns(RuntimeWarning, match="writes safetensors") as caught:
+        sv.save(tmp_path / name, {"a": np.ones(1)})
+    assert caught[0].filename == __file__ and sv.load(tmp_path / name)["a"].item() == 1
+
+
+def test_save_follows_links_that_lead_nowhere_yet(tmp_path):
+    (tmp_path / "blobs").mkdir()
+    (tmp_path / "first").symlink_to("blobs/second")
+    (tmp_path / "blobs/second").symlink_to("target")
+    sv.save(tmp_path / "first", {"a": np.ones(1)})
+    assert (tmp_path / "first").is_symlink() and list(sv.load(tmp_path / "blobs/target")) == ["a"]
+    (tmp_path / "loop").symlink_to("loop")
+    with pytest.raises(OSError, match="symbolic links"):
+        sv.save(tmp_path / "loop", {})
+
+
+def test_bad_metadata_is_named_in_a_line(path):
+    with pytest.raises(TypeError, match="'tokens' maps to a list") as error:
+        sv.save(path, {}, {"name": "x", "tokens": ["token"] * 49_152})
+    assert len(str(error.value)) < 200
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+def test_a_save_that_is_stopped_leaves_the_old_file_and_nothing_else(path, how):
+    path.write_bytes(b"old")
+    # If the signal were answered only at the end, the file would pass its limit.
+    code = """if True:
+        import resource, sys, strideview as sv
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 32, 1 << 32))
+        sv.save(sys.argv[1], {"a": sv.zeros(1 << 12).broadcast_to((1 << 22, 1 << 12))})
+    """
+    with subprocess.Popen([sys.executable, "-c", code, path], stderr=subprocess.PIPE) as saver:
+        while saver.poll() is None and written_by(saver.pid) < 1 << 24:
+            time.sleep(0.001)
+        saver.send_signal(how)
+        assert b"too large" not in saver.stderr.read() and saver.wait() == -how
+    assert path.read_bytes() == b"old" and os.listdir(path.parent) == [path.name]
+
+
+def written_by(pid):
+    with open(f"/proc/{pid}/io") as counters:
+        return int(dict(line.split(":") for line in counters)["wchar"])

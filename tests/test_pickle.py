@@ -1,7 +1,10 @@
 """Pickling by value."""
 
 import copy
+import io
+import multiprocessing
 import pickle
+import pickletools
 
 import numpy as np
 import pytest
@@ -65,3 +68,46 @@ def test_version_1_loads():
 def test_a_newer_version_is_named():
     with pytest.raises(sv.FormatError, match="version 2"):
         pickle.loads(VERSION_1.replace(b"I1\n", b"I2\n", 1))
+
+
+def fill_for_ever(view):
+    while True:
+        view.fill(view[0] + 1)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize("dumps", [pickle.dumps, pickle._dumps])
+def test_a_pickle_is_whole_while_another_process_writes(dumps):
+    view, seen = sv.zeros(1 << 20, "int32", memory="shared"), set()
+    filler = multiprocessing.get_context("fork").Process(target=fill_for_ever, args=[view])
+    filler.start()
+    try:
+        while len(seen) < 30:
+            loaded = pickle.loads(dumps(view, 5)).numpy()
+            assert loaded.min() == loaded.max() and filler.is_alive()
+            seen.add(loaded[0])
+    finally:
+        filler.kill()
+        filler.join()
+
+
+def test_the_lease_ends_with_the_views_own_part_of_a_pickle_and_adds_nothing_to_it():
+    view, leases = sv.zeros(1 << 17), []
+
+    class Later:
+        def __reduce__(self):
+            leases.append(sv.lease_stats().leases)
+            return int, ()
+
+    class Meddler(io.BytesIO):
+        def write(self, data):
+            view.fill(1)
+            return super().write(data)
+
+    pickle.dump([view, Later()], io.BytesIO(), 5)
+    assert leases == [0]
+    # A thread does not wait for its own pickle.
+    pickle.dump(view, file := Meddler(), 5)
+    assert not any("APPEND" in op.name for op, *_ in pickletools.genops(file.getvalue()))
+    with view.map("w"), pytest.raises(sv.AliasError):
+        pickle.dumps(view, 5)

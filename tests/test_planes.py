@@ -1,5 +1,6 @@
 """Plane layouts. tests/interop checks them against FFmpeg's."""
 
+import numpy as np
 import pytest
 
 import strideview as sv
@@ -37,7 +38,10 @@ def test_the_last_row_needs_no_padding():
 @pytest.mark.parametrize(
     ("args", "why"),
     [
-        (("nv21", 2, 2), "nv21.*nv12"),
+        (("rgb565le", 2, 2), "rgb565le.*nv12"),
+        (("nv12be", 2, 2), "unknown"),
+        (("gray", 4, 2, -3), "pitch cannot be -3"),
+        (("gray", 4, 3, -4, [4]), "before"),
         (("rgb", 854, 480, 854), "2562 bytes.*854"),
         (("nv12", 1920, 1080), "needs 3110400 bytes"),
         (("nv12", 2, 2, [2, 2, 2]), "2 planes"),
@@ -49,3 +53,12 @@ def test_the_last_row_needs_no_padding():
 def test_a_frame_that_does_not_fit_is_refused(args, why):
     with pytest.raises(sv.LayoutError, match=why):
         sv.planes(FRAME, *args)
+
+
+def test_a_negative_pitch_reads_each_plane_from_its_last_row_up():
+    data = np.arange(48, dtype="u1")
+    upright = sv.planes(data, "yuv420p", 6, 4, pitch=8)
+    flipped = sv.planes(data, "yuv420p", 6, 4, pitch=-8)
+    assert [p.layout for p in flipped] == [p[::-1].layout for p in upright]
+    given = sv.planes(data, "yuv420p", 6, 4, [-8, 4, -4], offsets=[24, 32, 44])
+    assert [p.layout for p in given] == [flipped[0].layout, upright[1].layout, flipped[2].layout]

@@ -24,7 +24,7 @@ from strideview._errors import (
     ReadOnlyError,
     TooHardError,
 )
-from strideview._files import load
+from strideview._files import Tensors, load
 from strideview._native import (
     AxisMap,
     DType,
@@ -49,24 +49,30 @@ from strideview._native import (
     view,
     zeros,
 )
-from strideview._processes import attach
+from strideview._processes import Handle, attach
+from strideview._reports import Conflict, LeaseStats, Overlap
 
 __all__ = [
     "AliasError",
     "AxisMap",
     "ClosedError",
+    "Conflict",
     "DType",
     "DTypeError",
     "DeviceError",
     "Error",
     "FormatError",
+    "Handle",
     "Layout",
     "LayoutError",
+    "LeaseStats",
     "Memory",
     "NamedView",
     "NeedsCopyError",
     "NotHostError",
+    "Overlap",
     "ReadOnlyError",
+    "Tensors",
     "TooHardError",
     "View",
     "Window",

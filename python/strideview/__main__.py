@@ -20,16 +20,19 @@ def info() -> None:
 
 
 def ls(path: str) -> None:
-    tensors = sv.load(path)
-    # A name is the file's text, so control characters in it are shown and not obeyed.
-    rows = [
-        (name if name.isprintable() else repr(name), v.dtype.name, str(v.shape), f"{v.nbytes:,}")
-        for name, v in tensors.items()
-    ]
+    tensors, rows, total = sv.load(path), [], 0
+    for name in tensors:
+        try:
+            v = tensors[name]
+            about, total = (v.dtype.name, str(v.shape), f"{v.nbytes:,}"), total + v.nbytes
+        except sv.FormatError:
+            about = "unknown", "?", "?"
+        # A name is the file's text, so control characters in it are shown and not obeyed.
+        rows.append((name if name.isprintable() else repr(name), *about))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for name, dtype, shape, size in rows:
         print(f"{name:{widths[0]}}  {dtype:{widths[1]}}  {shape:{widths[2]}}  {size:>{widths[3]}}")
-    print(f"{len(rows)} tensors, {sum(v.nbytes for v in tensors.values()):,} bytes")
+    print(f"{len(rows)} tensors, {total:,} bytes")
 
 
 def main() -> None:

@@ -6,9 +6,19 @@ import numpy as np
 
 from strideview._reports import Conflict
 
+MESSAGE_END = 1200
+"""The characters kept at each end of a long message, where its cause and its remedy are."""
+
 
 class Error(Exception):
     """The base of every error that strideview defines."""
+
+    def __str__(self) -> str:
+        # A message quotes its input, which can be of any length.
+        text = super().__str__()
+        if len(text) <= 2 * MESSAGE_END:
+            return text
+        return f"{text[:MESSAGE_END]} ... {text[-MESSAGE_END:]}"
 
 
 class LayoutError(Error, ValueError):

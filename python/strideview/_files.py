@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import tokenize
 import warnings
 from collections.abc import Iterator, Mapping
@@ -12,21 +13,37 @@ import numpy as np
 from strideview import _native
 from strideview._errors import DTypeError, FormatError, LayoutError
 from strideview._native import View
+from strideview._warnings import outside_level
 
 NPY_MAGIC = b"\x93NUMPY"
 MAX_NPY_HEADER = 1 << 18
 """Bytes: room for records of several thousand fields."""
 
+OTHER_SUFFIX = re.compile(
+    r"\.(bin|ckpt|csv|gg(ml|uf)|gz|h5|hdf5?|joblib|json|keras|mat|msgpack|nc|np[yz]|onnx|parquet"
+    r"|pb|pickle|pkl|pth?|raw|tar|tflite|txt|zarr|zip)$",
+    re.IGNORECASE,
+)
+
 
 class Tensors(Mapping[str, View]):
-    """A file's views by name, in the file's order, and its `metadata`."""
+    """What `load` gives: a file's views by name, in the file's order, and its `metadata`.
 
-    def __init__(self, views: dict[str, View], metadata: dict[str, Any]) -> None:
+    A tensor of an unknown type is listed last, and looking it up raises FormatError.
+    """
+
+    def __init__(self, views: Mapping[str, View | str], metadata: dict[str, Any]) -> None:
+        # A string says why there is no view.
         self._views = views
         self.metadata = metadata
 
     def __getitem__(self, name: str) -> View:
-        return self._views[name]
+        if isinstance(view := self._views[name], str):
+            raise FormatError(view)
+        return view
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._views
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._views)
@@ -35,7 +52,15 @@ class Tensors(Mapping[str, View]):
         return len(self._views)
 
     def __repr__(self) -> str:
-        return f"<strideview tensors: {len(self)}, {sum(v.nbytes for v in self.values())} bytes>"
+        nbytes = sum(v.nbytes for v in self._views.values() if isinstance(v, View))
+        return f"<strideview tensors: {len(self)}, {nbytes} bytes>"
+
+
+def check_suffix(path: str | bytes | os.PathLike[Any]) -> None:
+    """Warns if other programs would take a safetensors file of this name for something else."""
+    if suffix := OTHER_SUFFIX.search(os.fsdecode(path)):
+        message = f"save writes safetensors, not {suffix[0]}. Name the file .safetensors."
+        warnings.warn(message, RuntimeWarning, outside_level())
 
 
 def load(path: str | bytes | os.PathLike[Any], mode: str = "r") -> Tensors:

@@ -1,17 +1,26 @@
 """Asks objects that have no buffer for their memory."""
 
+import re
 import sys
 from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
-from strideview import _cuda
-from strideview._errors import NeedsCopyError
+from strideview import _cuda, _masks, _torch
+from strideview._errors import DTypeError, NeedsCopyError
+
+# Why an object is wrapped, as the native module's `Purpose` numbers it.
+KEEP, READ, WRITE, LOCATE = range(4)
+
+SUB_BYTE = re.compile(r"u?int[124]|float[46]_\w+")
 
 
-def show(source: Any) -> object:
-    """The object's memory as a DLPack capsule, an ndarray or a `_cuda.Interface`, or None."""
+def show(source: Any, purpose: int) -> object:
+    """The object's memory, or None.
+
+    It is a DLPack capsule, an ndarray, a `_cuda.Interface` or a `_torch.Export`.
+    """
     if type(source).__name__ == "PyCapsule":
         return source
     if isinstance(source, np.generic):
@@ -19,36 +28,92 @@ def show(source: Any) -> object:
         # It may be a copy, in which a write would be lost.
         array.flags.writeable = False
         return array
+    if (torch := sys.modules.get("torch")) and isinstance(source, getattr(torch, "Tensor", ())):
+        return _of_tensor(torch, source, purpose)
     # DLPack has more types, but its producers differ on negative strides, which CuPy's arrays have.
     has_dlpack, strides = hasattr(type(source), "__dlpack__"), getattr(source, "strides", None)
     if has_dlpack and not (isinstance(strides, tuple) and min(strides, default=0) < 0):
-        return _capsule(source)
+        return _of_producer(source, purpose)
     if (on_device := getattr(source, "__cuda_array_interface__", None)) is not None:
         return _cuda.described(on_device, source)
     if has_dlpack:
-        return _capsule(source)
+        return _of_producer(source, purpose)
     # Pillow packs its pixels anew on each access, so this is the only one.
-    interface = getattr(source, "__array_interface__", None)
-    return None if interface is None else np.asarray(_Interface(interface, source))
+    if (interface := getattr(source, "__array_interface__", None)) is not None:
+        if purpose in (KEEP, READ) and interface.get("mask") is not None:
+            _masks.warn()
+        return np.asarray(_Interface(interface, source))
+    return _of_array_like(source, purpose) if hasattr(type(source), "__array__") else None
 
 
-def _capsule(tensor: Any) -> object:
-    if getattr(tensor, "requires_grad", False):
-        raise BufferError("cannot view a tensor that requires grad. Use tensor.detach().")
-    # PyTorch negates and conjugates lazily, and exports the first without saying so.
-    for state in ("neg", "conj"):
-        if getattr(tensor, f"is_{state}", bool)():
+def _of_array_like(source: Any, purpose: int) -> object:
+    if purpose == READ:
+        array = np.asanyarray(source)
+        # NumPy converts objects one by one.
+        return None if array.dtype.hasobject else array
+    # Many classes take `copy=False` and copy all the same. Only a second array shows that.
+    first, second = _lent(source), _lent(source)
+    if first is None or second is None or (first.size and first.ctypes.data != second.ctypes.data):
+        raise NeedsCopyError(
+            f"cannot view a {type(source).__name__}: it gives its values only as a copy. "
+            "Use np.asarray first."
+        )
+    return first
+
+
+def _lent(source: Any) -> Any:
+    try:
+        return np.asanyarray(source.__array__(copy=False))
+    except TypeError:
+        return np.asanyarray(source.__array__())
+    except (ValueError, RuntimeError):
+        return None
+
+
+def _of_tensor(torch: Any, tensor: Any, purpose: int) -> object:
+    # A subclass may refuse every call but DLPack's, as ReadOnlyTensorWrapper does.
+    with torch._C.DisableTorchFunctionSubclass():
+        # Reading needs no gradient, but a write would go unseen by autograd.
+        if is_tracked := tensor.requires_grad:
+            if purpose in (KEEP, WRITE):
+                raise BufferError("cannot view a tensor that requires grad. Use tensor.detach().")
+            tensor = tensor.detach()
+        # PyTorch negates and conjugates lazily, and exports the first without saying so.
+        if state := "neg" if tensor.is_neg() else "conj" if tensor.is_conj() else None:
             raise NeedsCopyError(
                 f"the tensor's memory does not hold its values. Use tensor.resolve_{state}()."
             )
-    kind, number = getattr(tensor, "__dlpack_device__", lambda: (1, 0))()
-    if kind not in _cuda.DLPACK_DEVICES:
-        return _exported(tensor)
-    # PyTorch exports only from its current device.
-    torch = sys.modules.get("torch")
-    with torch.cuda.device(number) if torch and torch.is_tensor(tensor) else nullcontext():
-        # The producer orders its work before the default stream, which every use waits for.
-        return _exported(tensor, stream=1)
+        if tensor.layout != torch.strided or tensor.is_nested:
+            raise BufferError("cannot view a sparse or nested tensor. Make it dense first.")
+        export, device = _torch.Export(torch, tensor, not is_tracked), tensor.device
+    try:
+        # PyTorch exports only from its current device.
+        with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
+            export.capsule = _exported(tensor) if device.type == "cpu" else _capsule(tensor)
+    except (RuntimeError, ValueError, BufferError):
+        export.explain()
+        raise
+    return export
+
+
+def _of_producer(source: Any, purpose: int) -> object:
+    dtype = getattr(source, "dtype", None)
+    if isinstance(dtype, np.dtype) and dtype.kind == "V" and SUB_BYTE.fullmatch(dtype.name):
+        if purpose == READ:
+            return np.asarray(source)
+        raise DTypeError(
+            f"cannot view these {dtype} items: their owner packs several into a byte, and no "
+            "stride can step over part of one. np.asarray gives a copy with a byte for each."
+        )
+    if getattr(source, "requires_grad", False):
+        raise BufferError("cannot view a tensor that requires grad. Use tensor.detach().")
+    return _capsule(source)
+
+
+def _capsule(tensor: Any) -> object:
+    kind, _ = getattr(tensor, "__dlpack_device__", lambda: (1, 0))()
+    # The producer orders its work before the default stream, which every use waits for.
+    return _exported(tensor, stream=1) if kind in _cuda.DLPACK_DEVICES else _exported(tensor)
 
 
 def _exported(tensor: Any, **stream: int) -> object:

@@ -1,8 +1,9 @@
-"""Hands views to PyTorch, JAX and CuPy, each of which takes less than DLPack can say."""
+"""Hands views to PyTorch, JAX, CuPy and Pillow, each of which takes less than a view can be."""
 
 from typing import Any
 
-from strideview._errors import DTypeError, NeedsCopyError
+from strideview._cuda import NUMPY_NUMBERS
+from strideview._errors import DTypeError, Error, NeedsCopyError
 from strideview._native import View, Window
 
 
@@ -77,3 +78,13 @@ def to_cupy(view: View, copy: bool | None) -> Any:
     turns: Any = (*(slice(None, None, -1 if stride < 0 else 1) for stride in view.strides), ...)
     refusal = "it is read-only, which CuPy would ignore" if view.readonly else None
     return cupy.from_dlpack(_Producer(_shareable(view[turns], copy, "CuPy", refusal)))[turns]
+
+
+def array_interface(view: View) -> dict[str, Any]:
+    # NumPy tries this before `__array__`, which has every dtype and the right errors.
+    try:
+        if view.dtype.dtype.name not in NUMPY_NUMBERS:
+            raise DTypeError(f"it has no name for {view.dtype}. Use .numpy().")
+        return dict(view.numpy().__array_interface__)
+    except Error as error:
+        raise AttributeError(f"{view!r} has no __array_interface__: {error}") from None

@@ -5,8 +5,8 @@ version, and never change what an old one means.
 """
 
 import pickle
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, Never
 
 from strideview._errors import FormatError
 from strideview._native import AxisMap, DType, Layout, NamedView, View, view
@@ -30,22 +30,27 @@ def restore(version: int, kind: str, *state: Any) -> Any:
     return RESTORERS[kind](*state)
 
 
-def reduce_view(source: View, protocol: int) -> Reduced:
+def reduce_view(source: View, protocol: int) -> tuple[Any, ...]:
     source._check_travels()
     # A write to the copy of a shared view would be lost to the other processes.
     readonly = source.readonly or source.memory._has_handle
     # Fortran order is kept, which also lets it go out of band with no copy.
     transposed = source.f_contiguous and not source.c_contiguous and source.dtype.block_size == 1
     rows = source.T if transposed else source
-    data: object
+    state = "view", source.dtype, rows.shape, transposed
     if protocol < 5:
-        data = rows.tobytes()
-    else:
-        if not rows.c_contiguous or not rows.memory.host_visible or rows.conflicts("r"):
-            rows = rows.copy(memory="heap")
-        flat = rows.byte_view()
-        data = pickle.PickleBuffer(flat.as_readonly() if readonly else flat)
-    return reduced("view", source.dtype, rows.shape, transposed, data, readonly, protocol >= 5)
+        return reduced(*state, rows.tobytes(), readonly, False)
+    if not rows.c_contiguous or not rows.memory.host_visible:
+        rows = rows.copy(memory="heap")
+    flat = rows.byte_view()
+    data = pickle.PickleBuffer(flat.as_readonly() if readonly else flat)
+    return *reduced(*state, data, readonly, True), None, _until_written(flat._hold())
+
+
+def _until_written(hold: object) -> Iterator[Never]:
+    """No items. A pickler asks for them once it has written the buffer, and that ends the hold."""
+    del hold
+    yield from ()
 
 
 def _restore_view(
@@ -55,6 +60,8 @@ def _restore_view(
     # Old protocols carry immutable bytes. A lent buffer is used as it is, read-only or not.
     if not readonly and not lent:
         rows = rows.copy()
+    elif rows.readonly and rows.memory.kind == "foreign":
+        rows.memory._note_came_by_value()
     return rows.T if transposed else rows
 
 

@@ -1,12 +1,15 @@
-"""Views that cross to other processes by reference: handles, and multiprocessing's pickler."""
+"""Views that cross to other processes by reference: handles, and the picklers of worker pools."""
 
 import contextlib
 import os
+import sys
 import threading
+import warnings
 import weakref
 from dataclasses import dataclass, field
 from multiprocessing import util
 from multiprocessing.reduction import ForkingPickler
+from types import FrameType
 from typing import Any
 
 from strideview import _native
@@ -15,6 +18,10 @@ from strideview._pickling import RESTORERS, Reduced, reduce_view, reduced
 
 EXIT_WAIT_SECONDS = 5
 """How long a process that exits normally waits for the views it sent to be received."""
+
+PICKLERS = "pickle", "cloudpickle", "dill"
+SENDERS = "loky.backend.reduction", "joblib.pool", "multiprocess.reduction", "billiard.reduction"
+"""The modules in which pools other than multiprocessing's pickle for a worker on this machine."""
 
 Geometry = tuple[DType, tuple[int, ...], tuple[int, ...], int, bool]
 
@@ -45,7 +52,7 @@ def attach(handle: Handle) -> View:
     """
     if not isinstance(handle, Handle):
         raise TypeError(f"attach takes what View.handle() gives, not a {type(handle).__name__}")
-    return _native.open_handle(handle._token, True)._lay_out(*handle._geometry)
+    return _native.open_handle(handle._token)._lay_out(*handle._geometry)
 
 
 class _Parcel:
@@ -67,7 +74,7 @@ class _Parcel:
 _parcels: "weakref.WeakValueDictionary[int, _Parcel]" = weakref.WeakValueDictionary()
 
 
-def _reduce_for_process(source: View) -> Reduced:
+def _reduce_for_process(source: View) -> tuple[Any, ...]:
     source._check_travels()
     if not source.memory._has_handle:
         return reduce_view(source.as_readonly(), 4)
@@ -75,7 +82,39 @@ def _reduce_for_process(source: View) -> Reduced:
     return reduced("sent view", parcel, *_geometry(source))
 
 
+def reduce(source: View, protocol: int) -> tuple[Any, ...]:
+    """`View.__reduce_ex__`.
+
+    Each pool has its own table of reducers, and may be imported before or after this package.
+    Asking who is pickling works for all of them, with no hook on imports.
+    """
+    frame: FrameType | None = sys._getframe().f_back
+    while frame and _module(frame).split(".")[0] in PICKLERS:
+        frame = frame.f_back
+    if frame and _module(frame).endswith(SENDERS):
+        return _reduce_for_process(source)
+    return reduce_view(source, protocol)
+
+
+def _module(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).removeprefix("joblib.externals.")
+
+
+def _receive(token: bytes) -> Memory:
+    """It never raises, since that would hang a Pool."""
+    memory, trouble = _native.receive(token)
+    if trouble:
+        try:
+            warnings.warn(f"a view was lost in transit: {trouble}", RuntimeWarning, 2)
+        except RuntimeWarning as warning:
+            warnings.showwarning(warning, RuntimeWarning, __file__, 0)
+    return memory
+
+
 def _wait() -> None:
+    # A DataLoader stops its workers only once it wants nothing more from them.
+    if getattr(sys.modules.get("torch.utils.data"), "get_worker_info", bool)():
+        return
     _native.wait_for_receivers(EXIT_WAIT_SECONDS)
 
 
@@ -85,8 +124,7 @@ def _wait_at_exit(_: Any = None) -> None:
 
 
 RESTORERS["handle"] = Handle
-# A receiver must not raise: that would hang a Pool.
-RESTORERS["sent memory"] = lambda token: _native.open_handle(token, False)
+RESTORERS["sent memory"] = _receive
 RESTORERS["sent view"] = Memory._lay_out
 ForkingPickler.register(View, _reduce_for_process)
 _wait_at_exit()

@@ -1,11 +1,31 @@
-"""Lets NumPy convert what the copy engine does not: Python values, text, dates and records."""
+"""Lets NumPy convert, compare and print what the copy engine only moves."""
 
+import datetime
+import numbers
+import operator
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from strideview._errors import DTypeError, LayoutError
+from strideview import _masks
+from strideview._errors import DTypeError, Error, LayoutError
+from strideview._native import View
+
+# In the order of CPython's numbers for them.
+COMPARISONS = operator.lt, operator.le, operator.eq, operator.ne, operator.gt, operator.ge
+VALUES = numbers.Number, list, tuple, range, datetime.date, datetime.timedelta
+
+
+def as_array(value: Any, dtype: Any = None) -> NDArray[Any]:
+    array = np.asarray(value, dtype)
+    if not isinstance(value, np.ndarray) and not array.dtype.hasobject:
+        _masks.check(value)
+    return array
+
+
+def contiguous(value: Any, dtype: Any) -> NDArray[Any]:
+    return np.ascontiguousarray(as_array(value, dtype))
 
 
 def assigned(value: Any, dtype: np.dtype[Any], shape: list[int]) -> NDArray[Any]:
@@ -15,7 +35,7 @@ def assigned(value: Any, dtype: np.dtype[Any], shape: list[int]) -> NDArray[Any]
         array = np.zeros((), dtype)
         array[...] = value
         return array
-    array = np.array(value, dtype)
+    array = as_array(value, dtype)
     if array.ndim > len(shape) and isinstance(value, list | tuple):
         raise LayoutError(f"cannot assign a sequence of shape {array.shape} to {tuple(shape)}")
     return array
@@ -27,10 +47,47 @@ def copied(
     casting: Literal["no", "equiv", "safe", "same_kind", "unsafe"],
 ) -> NDArray[Any]:
     """`value` as the source of np.copyto to an array of `dtype`."""
-    source = value if np.isscalar(value) else np.asarray(value)
+    source = value if np.isscalar(value) else as_array(value)
     array = np.zeros(np.shape(source), dtype)
     try:
         np.copyto(array, source, casting=casting)
     except TypeError as error:
         raise DTypeError(str(error)) from None
     return array
+
+
+def _snapshot(view: View) -> NDArray[Any]:
+    """The values at one moment, wherever they are, with or without ml_dtypes."""
+    try:
+        view.dtype.dtype  # noqa: B018
+    except DTypeError:
+        return view.copy(dtype="float32", memory="heap").numpy()
+    return view.copy(memory="heap").numpy()
+
+
+def compared(view: View, other: Any, number: int) -> Any:
+    is_text = isinstance(other, str | bytes) and getattr(view.dtype, "kind", "V") in "SUMm"
+    if not (is_text or isinstance(other, VALUES) or hasattr(type(other), "__array__")):
+        return NotImplemented
+    other = _snapshot(other) if isinstance(other, View) else other
+    return COMPARISONS[number](_snapshot(view), other)
+
+
+def printed(view: View) -> str:
+    options = np.get_printoptions()
+    try:
+        if view.size <= options["threshold"] or not view.ndim:
+            return str(_snapshot(view))
+        # Each long axis becomes two, so that one copy reads both of its ends.
+        edge, ends = max(1, options["edgeitems"]), view
+        long = [axis for axis, length in enumerate(view.shape) if length > 2 * edge]
+        for axis in reversed(long):
+            ends = ends.sliding_window(edge, axis, view.shape[axis] - edge).moveaxis(-1, axis + 1)
+        array = _snapshot(ends).reshape([min(length, 2 * edge) for length in view.shape])
+    except Error:
+        return repr(view)
+    # NumPy shows the ellipsis only in place of something.
+    for axis in long:
+        array = array.take([*range(edge), 0, *range(edge, 2 * edge)], axis)
+    with np.printoptions(threshold=0):
+        return str(array)

@@ -1,5 +1,8 @@
 """Files written and read by the formats' own libraries, and frames laid out by FFmpeg."""
 
+import ctypes
+from fractions import Fraction
+
 import av
 import gguf
 import numpy as np
@@ -7,6 +10,7 @@ import pytest
 import safetensors
 import safetensors.torch
 import torch
+from av.video.format import names
 
 import strideview as sv
 
@@ -74,13 +78,25 @@ def test_a_column_shard_of_a_quantised_weight_dequantises_to_those_columns(rng):
     assert (gguf.dequantize(shard, kind) == gguf.dequantize(blocks, kind)[:, 32:]).all()
 
 
-FFMPEG_NAMES = {"rgb": "rgb24", "bgr": "bgr24", "yuyv": "yuyv422", "p010": "p010le"}
+ALIASES = {"rgb": "rgb24", "bgr": "bgr24", "yuyv": "yuyv422", "p010": "p010le", "i420": "yuv420p"}
+
+
+def has_whole_samples(name):
+    """Whether FFmpeg describes each sample as whole bytes of its own."""
+    format = av.VideoFormat(name)
+    if format.is_bayer or name == "uyyvyy411":
+        return format.is_bayer
+    packed = ("rgb4", "bgr4", "rgb5", "bgr5", "rgb8", "bgr8", "x2", "xv30", "v30x")
+    is_packed = name.startswith(packed) and "48" not in name
+    is_wide = any(c.bits == 32 for c in format.components) and "f32" not in name
+    is_odd = format.has_palette or format.is_bit_stream or "msb" in name
+    return bool(format.components) and not (is_packed or is_wide or is_odd)
 
 
 @pytest.mark.parametrize("size", [(64, 48), (53, 31)])
-@pytest.mark.parametrize("name", [*FFMPEG_NAMES, "gray", "rgba", "nv12", "nv16", "nv24", "yuv420p"])
+@pytest.mark.parametrize("name", [*ALIASES, *filter(has_whole_samples, sorted(names))])
 def test_planes_have_the_bytes_that_ffmpeg_keeps(name, size, rng):
-    frame = av.VideoFrame(*size, FFMPEG_NAMES.get(name, name))
+    frame = av.VideoFrame(*size, ALIASES.get(name, name))
     for plane in frame.planes:
         plane.update(rng.bytes(plane.buffer_size))
     encoder = av.CodecContext.create("rawvideo", "w")
@@ -90,3 +106,29 @@ def test_planes_have_the_bytes_that_ffmpeg_keeps(name, size, rng):
     padded = sv.planes(b"".join(map(bytes, frame.planes)), name, *size, pitches)
     for planes in (padded, sv.planes(packed, name, *size)):
         assert b"".join(plane.tobytes() for plane in planes) == packed
+    # Samples are as wide as FFmpeg's, and in its byte order.
+    bits = 16 if "16" in name and frame.format.is_bayer else frame.format.components[0].bits
+    assert planes[0].itemsize == -(-bits // 8)
+    assert (planes[0].dtype.dtype.byteorder == ">") == frame.format.is_big_endian
+
+
+@pytest.mark.parametrize("name", ["rgb24", "yuv420p", "yuv422p10le", "nv21"])
+def test_the_negative_pitch_of_a_flipped_frame_gives_its_rows(name, rng):
+    frame, graph = av.VideoFrame(54, 32, name), av.filter.Graph()
+    for plane in frame.planes:
+        plane.update(rng.bytes(plane.buffer_size))
+    source = graph.add_buffer(width=54, height=32, format=name, time_base=Fraction(1, 25))
+    graph.link_nodes(source, graph.add("vflip"), graph.add("buffersink")).configure()
+    graph.vpush(frame)
+    flipped = graph.vpull().planes
+    assert all(plane.line_size < 0 for plane in flipped)
+    start = min(plane.buffer_ptr for plane in frame.planes)
+    end = max(plane.buffer_ptr + plane.buffer_size for plane in frame.planes)
+
+    def viewed(planes):
+        pitches, tops = zip(*((p.line_size, p.buffer_ptr - start) for p in planes), strict=True)
+        return sv.planes(data, name, 54, 32, pitches, tops)
+
+    data = (ctypes.c_ubyte * (end - start)).from_address(start)
+    upright = viewed(frame.planes)
+    assert [p.tolist() for p in viewed(flipped)] == [p[::-1].tolist() for p in upright]

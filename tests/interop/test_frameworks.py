@@ -1,4 +1,4 @@
-"""Hand-offs to and from the real PyTorch, JAX, OpenCV, Pillow and pyarrow."""
+"""Hand-offs to and from the real PyTorch, JAX, OpenCV, Pillow, xarray and pyarrow."""
 
 import cv2
 import jax
@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow
 import pytest
 import torch
+import xarray
 from PIL import Image
 from support import NUMBERS, run
 
@@ -126,3 +127,31 @@ def test_pyarrow_buffers_and_arrays():
     )
     assert sv.view(array.buffers()[1], "int32").tolist() == [1, 2, 3]
     assert pyarrow.py_buffer(view).address == view.data_ptr
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((5, 7), "u1"), ((5, 7, 3), "u1"), ((5, 7, 4), "u1"), ((5, 7), "f4")]
+)
+def test_pillow_takes_a_view_as_it_takes_an_array(rng, shape, dtype):
+    array = rng.integers(256, size=shape).astype(dtype)
+    for part in (array, array[::-1, 1:], array.swapaxes(0, 1)):
+        image = Image.fromarray(sv.view(part).copy(memory="shared")[:, ::-1])
+        assert image == Image.fromarray(part[:, ::-1])
+        assert Image.fromarray(sv.view(part)) == Image.fromarray(part)
+
+
+def test_an_xarray_is_viewed_unless_its_values_are_computed():
+    labelled = xarray.DataArray(np.zeros((2, 3)), dims=["y", "x"])
+    sv.view(labelled.T)[2] = 5
+    assert labelled.values.tolist() == [[0, 0, 5]] * 2
+    with pytest.raises(sv.NeedsCopyError, match="DataArray"):
+        sv.view(lazy := labelled.chunk(1) + 1)
+    assert sv.ascontiguousarray(lazy).tolist() == [[1, 1, 6]] * 2
+
+
+@pytest.mark.parametrize("name", ["float4_e2m1fn", "int4", "uint2"])
+def test_jax_types_of_under_a_byte_are_copied_or_refused_with_the_reason(name):
+    array = jax.numpy.array([0, 1, 1], name)
+    with pytest.raises(sv.DTypeError, match=r"several into a byte.*np\.asarray"):
+        sv.view(array)
+    assert sv.ascontiguousarray(array).tolist() == sv.view(np.asarray(array)).tolist() == [0, 1, 1]

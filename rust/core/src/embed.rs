@@ -2,10 +2,17 @@
 
 use std::{ops::Range, time::Duration};
 
-pub use crate::blocking::{Blocking, set_blocking};
 use crate::{
     Casting, DEFAULT_MAX_WORK, DType, Handle, Index, Layout, Memory, Mode, Result, View,
     overlap::{self, Placed},
+};
+pub use crate::{
+    lease::Hold,
+    raw::{
+        allocator::WithReserve,
+        blocking::{Blocking, set_blocking},
+    },
+    reserve::check as check_memory,
 };
 
 /// A view inside a new lease that [`unmap`] can end at any time.
@@ -114,10 +121,30 @@ pub fn send(memory: &Memory) -> Result<Handle> {
     memory.send()
 }
 
-/// Attaches a handle's bytes, or gives a memory whose every use says why it could not.
-pub fn receive(handle: &[u8]) -> Memory {
-    let attached = Handle::from_bytes(handle).and_then(|handle| Memory::attach(&handle));
-    attached.unwrap_or_else(|error| Memory::lost(error.to_string()))
+/// Attaches the bytes of a handle from [`send`]. If that fails, the sender is told to let go.
+pub fn receive(handle: &[u8]) -> Result<Memory> {
+    let handle = Handle::from_bytes(handle)?;
+    Memory::attach(&handle).inspect_err(|_| handle.decline())
+}
+
+/// Stands in for memory that could not be received. Its every use fails with `why`.
+pub fn lost(why: String) -> Memory {
+    Memory::lost(why)
+}
+
+/// Makes the refusal to write this memory say that it is a copy of another process's.
+pub fn note_came_by_value(memory: &Memory) {
+    memory.note_came_by_value();
+}
+
+/// Makes writers of the view's bytes wait, while code outside the library reads them.
+pub fn hold(view: &View) -> Result<Hold> {
+    Hold::new(view.memory().keeper(), view.layout())
+}
+
+/// Makes it harmless to write a view of a file that was opened to read.
+pub fn tolerate_writes(view: &View) -> Result<()> {
+    view.memory().region().tolerate_writes(view.layout().span())
 }
 
 /// Waits, for at most `patience`, until all that [`send`] gave out has been received.
@@ -131,7 +158,7 @@ pub fn blank(view: &View) -> View {
     view.blank()
 }
 
-/// [`View::index`], into the view's [`blank`].
+/// [`View::index`], into `out`, which is best the view's [`blank`].
 #[inline(always)]
 pub fn index_into(view: &View, index: &[Index], out: &mut View) -> Result<()> {
     view.derive_into(
@@ -141,13 +168,13 @@ pub fn index_into(view: &View, index: &[Index], out: &mut View) -> Result<()> {
     )
 }
 
-/// [`View::transpose`], into the view's [`blank`].
+/// [`View::transpose`], into `out`, which is best the view's [`blank`].
 #[inline]
 pub fn transpose_into(view: &View, axes: &[isize], out: &mut View) -> Result<()> {
     view.derive_into(out, |layout, out| layout.transpose_into(axes, out))
 }
 
-/// [`View::reshape`], into the view's [`blank`].
+/// [`View::reshape`], into `out`, which is best the view's [`blank`].
 #[inline]
 pub fn reshape_into(view: &View, shape: &[isize], out: &mut View) -> Result<()> {
     view.derive_into(out, |layout, out| layout.reshape_into(shape, out))
@@ -169,7 +196,7 @@ pub fn distance(a: &Memory, b: &Memory) -> isize {
     b.place().base.wrapping_sub(a.place().base) as isize
 }
 
-/// [`View::reinterpret`], into the view's [`blank`].
+/// [`View::reinterpret`], into `out`, which is best the view's [`blank`].
 #[inline]
 pub fn reinterpret_into(view: &View, dtype: &DType, out: &mut View) -> Result<()> {
     view.reinterpret_into(dtype, out)

@@ -60,11 +60,21 @@ struct Parts {
     detail: Option<Box<dyn Any + Send + Sync>>,
 }
 
+/// A message quotes its input, which can be of any length. The cause and the remedy are at its ends.
+fn abridged(mut message: String) -> String {
+    const END: usize = 1000;
+    if message.len() > 2 * END + 100 {
+        let cut = message.floor_char_boundary(END)..message.ceil_char_boundary(message.len() - END);
+        message.replace_range(cut.clone(), &format!(" ... {} bytes left out ... ", cut.len()));
+    }
+    message
+}
+
 impl Error {
     #[cold]
     #[doc(hidden)]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new(Parts { kind, message: message.into(), detail: None }))
+        Self(Box::new(Parts { kind, message: abridged(message.into()), detail: None }))
     }
 
     #[doc(hidden)]

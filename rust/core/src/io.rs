@@ -2,18 +2,18 @@
 
 use std::{
     cmp::Reverse,
-    fs::Permissions,
     io::{self, BufReader, BufWriter, Read, Write},
-    os::unix::fs::PermissionsExt,
     path::Path,
+    sync::Arc,
 };
 
 use crate::{
-    blocking,
     error::{Error, ErrorKind, Result, error},
     formats::{self, Value, safetensors},
     layout::Layout,
     memory::{FileMode, Memory},
+    raw::{blocking, sys::Draft},
+    reserve,
     view::View,
 };
 
@@ -37,6 +37,8 @@ pub struct Tensors {
     pub views: Vec<(String, View)>,
     /// The file's other entries.
     pub metadata: Vec<(String, Value)>,
+    /// The name of each tensor that is not among `views` because its type is unknown, and why.
+    pub unreadable: Vec<(String, String)>,
 }
 
 /// The bytes of a view from some position on.
@@ -45,6 +47,7 @@ struct Bytes(View, usize);
 impl Read for Bytes {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         let Self(whole, at) = self;
+        blocking::poll().and_then(|()| reserve::check()).map_err(io::Error::other)?;
         let len = into.len().min(whole.layout().nbytes() - *at);
         let part = Layout::bytes(*at, len).and_then(|layout| whole.within(layout));
         part.and_then(|part| part.read_into(&mut into[..len])).map_err(io::Error::other)?;
@@ -64,18 +67,18 @@ impl Tensors {
 
     /// Like [`load`](Self::load), for a file that is already in memory.
     pub fn parse(memory: Memory) -> Result<Self> {
-        let bytes = BufReader::new(Bytes(memory.clone().into(), 0));
+        let bytes = BufReader::with_capacity(64 << 10, Bytes(memory.clone().into(), 0));
         let header = formats::read_header(bytes, memory.nbytes())?;
-        let view = |(name, dtype, layout)| Ok((name, View::new(memory.clone(), dtype, layout)?));
-        Ok(Self {
-            views: header.tensors.into_iter().map(view).collect::<Result<_>>()?,
-            metadata: header.metadata,
-        })
+        let mut views = Vec::new();
+        for (name, dtype, layout) in header.tensors {
+            reserve::push(&mut views, (name, View::new(memory.clone(), dtype, layout)?))?;
+        }
+        Ok(Self { views, metadata: header.metadata, unreadable: header.unreadable })
     }
 
     /// Writes views of any strides as safetensors, through a buffer of a few megabytes.
     ///
-    /// The file at `path` is replaced only once the new one is whole and on disk, so views of the
+    /// All are read at one moment. The file at `path` is replaced only once the new one is whole and on disk, so views of the
     /// old one, which may be among `views`, keep their values.
     pub fn save(
         path: impl AsRef<Path>,
@@ -91,32 +94,25 @@ impl Tensors {
         let entries = views.iter().map(|&(name, view)| (name, view.dtype(), view.shape()));
         let header = safetensors::write(entries, metadata)?;
 
-        let target = path.canonicalize().or_else(|_| std::path::absolute(path)).map_err(failed)?;
-        let old = target.metadata().ok();
-        if old.as_ref().is_some_and(|old| !old.is_file()) {
-            let code = if target.is_dir() { libc::EISDIR } else { libc::ENODEV };
-            return Err(failed(io::Error::from_raw_os_error(code)));
+        let views: Vec<_> =
+            views.iter().map(|&(_, view)| (view, safetensors::stored(view.dtype()))).collect();
+
+        let draft = Draft::new(path).map_err(failed)?;
+        let file = Arc::new(draft.file().try_clone().map_err(failed)?);
+        let write = || {
+            let mut writer = BufWriter::new(&*file);
+            writer.write_all(&header).map_err(failed)?;
+            View::stream_all(&views, &mut |bytes| writer.write_all(bytes).map_err(failed))?;
+            writer.flush().map_err(failed)?;
+            let file = file.clone();
+            blocking::abandonable(move || file.sync_all())?.map_err(failed)
+        };
+        if let Err(error) = write() {
+            // Freeing gigabytes takes the file system a while, and the caller need not wait.
+            drop(draft);
+            let _ = blocking::builder().spawn(move || drop(file));
+            return Err(error);
         }
-        let mut draft = tempfile::Builder::new();
-        let draft = draft
-            .prefix(".strideview-")
-            .make_in(target.parent().unwrap_or(&target), |name| std::fs::File::create_new(name));
-        let draft = draft.map_err(failed)?;
-        if let Some(old) = old {
-            let mode = Permissions::from_mode(old.permissions().mode() & 0o777);
-            draft.as_file().set_permissions(mode).map_err(failed)?;
-        }
-        let mut file = BufWriter::new(draft.as_file());
-        file.write_all(&header).map_err(failed)?;
-        for (_, view) in views {
-            view.stream(&safetensors::stored(view.dtype()), &mut |bytes| {
-                file.write_all(bytes).map_err(failed)
-            })?;
-            blocking::poll()?;
-        }
-        blocking::detached(|| file.flush().and_then(|()| draft.as_file().sync_all()))
-            .map_err(failed)?;
-        drop(file);
-        draft.persist(&target).map(drop).map_err(|refusal| failed(refusal.error))
+        blocking::detached(|| draft.publish()).map_err(failed)
     }
 }

@@ -24,10 +24,10 @@
 //! ```
 
 // Values.
-mod blocking;
 mod dtype;
 mod error;
 mod layout;
+mod reserve;
 
 // Pure algorithms.
 mod axes;

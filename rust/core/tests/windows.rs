@@ -1,8 +1,10 @@
 //! Typed access through windows.
 
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 
-use strideview::{Allocation, DType, ErrorKind, Layout, Memory, Mode, Order, Result, View};
+use strideview::{
+    Allocation, Backend, DType, ErrorKind, Layout, Memory, Mode, Order, Result, View, embed,
+};
 
 fn kind<T>(result: Result<T>) -> ErrorKind {
     result.err().expect("it is refused").kind()
@@ -101,5 +103,87 @@ fn large_copies_from_several_threads_share_the_pool() -> Result<()> {
             });
         }
     });
+    Ok(())
+}
+
+/// A backend whose pins are all the same heap memory.
+struct Device {
+    bytes: Memory,
+    lends: bool,
+}
+
+impl Backend for Device {
+    fn nbytes(&self) -> usize {
+        self.bytes.nbytes()
+    }
+
+    fn pin(&self, _: Range<usize>, _: Mode) -> Result<Memory> {
+        Ok(self.bytes.clone())
+    }
+
+    fn lends(&self) -> bool {
+        self.lends
+    }
+}
+
+#[test]
+fn the_host_side_of_a_backends_window_cannot_be_leased_past_it() -> Result<()> {
+    for lends in [false, true] {
+        let bytes = Memory::heap(4)?;
+        let remote = View::from(Memory::from_backend(Device { bytes: bytes.clone(), lends }));
+        let inside = remote.map(Mode::Write)?.into_view();
+        let past = View::from(inside.memory().clone());
+        let mut first = inside.map(Mode::Write)?;
+        first.as_mut_slice::<u8>()?.fill(7);
+        assert_eq!(kind(past.map(Mode::Write)), ErrorKind::Alias);
+        assert_eq!(kind(past.to_vec::<u8>()), ErrorKind::Alias);
+        drop((first, inside));
+        assert_eq!(View::from(bytes).to_vec::<u8>()?, [7; 4]);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_backend_cannot_pin_bytes_that_are_lent_as_a_slice() -> Result<()> {
+    for lends in [false, true] {
+        let bytes = Memory::heap(4)?;
+        let _lent = View::from(bytes.clone()).map(Mode::Write)?;
+        let remote = View::from(Memory::from_backend(Device { bytes, lends }));
+        assert_eq!(kind(remote.map(Mode::Read)), ErrorKind::Alias);
+        // A source that overlaps its destination is set aside first, by another path.
+        assert_eq!(kind(remote.copy_from(&remote.flip(None)?)), ErrorKind::Alias);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_window_that_can_be_ended_from_outside_lends_no_slices() -> Result<()> {
+    let remote = View::from(Memory::from_backend(Device { bytes: Memory::heap(4)?, lends: false }));
+    let outer = embed::map(&remote, Mode::Write, None, None, false)?;
+    assert_eq!(kind(outer.map(Mode::Write)?.as_mut_slice::<u8>()), ErrorKind::Foreign);
+    Ok(())
+}
+
+#[test]
+fn deriving_into_any_other_view_gives_what_deriving_does() -> Result<()> {
+    let whole = matrix();
+    let top = whole.index(&[(..2).into()])?.map(Mode::Write)?.into_view();
+    let bottom = whole.index(&[(2..).into()])?.as_readonly();
+    let others = [top, whole.index(&[3.into()])?, whole.reinterpret(DType::of::<f32>())?, matrix()];
+    type Derive = fn(&View, &mut View) -> Result<()>;
+    let derivations: [Derive; 4] = [
+        |view, out| embed::index_into(view, &[], out),
+        |view, out| embed::transpose_into(view, &[0, 1], out),
+        |view, out| embed::reshape_into(view, &[2, 6], out),
+        |view, out| embed::reinterpret_into(view, &DType::of::<u32>(), out),
+    ];
+    for (derive, other) in derivations.iter().flat_map(|d| others.iter().map(move |o| (d, o))) {
+        let mut out = other.clone();
+        derive(&bottom, &mut out)?;
+        assert_eq!((out.layout(), out.to_vec::<u32>()?), (bottom.layout(), bottom.to_vec()?));
+        assert!(out.is_readonly() && !embed::is_in_window(&out));
+    }
+    let bytes = Layout::contiguous(&[48], 1, Order::C)?;
+    assert_eq!(kind(embed::relay(&bottom, DType::of::<u64>(), bytes)), ErrorKind::Layout);
     Ok(())
 }

@@ -9,7 +9,7 @@ use crate::{
     ffi::Array,
     glue::imported,
     layout::PyLayout,
-    wrap::wrap,
+    wrap::{Purpose::Locate, wrap},
 };
 
 /// A number of solver steps. As in NumPy, None and negative numbers mean no limit.
@@ -41,14 +41,14 @@ pub(crate) fn shares_memory(a: &Any, b: &Any, max_work: MaxWork) -> Result<bool>
             return Ok(answer);
         }
     }
-    Ok(wrap(a)?.shares_memory(&*wrap(b)?, max_work.0)?)
+    Ok(wrap(a, Locate)?.shares_memory(&*wrap(b, Locate)?, max_work.0)?)
 }
 
 /// None if `a` and `b` share no byte, and otherwise an Overlap that says where they do.
 #[pyfunction]
 #[pyo3(signature = (a, b, max_work=MaxWork(DEFAULT_MAX_WORK)), text_signature = "(a, b, max_work=200000)")]
 pub(crate) fn overlap<'py>(a: &Any<'py>, b: &Any, max_work: MaxWork) -> Result<Option<Any<'py>>> {
-    let (py, a, b) = (a.py(), wrap(a)?, wrap(b)?);
+    let (py, a, b) = (a.py(), wrap(a, Locate)?, wrap(b, Locate)?);
     let Some(found) = a.overlap(&b, max_work.0)? else { return Ok(None) };
     let [first, second] = [&a, &b].map(|view| PyLayout { inner: view.layout().clone() });
     let scene = (first, second, embed::distance(a.memory(), b.memory()));

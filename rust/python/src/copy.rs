@@ -14,7 +14,10 @@ use crate::{
     glue::imported,
     make, scalar,
     view::PyView,
-    wrap::{Wrapped, try_wrap, wrap},
+    wrap::{
+        Purpose::{Read, Write},
+        Wrapped, try_wrap, wrap,
+    },
 };
 
 /// Copy `src` into `dst`, whatever their layouts, as np.copyto does.
@@ -31,7 +34,7 @@ pub(crate) fn copyto(
     scale: Option<&Any>,
     bias: Option<&Any>,
 ) -> Result<()> {
-    let (py, dst, rule) = (dst.py(), wrap(dst)?, casting.parse()?);
+    let (py, dst, rule) = (dst.py(), wrap(dst, Write)?, casting.parse()?);
     if scale.or(bias).is_some() {
         // Adding -0.0 changes nothing, not even the sign of a zero.
         let (src, scale, bias) =
@@ -49,7 +52,7 @@ pub(crate) fn copyto(
     }
     let numpy = scalar::plain_numpy(py, dst.dtype())?;
     let array = imported!(py, "strideview._values", "copied").call1((src, numpy, casting))?;
-    cast(py, &dst, &*wrap(&array)?, Casting::Unsafe)
+    cast(py, &dst, &*wrap(&array, Read)?, Casting::Unsafe)
 }
 
 /// An operand of a scaled copy.
@@ -59,11 +62,11 @@ fn numbers<'a, 'py>(value: Option<&'a Any<'py>>, default: f64) -> Result<Wrapped
     if value.is_instance_of::<PyFloat>() || value.is_instance_of::<PyInt>() {
         return constant(value.extract()?);
     }
-    if let Some(view) = try_wrap(value)? {
+    if let Some(view) = try_wrap(value, Read)? {
         return Ok(view);
     }
-    let array = imported!(value.py(), "numpy", "asarray").call1((value,))?;
-    Ok(Wrapped::New(wrap(&array)?.clone(), None))
+    let array = imported!(value.py(), "strideview._values", "as_array").call1((value,))?;
+    Ok(Wrapped::New(wrap(&array, Read)?.clone(), None))
 }
 
 /// `value` as a view, unless it is something that NumPy would convert value by value.
@@ -75,10 +78,11 @@ fn as_source<'a, 'py>(value: &'a Any<'py>, dst: &View) -> Result<Option<Wrapped<
     if is_number || is_text() {
         return Ok(None);
     }
-    match try_wrap(value) {
+    match try_wrap(value, Read) {
         // An array of objects.
-        Err(_)
-            if ffi::Array::of(value)?.is_some()
+        Err(error)
+            if !error.is_warning(value.py())
+                && ffi::Array::of(value)?.is_some()
                 && value.getattr("dtype")?.getattr("hasobject")?.is_truthy()? =>
         {
             Ok(None)
@@ -119,7 +123,7 @@ pub(crate) fn assign(dst: &View, value: &Any) -> Result<()> {
     let numpy = scalar::plain_numpy(py, dst.dtype())?;
     let array =
         imported!(py, "strideview._values", "assigned").call1((value, numpy, dst.shape()))?;
-    cast(py, dst, &*wrap(&array)?, Casting::Unsafe)
+    cast(py, dst, &*wrap(&array, Read)?, Casting::Unsafe)
 }
 
 #[inline]
@@ -140,7 +144,7 @@ fn prepared(py: Python, src: &View, to: &DType, casting: Casting) -> Result<View
             numpy,
             casting.to_string(),
         ))?;
-        return Ok(wrap(&array)?.clone());
+        return Ok(wrap(&array, Read)?.clone());
     }
     let is_complex = |dtype: &DType| matches!(dtype.scalar(), Some(Scalar::C64 | Scalar::C128));
     if casting == Casting::Unsafe
@@ -162,15 +166,18 @@ fn prepared(py: Python, src: &View, to: &DType, casting: Casting) -> Result<View
 pub(crate) fn ascontiguousarray<'py>(x: &Any<'py>, dtype: Option<&Any<'py>>) -> Result<Any<'py>> {
     let py = x.py();
     let is_array = ffi::Array::of(x)?.is_some();
-    let src = match try_wrap(x) {
+    let src = match try_wrap(x, Read) {
         Ok(Some(src))
             if !x.is_instance_of::<PyBytes>()
                 && !x.is_instance(&*imported!(py, "numpy", "generic"))? =>
         {
             src
         }
-        Err(error) if !is_array => return Err(error),
+        Err(error) if !is_array || error.is_warning(py) => return Err(error),
         // Lists, text and arrays of objects.
+        _ if !is_array => {
+            return Ok(imported!(py, "strideview._values", "contiguous").call1((x, dtype))?);
+        }
         _ => return Ok(imported!(py, "numpy", "ascontiguousarray").call1((x, dtype))?),
     };
     let Ok(to) = target(dtype, src.dtype()) else {
@@ -189,7 +196,7 @@ pub(crate) fn ascontiguousarray<'py>(x: &Any<'py>, dtype: Option<&Any<'py>>) -> 
     }
     let shape = if src.shape().is_empty() { &[1] } else { src.shape() };
     let out = imported!(py, "numpy", "empty").call1((shape, dtype::to_numpy(py, &to)?))?;
-    cast(py, &*wrap(&out)?, &src, Casting::Unsafe)?;
+    cast(py, &*wrap(&out, Write)?, &src, Casting::Unsafe)?;
     Ok(out)
 }
 
@@ -238,11 +245,8 @@ impl PyView {
     }
 
     /// The items' bytes, in C order.
-    fn tobytes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
-        let read = |bytes: &mut [u8]| {
-            Ok(self.inner.read_into(bytes).map_err(crate::error::Error::from)?)
-        };
-        PyBytes::new_with(py, self.geometry().nbytes(), read)
+    fn tobytes<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyBytes>> {
+        ffi::objects::bytes(py, self.geometry().nbytes(), |bytes| self.inner.read_into(bytes))
     }
 
     /// The elements as nested lists of Python scalars.

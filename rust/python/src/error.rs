@@ -1,7 +1,7 @@
 //! Turns the core's errors into the package's exceptions.
 
 use pyo3::{
-    exceptions::{PyBufferError, PyIndexError, PyMemoryError, PyOSError},
+    exceptions::{PyBufferError, PyIndexError, PyOSError, PyWarning},
     prelude::*,
 };
 use strideview::ErrorKind;
@@ -24,6 +24,13 @@ macro_rules! bail {
 }
 
 pub(crate) use bail;
+
+impl Error {
+    /// Whether it is a warning that a filter has made an error.
+    pub fn is_warning(&self, py: Python) -> bool {
+        self.0.is_instance_of::<PyWarning>(py)
+    }
+}
 
 impl From<PyErr> for Error {
     #[cold]
@@ -80,7 +87,7 @@ fn exception(py: Python, error: &strideview::Error) -> PyResult<PyErr> {
     let class = match error.kind() {
         ErrorKind::Axis { axis, ndim } => return Ok(named(py, "AxisError", (axis, ndim))),
         ErrorKind::Index => return Ok(PyIndexError::new_err(message)),
-        ErrorKind::OutOfMemory => return Ok(PyMemoryError::new_err(message)),
+        ErrorKind::OutOfMemory => return Ok(crate::ffi::objects::memory_error(py, message)),
         ErrorKind::Os => {
             let code = error.os_error().and_then(std::io::Error::raw_os_error);
             let message = message.split(" (os error").next().unwrap_or_default().to_owned();

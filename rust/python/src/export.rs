@@ -70,6 +70,12 @@ impl PyView {
         imported!(slf.py(), "strideview._frameworks", "to_cupy").call1((slf, copy))
     }
 
+    /// Version 3, for plain numbers on the host. Pillow takes nothing else.
+    #[getter]
+    fn __array_interface__<'py>(slf: &Bound<'py, Self>) -> PyResult<Any<'py>> {
+        imported!(slf.py(), "strideview._frameworks", "array_interface").call1((slf,))
+    }
+
     /// Version 3, for CUDA memory alone. It waits for the device, and so names no stream.
     #[getter]
     fn __cuda_array_interface__<'py>(slf: &Bound<'py, Self>) -> Result<Any<'py>> {

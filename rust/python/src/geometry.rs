@@ -1,14 +1,17 @@
 //! The attributes and operations that `View` and `Layout` share, written once.
 
+use std::ops::Range;
+
 use pyo3::{
     prelude::*,
-    types::{PyDict, PyList, PySlice, PyString, PyTuple},
+    types::{PyDict, PyList, PyString, PyTuple},
 };
-use strideview::Order;
+use strideview::{Order, Tiles};
 
 use crate::{
     args::{self, ABSENT, Any, Dims, Leading},
     error::{Result, bail},
+    ffi::objects,
     layout::PyLayout,
     view::PyView,
 };
@@ -18,14 +21,36 @@ const MAX_PIECES: usize = 1 << 24;
 
 fn list<'py, T: IntoPyObject<'py>>(
     py: Python<'py>,
-    mut pieces: impl ExactSizeIterator<Item = PyResult<T>>,
+    pieces: impl ExactSizeIterator<Item = Result<T>>,
 ) -> Result<Bound<'py, PyList>> {
     if pieces.len() > MAX_PIECES {
         bail!(Layout, "{} pieces are too many: the limit is {MAX_PIECES}", pieces.len());
     }
-    let list = PyList::empty(py);
-    pieces.try_for_each(|piece| list.append(piece?))?;
+    let list = objects::list(py)?;
+    for (i, piece) in pieces.enumerate() {
+        list.append(piece?)?;
+        if i % 1024 == 1023 {
+            py.check_signals()?;
+        }
+    }
     Ok(list)
+}
+
+/// Each tile's index. The tiles in a row or a column share their slice object.
+fn indices<'py>(py: Python<'py>, tiles: Tiles, shape: &[usize]) -> Result<Bound<'py, PyList>> {
+    let slices = shape.iter().map(|_| objects::list(py)).collect::<PyResult<Vec<_>>>()?;
+    let index = |ranges: Vec<Range<usize>>| {
+        let mut index = Dims::new();
+        for ((range, slices), len) in ranges.into_iter().zip(&slices).zip(shape) {
+            let number = range.start / len;
+            if number == slices.len() {
+                slices.append(objects::slice(py, range)?)?;
+            }
+            index.push(slices.get_item(number)?);
+        }
+        Ok(objects::tuple(py, &index)?)
+    };
+    list(py, tiles.map(index))
 }
 
 fn tile_shape(shape: &Any) -> Result<Dims<usize>> {
@@ -95,7 +120,7 @@ macro_rules! geometry {
             /// The axes in reverse order.
             #[getter(T)]
             fn t(&self, py: Python) -> Result<Self> {
-                Ok(self.with(py, self.inner.t()?))
+                self.with(py, self.inner.t()?)
             }
 
             /// Make axes[i] the new axis i, or reverse the axes if none are given.
@@ -120,33 +145,32 @@ macro_rules! geometry {
             /// Exchange two axes.
             fn swapaxes(&self, py: Python, axis1: &Any, axis2: &Any) -> Result<Self> {
                 let (a, b) = (args::axis(axis1, self.ndim())?, args::axis(axis2, self.ndim())?);
-                Ok(self.with(py, self.inner.swapaxes(a, b)?))
+                self.with(py, self.inner.swapaxes(a, b)?)
             }
 
             /// Move axes to new places; the others keep their order.
             fn moveaxis(&self, py: Python, source: &Any, destination: &Any) -> Result<Self> {
                 let from = args::axes(source, self.ndim())?;
-                Ok(self
-                    .with(py, self.inner.moveaxis(&from, &args::axes(destination, self.ndim())?)?))
+                self.with(py, self.inner.moveaxis(&from, &args::axes(destination, self.ndim())?)?)
             }
 
             /// Reverse the elements along the given axes, or along all.
             #[pyo3(signature = (axis=None))]
             fn flip(&self, py: Python, axis: Option<&Any>) -> Result<Self> {
                 let axes = axis.map(|axis| args::axes(axis, self.ndim())).transpose()?;
-                Ok(self.with(py, self.inner.flip(axes.as_deref())?))
+                self.with(py, self.inner.flip(axes.as_deref())?)
             }
 
             /// Drop the given axes, which have length 1, or all that have.
             #[pyo3(signature = (axis=None))]
             fn squeeze(&self, py: Python, axis: Option<&Any>) -> Result<Self> {
                 let axes = axis.map(|axis| args::axes(axis, self.ndim())).transpose()?;
-                Ok(self.with(py, self.inner.squeeze(axes.as_deref())?))
+                self.with(py, self.inner.squeeze(axes.as_deref())?)
             }
 
             /// Insert axes of length 1, numbered as in the result.
             fn expand_dims(&self, py: Python, axis: &Any) -> Result<Self> {
-                Ok(self.with(py, self.inner.expand_dims(&args::axes(axis, self.ndim() + 1)?)?))
+                self.with(py, self.inner.expand_dims(&args::axes(axis, self.ndim() + 1)?)?)
             }
 
             /// Replace two axes with a last one that holds the elements [i, i + offset].
@@ -161,14 +185,14 @@ macro_rules! geometry {
             ) -> Result<Self> {
                 let (offset, ndim) = (offset.map_or(Ok(0), args::clamped)?, self.ndim());
                 let (a, b) = (args::axis_or(axis1, 0, ndim)?, args::axis_or(axis2, 1, ndim)?);
-                Ok(self.with(py, self.inner.diagonal(offset, a, b)?))
+                self.with(py, self.inner.diagonal(offset, a, b)?)
             }
 
             /// Repeat axes of length 1, and add leading ones, to reach a shape.
             ///
             /// A view that repeats an element is read-only.
             fn broadcast_to(&self, py: Python, shape: &Any) -> Result<Self> {
-                Ok(self.with(py, self.inner.broadcast_to(&args::shape(shape)?)?))
+                self.with(py, self.inner.broadcast_to(&args::shape(shape)?)?)
             }
 
             /// The same elements, in C order, under another shape. One length may be -1.
@@ -203,7 +227,7 @@ macro_rules! geometry {
                 let inner = args::with_named(sizes, args::size, |sizes| {
                     self.inner.rearrange(&parsed.get().0, sizes)
                 })?;
-                Ok(self.with(pattern.py(), inner))
+                self.with(pattern.py(), inner)
             }
 
             /// Windows of `size` elements along an axis, `step` apart, as a new last axis.
@@ -221,7 +245,7 @@ macro_rules! geometry {
                 let (size, axis) =
                     (args::unsigned(size, "size")?, args::axis_or(axis, -1, self.ndim())?);
                 let step = step.map_or(Ok(1), |step| args::at_most(step, "step"))?;
-                Ok(self.with(py, self.inner.sliding_window(size, axis, step)?))
+                self.with(py, self.inner.sliding_window(size, axis, step)?)
             }
 
             /// Cut an axis into a list of n parts, as np.array_split does.
@@ -234,28 +258,20 @@ macro_rules! geometry {
             ) -> Result<Bound<'py, PyList>> {
                 let (n, axis) =
                     (args::unsigned(n, "part count")?, args::axis_or(axis, 0, self.ndim())?);
-                list(py, self.inner.split(n, axis)?.map(|part| Ok(self.with(py, part))))
+                list(py, self.inner.split(n, axis)?.map(|part| self.with(py, part)))
             }
 
             /// A list of disjoint tiles that cover everything, in C order.
             ///
             /// `shape` names the leading axes. Tiles at the far edges are smaller.
             fn tiles<'py>(&self, py: Python<'py>, shape: &Any) -> Result<Bound<'py, PyList>> {
-                list(py, self.inner.tiles(&tile_shape(shape)?)?.map(|tile| Ok(self.with(py, tile))))
+                list(py, self.inner.tiles(&tile_shape(shape)?)?.map(|tile| self.with(py, tile)))
             }
 
             /// The index, a tuple of slices, of each tile that tiles(shape) gives.
             fn tile_slices<'py>(&self, py: Python<'py>, shape: &Any) -> Result<Bound<'py, PyList>> {
-                let slice = |range: &std::ops::Range<usize>| {
-                    py.get_type::<PySlice>().call1((range.start, range.end))
-                };
-                let tiles = self.geometry().tile_slices(&tile_shape(shape)?)?;
-                list(
-                    py,
-                    tiles.map(|ranges| {
-                        PyTuple::new(py, ranges.iter().map(slice).collect::<PyResult<Vec<_>>>()?)
-                    }),
-                )
+                let shape = tile_shape(shape)?;
+                indices(py, self.geometry().tile_slices(&shape)?, &shape)
             }
         }
     };

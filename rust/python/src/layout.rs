@@ -27,15 +27,16 @@ impl PyLayout {
     }
 
     pub fn transposed<'py>(&self, py: Python<'py>, axes: &[isize]) -> Result<Bound<'py, Self>> {
-        Ok(Bound::new(py, Self { inner: self.inner.transpose(axes)? })?)
+        Ok(Bound::new(py, self.with(py, self.inner.transpose(axes)?)?)?)
     }
 
     pub fn reshaped<'py>(&self, py: Python<'py>, shape: &[isize]) -> Result<Bound<'py, Self>> {
-        Ok(Bound::new(py, Self { inner: self.inner.reshape(shape)? })?)
+        Ok(Bound::new(py, self.with(py, self.inner.reshape(shape)?)?)?)
     }
 
-    pub fn with(&self, _py: Python, inner: Layout) -> Self {
-        Self { inner }
+    pub fn with(&self, _py: Python, inner: Layout) -> Result<Self> {
+        strideview::embed::check_memory()?;
+        Ok(Self { inner })
     }
 }
 

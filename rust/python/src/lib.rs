@@ -24,6 +24,9 @@ mod view;
 mod window;
 mod wrap;
 
+#[global_allocator]
+static ALLOCATOR: strideview::embed::WithReserve = strideview::embed::WithReserve;
+
 #[pyo3::pymodule]
 mod _native {
     #[pymodule_export]
@@ -40,7 +43,7 @@ mod _native {
         named::{PyAxisMap, PyNamedView},
         pattern::PyPattern,
         settings::{get_num_threads, instruction_set, set_num_threads},
-        share::{open_handle, wait_for_receivers},
+        share::{PyHold, open_handle, receive, wait_for_receivers},
         view::PyView,
         window::{PyWindow, lease_stats},
     };

@@ -11,10 +11,10 @@ use crate::{
     error::{Result, bail},
     ffi,
     view::PyView,
-    wrap::wrap,
+    wrap::{Purpose, wrap},
 };
 
-/// View the memory of a buffer, a DLPack tensor or an array interface, without copying.
+/// View the memory of a buffer, a DLPack tensor, an array interface or `__array__`, without copying.
 ///
 /// Alone, `obj` keeps its own dtype, shape and strides. With any of the other arguments, the bytes
 /// of a contiguous `obj` are laid out anew: `offset` is the byte position in `obj` of element
@@ -30,7 +30,7 @@ pub(crate) fn view(
     offset: Option<&Any>,
     readonly: bool,
 ) -> Result<PyView> {
-    let source = wrap(obj)?;
+    let source = wrap(obj, Purpose::Keep)?;
     embed::check_open(&source)?;
     let view = if dtype.or(shape).or(strides).or(offset).is_none() {
         source.clone()
@@ -207,9 +207,10 @@ pub(crate) fn from_fd(
 
 /// The planes of a video frame in the bytes of a contiguous `buf`, as a tuple of cropped views.
 ///
-/// `format` is gray, rgb, bgr, rgba, bgra, yuyv, nv12, nv16, nv24, p010 or yuv420p (i420). `pitch`
-/// is in bytes: the first plane's, or one for each plane. Without `offsets`, each plane follows
-/// the one before. Chroma sizes round up, and interleaved chroma is (h, w, 2).
+/// `format` is FFmpeg's name, such as rgb24, yuyv422, nv12, p010le or yuv420p. `pitch` is in bytes:
+/// the first plane's, or one for each plane, and negative for a plane stored upside down. `offsets`
+/// are those of the top rows; without them, each plane follows the one before. Chroma sizes round
+/// up, and interleaved chroma is (h, w, 2).
 #[pyfunction]
 #[pyo3(signature = (buf, format, width, height, pitch=None, offsets=None))]
 pub(crate) fn planes<'py>(
@@ -220,18 +221,18 @@ pub(crate) fn planes<'py>(
     pitch: Option<&Any>,
     offsets: Option<&Any>,
 ) -> Result<Bound<'py, PyTuple>> {
-    let numbers = |given: Option<&Any>, what| match given {
-        Some(given) => args::each(given, |number| args::unsigned(number, what)),
-        None => Ok(args::Dims::new()),
-    };
+    let pitches = pitch.map(|all| args::each(all, |n| args::signed(n, "pitch"))).transpose()?;
+    let offsets =
+        offsets.map(|all| args::each(all, |n| args::unsigned(n, "offset"))).transpose()?;
     let (py, size) =
         (buf.py(), [args::unsigned(width, "width")?, args::unsigned(height, "height")?]);
     let whole = view(buf, None, None, None, None, false)?;
-    let planes = whole.inner.planes(
+    let planes = whole.inner.planes_signed(
         format.parse()?,
         size,
-        &numbers(pitch, "pitch")?,
-        &numbers(offsets, "offset")?,
+        &pitches.unwrap_or_default(),
+        &offsets.unwrap_or_default(),
     )?;
-    Ok(PyTuple::new(py, planes.into_iter().map(|plane| whole.with(py, plane)))?)
+    let planes = planes.into_iter().map(|plane| whole.with(py, plane));
+    Ok(PyTuple::new(py, planes.collect::<Result<Vec<_>>>()?)?)
 }

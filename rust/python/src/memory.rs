@@ -1,6 +1,6 @@
 //! `strideview.Memory`.
 
-use std::{cell::RefCell, sync::Arc};
+use std::{cell::RefCell, mem::ManuallyDrop, sync::Arc};
 
 use pyo3::{PyTraverseError, PyVisit, prelude::*, types::PyMemoryView};
 use strideview::{Memory, embed};
@@ -13,15 +13,16 @@ pub(crate) type Lender = Arc<Lent>;
 pub(crate) struct Lent(pub Option<Py<PyAny>>);
 
 thread_local! {
-    /// Lenders that wait their turn, while one is being let go of.
-    static WAITING: RefCell<Option<Vec<Py<PyAny>>>> = const { RefCell::new(None) };
+    /// Lenders that wait their turn, while one is being let go of. It has no destructor, which the
+    /// C library would allocate for on first use, and abort if memory had run out.
+    static WAITING: ManuallyDrop<RefCell<Option<Vec<Py<PyAny>>>>> = const { ManuallyDrop::new(RefCell::new(None)) };
 }
 
 /// A lender may hold another view, and so on. Freeing such a chain by recursion would overflow.
 impl Drop for Lent {
     fn drop(&mut self) {
         let mut next = self.0.take();
-        let _ = WAITING.try_with(|waiting| {
+        WAITING.with(|waiting| {
             if let Some(queue) = &mut *waiting.borrow_mut() {
                 return queue.extend(next.take());
             }

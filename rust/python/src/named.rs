@@ -38,6 +38,7 @@ impl PyAxisMap {
     #[new]
     #[pyo3(signature = (text, /, **sizes))]
     fn new(text: &str, sizes: Option<&Bound<PyDict>>) -> Result<Self> {
+        strideview::embed::check_memory()?;
         args::with_named(sizes, args::size, |sizes| AxisMap::new(text, sizes)).map(Self)
     }
 
@@ -95,8 +96,9 @@ pub(crate) struct PyNamedView {
 }
 
 impl PyNamedView {
-    fn with(&self, py: Python, inner: NamedView) -> Self {
-        Self { inner, origin: self.origin.clone_ref(py) }
+    fn with(&self, py: Python, inner: NamedView) -> Result<Self> {
+        strideview::embed::check_memory()?;
+        Ok(Self { inner, origin: self.origin.clone_ref(py) })
     }
 
     /// An AxisMap, or the text of one over this view's own ranges of indices.
@@ -131,7 +133,7 @@ impl PyNamedView {
 
     /// The View that positions count through, padding included.
     #[getter]
-    fn base(&self, py: Python) -> PyView {
+    fn base(&self, py: Python) -> Result<PyView> {
         self.origin.get().with(py, self.inner.base().clone())
     }
 
@@ -152,7 +154,7 @@ impl PyNamedView {
     /// Raises NeedsCopyError where there is none, as with ragged padding.
     #[getter]
     fn view(&self, py: Python) -> Result<PyView> {
-        Ok(self.origin.get().with(py, self.inner.view()?))
+        self.origin.get().with(py, self.inner.view()?)
     }
 
     /// Narrow a term, or a digit of one, to `length` of its steps from `start`, without a copy.
@@ -160,22 +162,22 @@ impl PyNamedView {
     /// The other cells become padding, and the tile's indices restart at 0.
     fn tile(&self, py: Python, term: &str, start: &Any, length: &Any) -> Result<Self> {
         let (start, length) = (args::unsigned(start, "start")?, args::unsigned(length, "length")?);
-        Ok(self.with(py, self.inner.tile(term, start, length)?))
+        self.with(py, self.inner.tile(term, start, length)?)
     }
 
     /// Restate the outermost term's size as n. Nothing moves, so it must fit in the base.
     fn pad(&self, n: &Any) -> Result<Self> {
-        Ok(self.with(n.py(), self.inner.pad(args::size(n)?)?))
+        self.with(n.py(), self.inner.pad(args::size(n)?)?)
     }
 
     /// Drop the outermost term's padding.
     fn unpad(&self, py: Python) -> Result<Self> {
-        Ok(self.with(py, self.inner.unpad()?))
+        self.with(py, self.inner.unpad()?)
     }
 
     /// Relabel the same positions. It is refused if it would use a cell outside a tile.
     fn reshape(&self, axis_map: &Any) -> Result<Self> {
-        Ok(self.with(axis_map.py(), self.inner.reshape(self.map_argument(axis_map)?)?))
+        self.with(axis_map.py(), self.inner.reshape(self.map_argument(axis_map)?)?)
     }
 
     /// Copy `src` by axis name, over equal ranges of indices.
@@ -207,18 +209,18 @@ impl PyNamedView {
         nbytes: Option<&Any>,
         host: bool,
     ) -> Result<Bound<'py, PyWindow>> {
-        self.origin.get().with(py, self.inner.hull()?).map(py, mode, timeout, nbytes, host)
+        self.origin.get().with(py, self.inner.hull()?)?.map(py, mode, timeout, nbytes, host)
     }
 
     /// The same cells, refusing writes.
-    fn as_readonly(&self, py: Python) -> Self {
+    fn as_readonly(&self, py: Python) -> Result<Self> {
         self.with(py, self.inner.as_readonly())
     }
 
     fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<Any<'py>> {
         let state = (
             "named view",
-            self.base(py),
+            self.base(py)?,
             self.axis_map(),
             self.window_base(),
             self.inner.is_tiled(),

@@ -27,7 +27,11 @@ impl PyView {
     }
 
     fn __reduce_ex__<'py>(slf: &Bound<'py, Self>, protocol: i32) -> PyResult<Any<'py>> {
-        imported!(slf.py(), "strideview._pickling", "reduce_view").call1((slf, protocol))
+        imported!(slf.py(), "strideview._processes", "reduce").call1((slf, protocol))
+    }
+
+    fn _hold(slf: Bound<Self>) -> Result<PyHold> {
+        Ok(PyHold { _lease: embed::hold(&slf.get().inner)?, _view: slf.unbind() })
     }
 
     fn _check_travels(&self) -> Result<()> {
@@ -45,6 +49,10 @@ impl PyMemory {
     #[getter]
     fn _has_handle(&self) -> bool {
         embed::has_handle(&self.inner)
+    }
+
+    fn _note_came_by_value(&self) {
+        embed::note_came_by_value(&self.inner);
     }
 
     /// A token that holds the memory until it is received.
@@ -72,12 +80,28 @@ impl PyMemory {
     }
 }
 
-/// The memory that a token names. Unless `strict`, a failure is kept for the memory's first use.
+/// Makes writers of some bytes wait for as long as it lives.
+#[pyclass(name = "Hold", module = "strideview._native", frozen)]
+pub(crate) struct PyHold {
+    _lease: embed::Hold,
+    _view: Py<PyView>,
+}
+
+/// The memory that a handle's token names.
 #[pyfunction]
-pub(crate) fn open_handle(token: &[u8], strict: bool) -> Result<PyMemory> {
-    let inner =
-        if strict { Memory::attach(&Handle::from_bytes(token)?)? } else { embed::receive(token) };
-    Ok(PyMemory { inner, lender: None })
+pub(crate) fn open_handle(token: &[u8]) -> Result<PyMemory> {
+    Ok(PyMemory { inner: Memory::attach(&Handle::from_bytes(token)?)?, lender: None })
+}
+
+/// The memory that a message's token names. A failure is kept for the memory's first use, and is
+/// also returned if this process's own limits caused it.
+#[pyfunction]
+pub(crate) fn receive(token: &[u8]) -> (PyMemory, Option<String>) {
+    let (inner, trouble) = match embed::receive(token) {
+        Ok(memory) => (memory, None),
+        Err(why) => (embed::lost(why.to_string()), why.os_error().map(|_| why.to_string())),
+    };
+    (PyMemory { inner, lender: None }, trouble)
 }
 
 /// Wait, for at most `seconds`, until every view that this process sent has been received.

@@ -1,7 +1,8 @@
 //! `strideview.View`: its attributes, and the operations that never copy.
 
 use pyo3::{
-    PyTraverseError, PyVisit,
+    IntoPyObjectExt, PyTraverseError, PyVisit,
+    basic::CompareOp,
     exceptions::PyTypeError,
     prelude::*,
     types::{PySlice, PyString, PyTuple},
@@ -33,6 +34,7 @@ pub(crate) struct PyView {
 impl PyView {
     /// The first view of a memory.
     pub fn new(py: Python, inner: View, lender: Option<Lender>) -> Result<Self> {
+        embed::check_memory()?;
         let memory = Py::new(py, PyMemory { inner: inner.memory().clone(), lender })?;
         Ok(Self { inner, memory })
     }
@@ -54,8 +56,9 @@ impl PyView {
 
     /// Another view of the same memory.
     #[inline(always)]
-    pub fn with(&self, py: Python, inner: View) -> Self {
-        Self { inner, memory: self.memory.clone_ref(py) }
+    pub fn with(&self, py: Python, inner: View) -> Result<Self> {
+        embed::check_memory()?;
+        Ok(Self { inner, memory: self.memory.clone_ref(py) })
     }
 }
 
@@ -113,19 +116,21 @@ impl PyView {
     #[pyo3(signature = (nbytes=None))]
     fn byte_view(&self, py: Python, nbytes: Option<&Any>) -> Result<Self> {
         let nbytes = nbytes.map(|nbytes| args::at_most(nbytes, "nbytes")).transpose()?;
-        Ok(self.with(py, self.inner.byte_view(nbytes)?))
+        self.with(py, self.inner.byte_view(nbytes)?)
     }
 
     /// The same elements, refusing writes.
     fn as_readonly(&self, py: Python) -> Result<Self> {
         embed::check_open(&self.inner)?;
-        Ok(self.with(py, self.inner.as_readonly()))
+        self.with(py, self.inner.as_readonly())
     }
 
     fn __getitem__<'py>(&self, key: &Any<'py>) -> Result<Any<'py>> {
         let py = key.py();
         if let Ok(name) = key.cast_exact::<PyString>() {
-            return Ok(Bound::new(py, self.with(py, self.inner.field(name.to_str()?)?))?.into_any());
+            return Ok(
+                Bound::new(py, self.with(py, self.inner.field(name.to_str()?)?)?)?.into_any()
+            );
         }
         index::with(
             key,
@@ -177,6 +182,27 @@ impl PyView {
         };
         let (class, dtype, kind) = (slf.get_type().name()?, view.dtype(), view.memory().kind());
         Ok(format!("<strideview.{class} {dtype} {shape}, strides {strides}, {kind}{state}>"))
+    }
+
+    /// The values, as NumPy prints them. It reads only those that it shows.
+    fn __str__<'py>(slf: &Bound<'py, Self>) -> PyResult<Any<'py>> {
+        imported!(slf.py(), "strideview._values", "printed").call1((slf,))
+    }
+
+    fn __hash__(slf: &Bound<Self>) -> usize {
+        slf.as_ptr().addr().rotate_right(4)
+    }
+
+    /// NumPy's comparison of the values, except that a view equals only the same view.
+    fn __richcmp__<'py>(
+        slf: &Bound<'py, Self>,
+        other: &Any<'py>,
+        op: CompareOp,
+    ) -> PyResult<Any<'py>> {
+        if matches!(op, CompareOp::Eq | CompareOp::Ne) && other.is_instance_of::<Self>() {
+            return (slf.is(other) == matches!(op, CompareOp::Eq)).into_bound_py_any(slf.py());
+        }
+        imported!(slf.py(), "strideview._values", "compared").call1((slf, other, op as u8))
     }
 
     /// For notebooks: which bytes of its memory the view covers.

@@ -2,12 +2,16 @@
 
 use std::time::Duration;
 
-use pyo3::{prelude::*, types::PyTuple};
+use pyo3::{
+    prelude::*,
+    types::{PyList, PyTuple},
+};
 use strideview::{Conflict, embed};
 
 use crate::{
     args::{self, Any},
     error::{Result, bail},
+    ffi::objects,
     glue::imported,
     layout::PyLayout,
     view::PyView,
@@ -52,7 +56,7 @@ impl PyView {
     /// Lease the view's bytes, for reading ("r") or writing ("w"), and return a Window.
     ///
     /// There are many readers or one writer, byte for byte. A conflicting window raises AliasError,
-    /// after `timeout` seconds; None waits for ever. With `nbytes`, the lease is on the whole run
+    /// after `timeout` seconds; None waits for ever. Waiters are served in turn. With `nbytes`, the lease is on the whole run
     /// byte_view(nbytes), gaps included. With host=False it is the lease alone, which for host
     /// memory is the same thing.
     #[pyo3(signature = (mode="r", *, timeout=Some(0.0), nbytes=None, host=true))]
@@ -72,7 +76,7 @@ impl PyView {
             None => None,
         };
         let nbytes = nbytes.map(|nbytes| args::at_most(nbytes, "nbytes")).transpose()?;
-        let view = self.with(py, embed::map(&self.inner, mode.parse()?, nbytes, timeout, host)?);
+        let view = self.with(py, embed::map(&self.inner, mode.parse()?, nbytes, timeout, host)?)?;
         if !self.inner.memory().is_host_visible() && !view.inner.is_readonly() {
             // The collector does not see this reference, so it cannot take the backend apart first.
             embed::keep_until_written(&view.inner, self.memory.clone_ref(py));
@@ -82,7 +86,7 @@ impl PyView {
 
     /// A list of the live windows that would refuse map(mode) now, each as a Conflict.
     #[pyo3(signature = (mode="r"))]
-    fn conflicts<'py>(&self, py: Python<'py>, mode: &str) -> Result<Vec<Any<'py>>> {
+    fn conflicts<'py>(&self, py: Python<'py>, mode: &str) -> Result<Bound<'py, PyList>> {
         Ok(conflict_list(py, &self.inner.conflicts(mode.parse()?)?)?)
     }
 }
@@ -90,7 +94,7 @@ impl PyView {
 pub(crate) fn conflict_list<'py>(
     py: Python<'py>,
     conflicts: &[Conflict],
-) -> PyResult<Vec<Any<'py>>> {
+) -> PyResult<Bound<'py, PyList>> {
     let report = |Conflict { layout, mode, pid, span, partial, .. }: &Conflict| {
         let (layout, span) =
             (PyLayout { inner: layout.clone() }, PyTuple::new(py, [span.start, span.end])?);
@@ -102,7 +106,9 @@ pub(crate) fn conflict_list<'py>(
             partial,
         ))
     };
-    conflicts.iter().map(report).collect()
+    let list = objects::list(py)?;
+    conflicts.iter().try_for_each(|conflict| list.append(report(conflict)?))?;
+    Ok(list)
 }
 
 /// Count the leases that this process holds, and the memories that they are on.

@@ -2,6 +2,7 @@
 
 use pyo3::{
     exceptions::PyTypeError,
+    intern,
     prelude::*,
     types::{PyMemoryView, PyTuple, PyType},
 };
@@ -40,16 +41,28 @@ impl Wrapped<'_, '_> {
     /// Keeps `view`, which was derived from this one.
     pub fn keep(self, py: Python, view: View) -> Result<PyView> {
         match self {
-            Self::Same(same) => Ok(same.with(py, view)),
-            Self::Traced(_, origin) => Ok(origin.get().with(py, view)),
+            Self::Same(same) => same.with(py, view),
+            Self::Traced(_, origin) => origin.get().with(py, view),
             Self::New(_, lender) => PyView::new(py, view, lender),
         }
     }
 }
 
+/// Why an object is wrapped. `_foreign.py` knows these by number.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    /// For a view that the user gets.
+    Keep,
+    /// For its values, once, so a copy would do.
+    Read,
+    Write,
+    /// For its addresses alone.
+    Locate,
+}
+
 #[inline]
-pub(crate) fn wrap<'a, 'py>(object: &'a Any<'py>) -> Result<Wrapped<'a, 'py>> {
-    match try_wrap(object)? {
+pub(crate) fn wrap<'a, 'py>(object: &'a Any<'py>, purpose: Purpose) -> Result<Wrapped<'a, 'py>> {
+    match try_wrap(object, purpose)? {
         Some(wrapped) => Ok(wrapped),
         None => Err(PyTypeError::new_err(format!(
             "cannot view a {}: it offers no buffer, DLPack or array interface. Use np.asarray \
@@ -62,17 +75,32 @@ pub(crate) fn wrap<'a, 'py>(object: &'a Any<'py>) -> Result<Wrapped<'a, 'py>> {
 
 /// `None` if the object has no memory to show, like a number or a list.
 #[inline]
-pub(crate) fn try_wrap<'a, 'py>(object: &'a Any<'py>) -> Result<Option<Wrapped<'a, 'py>>> {
+pub(crate) fn try_wrap<'a, 'py>(
+    object: &'a Any<'py>,
+    purpose: Purpose,
+) -> Result<Option<Wrapped<'a, 'py>>> {
     match object.cast::<PyView>() {
         Ok(view) => Ok(Some(Wrapped::Same(view.get()))),
         Err(_) => match ffi::Array::of(object)? {
-            Some(array) => settle(object, array.loan()?).map(Some),
-            None => borrow(object)?.map(|loan| settle(object, loan)).transpose(),
+            Some(array) => of_array(object, &array, purpose).map(Some),
+            None => borrow(object, purpose),
         },
     }
 }
 
-fn borrow<'py>(object: &Any<'py>) -> Result<Option<Loan<'py>>> {
+#[inline(always)]
+fn of_array<'a, 'py>(
+    object: &Any<'py>,
+    array: &ffi::Array<'_, 'py>,
+    purpose: Purpose,
+) -> Result<Wrapped<'a, 'py>> {
+    if matches!(purpose, Purpose::Keep | Purpose::Read) && array.is_of_subclass()? {
+        imported!(object.py(), "strideview._masks", "check").call1((object,))?;
+    }
+    settle(object, array.loan()?)
+}
+
+fn borrow<'a, 'py>(object: &Any<'py>, purpose: Purpose) -> Result<Option<Wrapped<'a, 'py>>> {
     let py = object.py();
     // The buffers of NumPy's scalars do not all say what they are.
     let is_scalar = object.get_type().is_subclass(&*imported!(py, "numpy", "generic"))?;
@@ -80,16 +108,26 @@ fn borrow<'py>(object: &Any<'py>) -> Result<Option<Loan<'py>>> {
         match ffi::buffer_loan(object) {
             // JAX has no buffer for bfloat16, nor for an array on a device.
             Err(_) if object.hasattr("__dlpack__")? => {}
-            loan => return loan.map(Some),
+            loan => return settle(object, loan?).map(Some),
         }
     }
-    let shown = imported!(py, "strideview._foreign", "show").call1((object,))?;
-    if ffi::is_capsule(&shown) {
-        return ffi::dlpack_loan(&shown).map(Some);
+    let shown = imported!(py, "strideview._foreign", "show").call1((object, purpose as u8))?;
+    let loan = if let Some(array) = ffi::Array::of(&shown)? {
+        return of_array(&shown, &array, purpose).map(Some);
+    } else if shown.is_none() {
+        return Ok(None);
+    } else if ffi::is_capsule(&shown) {
+        ffi::dlpack_loan(&shown)?
     } else if shown.is_instance_of::<PyTuple>() {
-        return Loan::of_interface(&shown).map(Some);
-    }
-    ffi::Array::of(&shown)?.map(|array| array.loan()).transpose()
+        Loan::of_interface(&shown)?
+    } else {
+        let loan = ffi::dlpack_loan(&shown.getattr(intern!(py, "capsule"))?);
+        if loan.is_err() {
+            shown.call_method0("explain")?;
+        }
+        loan?.guarded_by(shown)?
+    };
+    settle(object, loan.checked()?).map(Some)
 }
 
 #[inline(always)]

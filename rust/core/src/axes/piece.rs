@@ -9,10 +9,14 @@ use super::Padding;
 use crate::{
     error::{Result, bail},
     overlap::gcd,
+    reserve,
 };
 
 /// The most boxes that one relayout lowers to. Splits that nest make a handful.
 const MAX_PIECES: usize = 1 << 18;
+
+/// Over twice the memory that a relayout needs for each box, at most.
+const BYTES_A_PIECE: usize = 4096;
 
 /// `base + Σ steps[i] * x[i]` at the point `x`. Missing steps are zero.
 #[derive(Clone, Debug, Default)]
@@ -120,11 +124,17 @@ impl Piece {
         pieces: &mut Vec<Self>,
         mut settle: impl FnMut(&mut Self) -> Option<Option<Self>>,
     ) -> Result<()> {
-        let mut i = 0;
+        let (mut i, mut checked) = (0, pieces.len().next_power_of_two().max(1024));
         while i < pieces.len() {
             match settle(&mut pieces[i]) {
                 None => i += 1,
-                Some(rest) => pieces.extend(rest),
+                Some(None) => {}
+                Some(Some(rest)) => reserve::push(pieces, rest)?,
+            }
+            if pieces.len() == checked {
+                // What is made of the boxes later takes several times their room.
+                reserve::require(checked * BYTES_A_PIECE, "the boxes of a relayout")?;
+                checked *= 2;
             }
             if pieces.len() > MAX_PIECES {
                 bail!(

@@ -51,4 +51,5 @@ pub(crate) static BLOCKS: &[Block] = &[
     ggml("mxfp4", 39, 32, 17),
     ggml("nvfp4", 40, 64, 36),
     ggml("q1_0", 41, 128, 18),
+    ggml("q2_0", 42, 64, 18),
 ];

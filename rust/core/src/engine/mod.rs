@@ -7,6 +7,7 @@ mod threads;
 mod worker;
 
 use std::{
+    cell::Cell,
     ops::RangeInclusive,
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
@@ -24,9 +25,11 @@ use crate::{
     plan::{self, Axis, Effort, Pass},
     raw::{
         Span,
+        blocking::{self, Stop},
         kernel::{Background, Cursor, Isa, Measured, Runner},
         pool,
     },
+    reserve,
 };
 
 /// A plain copy of at most this many bytes is done by one thread, and in one piece if it is new.
@@ -44,6 +47,9 @@ const PER_THREAD: usize = 192 << 10;
 
 /// From this many bytes, read and written, the output would not stay in the cache anyway.
 const STREAM_FROM: usize = 44 << 20;
+
+/// The most tiles that a thread copies before it looks whether the copy is still wanted.
+const MAX_BATCH: usize = 256;
 
 /// Elements in memory, already broadcast to the destination's shape.
 #[derive(Clone, Copy)]
@@ -63,6 +69,12 @@ pub fn instruction_set() -> Result<&'static str> {
 /// there. The destination shares no byte with the others or itself.
 #[inline]
 pub(crate) fn copy(operands: &[Operand]) -> Result<()> {
+    blocking::with_stack(|| copy_here(operands))
+}
+
+// Its frame is large, and must not be entered before the stack has been looked at.
+#[inline(never)]
+fn copy_here(operands: &[Operand]) -> Result<()> {
     let (dst, src) = (&operands[0], &operands[1]);
     let (isa, bytes) = (Isa::chosen()?, dst.layout.nbytes());
     if bytes == 0 {
@@ -76,6 +88,9 @@ pub(crate) fn copy(operands: &[Operand]) -> Result<()> {
     let traffic = bytes.saturating_add(src.layout.nbytes());
     let streams = traffic >= STREAM_FROM;
     let remembers = REMEMBERED.contains(&src.layout.nbytes()) && !streams && !(is_small && is_easy);
+    if remembers || !is_small {
+        prepare_thread()?;
+    }
     let known = if remembers { plans::recall(operands, isa) } else { None };
     if is_small && known.is_none() {
         copy_small(dst, src, isa);
@@ -86,6 +101,18 @@ pub(crate) fn copy(operands: &[Operand]) -> Result<()> {
     let effort = if traffic < THOROUGH_FROM { Effort::Quick } else { Effort::Thorough };
     let plan = known.unwrap_or_else(|| Plan::new(operands, isa, streams, effort).into());
     copy_tiled(&plan, operands, isa, threads)
+}
+
+/// Sets up what a thread keeps between copies, while a failure can still be an error.
+#[inline]
+fn prepare_thread() -> Result<()> {
+    thread_local!(static IS_PREPARED: Cell<bool> = const { Cell::new(false) });
+    if !IS_PREPARED.get() {
+        reserve::require_for_thread()?;
+        let _ = (plans::RECENT.try_with(|_| ()), worker::SCRATCH.try_with(|_| ()));
+        IS_PREPARED.set(true);
+    }
+    Ok(())
 }
 
 /// Whether both sides hold long runs along the last axis.
@@ -139,12 +166,12 @@ fn copy_tiled(plan: &Plan, operands: &[Operand], isa: Isa, threads: usize) -> Re
     let tiles = plan.job.tiles();
     let worker = || Worker::new(plan, &cursors, isa);
     let ran = match threads.min(tiles) {
-        1 => worker().is_some_and(|mut worker| {
+        1 if tiles <= MAX_BATCH => worker().is_some_and(|mut worker| {
             worker.run(0..tiles, tiles);
             worker.flush();
             true
         }),
-        threads => deal(tiles, threads, worker),
+        threads => deal(tiles, threads, worker)?,
     };
     if !ran {
         bail!(OutOfMemory, "cannot allocate {} bytes of scratch for a copy", plan::SCRATCH_BYTES);
@@ -158,9 +185,13 @@ struct Alone(AtomicUsize);
 
 /// Each thread starts on a share of its own, which its cache may still hold from the last copy,
 /// and then helps with the others' shares. Returns whether any thread could get a worker.
-fn deal<'a>(tiles: usize, threads: usize, worker: impl Fn() -> Option<Worker<'a>> + Sync) -> bool {
+fn deal<'a>(
+    tiles: usize,
+    threads: usize,
+    worker: impl Fn() -> Option<Worker<'a>> + Sync,
+) -> Result<bool> {
     let share = tiles.div_ceil(threads);
-    let batch = share.div_ceil(16);
+    let (batch, stop) = (share.div_ceil(16).min(MAX_BATCH), Stop::current());
     let taken: SmallVec<[_; 8]> = (0..threads).map(|_| Alone(AtomicUsize::new(0))).collect();
     let arrived = AtomicUsize::new(0);
     pool::run(threads - 1, &|| {
@@ -170,11 +201,12 @@ fn deal<'a>(tiles: usize, threads: usize, worker: impl Fn() -> Option<Worker<'a>
             let end = tiles.min((owner + 1) * share);
             while let start = owner * share + taken[owner].0.fetch_add(batch, Relaxed)
                 && start < end
+                && !stop.as_ref().is_some_and(Stop::is_set)
             {
                 worker.run(start..end.min(start + batch), end);
             }
         }
         worker.flush();
     });
-    arrived.into_inner() > 0
+    blocking::check_stop().map(|()| arrived.into_inner() > 0)
 }

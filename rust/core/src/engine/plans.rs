@@ -58,7 +58,7 @@ impl Plan {
 /// All that a plan depends on, apart from addresses, which only ever tune it.
 type Geometry = SmallVec<[isize; 32]>;
 
-struct Entry {
+pub(super) struct Entry {
     geometry: Geometry,
     /// What its copies have cost so far, in bytes.
     spent: usize,
@@ -67,7 +67,7 @@ struct Entry {
 
 thread_local! {
     /// The most recent first.
-    static RECENT: RefCell<Vec<Entry>> = const { RefCell::new(Vec::new()) };
+    pub(super) static RECENT: RefCell<Vec<Entry>> = const { RefCell::new(Vec::new()) };
 }
 
 /// The plan for these operands, if this thread has copied their geometry often enough.

@@ -13,7 +13,7 @@ use crate::{
 
 thread_local! {
     /// Kept between copies. Only the pages that have been used are resident.
-    static SCRATCH: Cell<Option<Region>> = const { Cell::new(None) };
+    pub(super) static SCRATCH: Cell<Option<Region>> = const { Cell::new(None) };
 }
 
 pub(super) struct Worker<'a> {

@@ -7,6 +7,7 @@ use crate::{
     dtype::{BLOCKS, DType, Scalar},
     error::{Result, bail, error},
     layout::MAX_RANK,
+    reserve,
 };
 
 /// The largest vocabularies make headers of about 15 MB and a million values.
@@ -14,6 +15,9 @@ const MAX_HEADER: usize = 256 << 20;
 const MAX_VALUES: usize = 1 << 24;
 const MAX_TENSORS: usize = 1 << 20;
 const MAX_DEPTH: usize = 16;
+
+/// Forks of ggml give the type numbers from this one up other meanings.
+const CONTESTED: u32 = 42;
 
 const SCALARS: [(u32, Scalar); 8] = [
     (0, Scalar::F32),
@@ -89,7 +93,10 @@ impl<R: Read> Reader<R> {
     }
 
     fn bytes(&mut self) -> Result<Vec<u8>> {
-        let mut bytes = vec![0; self.count("bytes of text", MAX_HEADER)?];
+        let len = self.count("bytes of text", MAX_HEADER)?;
+        // A name is kept twice.
+        reserve::require(if len > 4096 { 2 * len } else { 0 }, "a GGUF string")?;
+        let mut bytes = vec![0; len];
         self.fill(&mut bytes).map(|()| bytes)
     }
 
@@ -97,7 +104,9 @@ impl<R: Read> Reader<R> {
     fn name(&mut self, seen: &mut HashSet<String>) -> Result<String> {
         let name = String::from_utf8(self.bytes()?)
             .map_err(|_| error!(Format, "the GGUF name before byte {} is not UTF-8", self.at))?;
-        if !seen.insert(name.clone()) {
+        if seen.try_reserve(1).is_err() {
+            bail!(OutOfMemory, "cannot allocate a table of over {} GGUF names", seen.len());
+        } else if !seen.insert(name.clone()) {
             bail!(Format, "its GGUF header repeats the name '{name}'");
         }
         Ok(name)
@@ -126,7 +135,11 @@ impl<R: Read> Reader<R> {
             }
             9 => {
                 let (kind, count) = (number!(self, u32), self.value_count()?);
-                Value::List((0..count).map(|_| self.value(kind, depth + 1)).collect::<Result<_>>()?)
+                let mut list = Vec::new();
+                for _ in 0..count {
+                    reserve::push(&mut list, self.value(kind, depth + 1)?)?;
+                }
+                Value::List(list)
             }
             10 => Value::Int(number!(self, u64).into()),
             11 => Value::Int(number!(self, i64).into()),
@@ -139,20 +152,19 @@ impl<R: Read> Reader<R> {
         })
     }
 
-    fn dtype(&mut self, name: &str) -> Result<DType> {
-        let id = number!(self, u32);
+    /// `None` if the type is unknown.
+    fn dtype(&self, name: &str, id: u32) -> Result<Option<DType>> {
         if let Some(&(_, scalar)) = SCALARS.iter().find(|(known, _)| *known == id) {
             let (dtype, is_native) =
                 (DType::from(scalar), self.big_endian == cfg!(target_endian = "big"));
-            return Ok(if is_native { dtype } else { dtype.byte_swapped() });
+            return Ok(Some(if is_native { dtype } else { dtype.byte_swapped() }));
         }
         match BLOCKS.iter().find(|block| block.ggml == Some(id)) {
             // The numbers inside such blocks are swapped, so they are not that type.
             Some(block) if self.big_endian => {
                 bail!(Format, "tensor '{name}' is big-endian {}, which has no dtype", block.name)
             }
-            Some(block) => Ok(block.into()),
-            None => bail!(Format, "tensor '{name}' has the unknown GGML type {id}"),
+            block => Ok(block.map(DType::from)),
         }
     }
 }
@@ -169,7 +181,7 @@ pub(super) fn read(file: impl Read, len: usize) -> Result<Header> {
         (reader.count("tensors", MAX_TENSORS)?, Header::default(), HashSet::new());
     for _ in 0..reader.value_count()? {
         let (key, kind) = (reader.name(&mut keys)?, number!(reader, u32));
-        header.metadata.push((key, reader.value(kind, 0)?));
+        reserve::push(&mut header.metadata, (key, reader.value(kind, 0)?))?;
     }
     let alignment = match header.metadata.iter().find(|(key, _)| key == "general.alignment") {
         None => 32,
@@ -184,12 +196,29 @@ pub(super) fn read(file: impl Read, len: usize) -> Result<Header> {
         }
         let mut shape = (0..rank).map(|_| reader.size()).collect::<Result<Vec<_>>>()?;
         shape.reverse();
-        let (dtype, offset) = (reader.dtype(&name)?, reader.size()?);
-        entries.push((name, dtype, shape, offset));
+        let (id, offset) = (number!(reader, u32), reader.size()?);
+        reserve::push(&mut entries, (name, id, shape, offset))?;
     }
     let start = reader.at.next_multiple_of(alignment);
-    for (name, dtype, shape, offset) in entries {
-        header.push(name, dtype, &shape, start.saturating_add(offset), len)?;
+    reserve::require(64 * count, "a GGUF file's tensors")?;
+    let mut offsets: Vec<_> = entries.iter().map(|&(.., offset)| offset).collect();
+    offsets.sort_unstable();
+    for (name, id, shape, offset) in entries {
+        let next = offsets.get(offsets.partition_point(|&other| other <= offset));
+        let room = next.copied().unwrap_or(len.saturating_sub(start)).saturating_sub(offset);
+        let fits = |dtype: &DType| dtype.layout(&shape, None, 0).is_ok_and(|l| l.nbytes() <= room);
+        let why = match reader.dtype(&name, id)? {
+            Some(dtype) if id < CONTESTED || fits(&dtype) => {
+                header.push(name, dtype, &shape, start.saturating_add(offset), len)?;
+                continue;
+            }
+            Some(dtype) => format!(
+                "tensor '{name}' has GGML type {id}, but does not fit its {room} bytes as {dtype}: \
+                 the file is truncated, or from a fork of ggml in which {id} is another type"
+            ),
+            None => format!("tensor '{name}' has the unknown GGML type {id}"),
+        };
+        reserve::push(&mut header.unreadable, (name, why))?;
     }
     // Shared bytes would make a write to one tensor change another.
     let mut spans: Vec<_> =

@@ -10,6 +10,7 @@ use crate::{
     dtype::DType,
     error::{Error, Result, bail, error},
     layout::Layout,
+    reserve,
 };
 
 /// One value of a file's metadata. safetensors has only text.
@@ -35,6 +36,8 @@ pub enum Value {
 pub(crate) struct Header {
     pub tensors: Vec<(String, DType, Layout)>,
     pub metadata: Vec<(String, Value)>,
+    /// The other tensors, and what is wrong with each.
+    pub unreadable: Vec<(String, String)>,
 }
 
 /// How other files that people mistake for these begin.
@@ -98,7 +101,6 @@ impl Header {
         if end > len {
             bail!(Format, "it is truncated: tensor '{name}' ends at byte {end} of {len}");
         }
-        self.tensors.push((name, dtype, layout));
-        Ok(())
+        reserve::push(&mut self.tensors, (name, dtype, layout))
     }
 }

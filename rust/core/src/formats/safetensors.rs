@@ -8,6 +8,7 @@ use super::{Header, Value, unreadable};
 use crate::{
     dtype::DType,
     error::{Result, bail, error},
+    reserve,
 };
 
 /// The format's own limit.
@@ -67,9 +68,14 @@ pub(super) fn read(mut file: impl Read, len: usize) -> Result<Header> {
     if start > len {
         bail!(Format, "it is truncated: its safetensors header ends at byte {start} of {len}");
     }
+    // The parser's tables take several times the text's room, and it cannot fail to get them.
+    reserve::require(12 * length as usize, "a safetensors header")?;
     // Parsing as it reads stops at the first byte that is not JSON, whatever length was claimed.
     let table: Metadata = serde_json::from_reader(std::io::BufReader::new(file.take(length)))
-        .map_err(|why| error!(Format, "its safetensors header is not valid: {why}"))?;
+        .map_err(|why| match why.is_io() {
+            true => unreadable(why.into()),
+            false => error!(Format, "its safetensors header is not valid: {why}"),
+        })?;
     let mut header = Header::default();
     let mut tensors: Vec<_> = table.tensors().into_iter().collect();
     tensors.sort_by(|(a, at_a), (b, at_b)| (at_a.data_offsets, a).cmp(&(at_b.data_offsets, b)));

@@ -2,6 +2,7 @@
 
 use std::{
     cell::RefCell,
+    mem::ManuallyDrop,
     sync::{
         Arc, Mutex, MutexGuard, PoisonError, Weak,
         atomic::{AtomicBool, AtomicUsize, Ordering},
@@ -10,27 +11,36 @@ use std::{
     time::Duration,
 };
 
-use super::{Mode, Request, acquire, table};
+use super::{
+    claim::Mode,
+    held::Kept,
+    queue,
+    request::{Home, Keeper, Request},
+    table::{self, Table},
+    tree::Key,
+};
 use crate::{
-    blocking,
     error::{Result, bail},
     layout::Layout,
-    memory::Memory,
-    raw::fork,
+    raw::{
+        blocking,
+        sys::fork::{self, Global},
+    },
+    reserve,
 };
 
 /// Windows nest at most this deep, which bounds every walk along a chain of them.
 const MAX_DEPTH: usize = 256;
 
 pub(crate) struct Scope {
-    pub(super) lease: table::WindowLease,
-    pub(super) memory: Memory,
+    lease: Kept<Key>,
+    keeper: Keeper,
     parent: Option<Arc<Scope>>,
     /// The leased bytes.
     pub layout: Layout,
     pub mode: Mode,
     /// Set only under the table's lock.
-    pub(super) unmapped: AtomicBool,
+    unmapped: AtomicBool,
     /// The short leases held through this window or one inside it. Changed only under that lock.
     pub(super) running: AtomicUsize,
     /// Whether [`unmap`](Self::unmap) may end it while views still refer to it.
@@ -38,6 +48,17 @@ pub(crate) struct Scope {
     /// Only windows on a backend's memory have these, so others never take the lock.
     hosts: AtomicBool,
     endings: Mutex<Endings>,
+}
+
+/// How a window is asked for.
+#[derive(Clone, Copy)]
+pub(crate) struct Terms {
+    /// How long to wait for other windows to end. `None` is for ever.
+    pub timeout: Option<Duration>,
+    /// See [`Scope::revocable`].
+    pub revocable: bool,
+    /// Whether [`lease_stats`](super::lease_stats) counts it.
+    pub counts: bool,
 }
 
 pub(crate) type Finish = Box<dyn FnOnce() -> Result<()> + Send>;
@@ -54,27 +75,28 @@ struct Endings {
 
 thread_local! {
     /// The write-backs of windows that were dropped during this thread's transfer, if it is in one.
-    static POSTPONED: RefCell<Option<Vec<Finish>>> = const { RefCell::new(None) };
+    /// It is empty by the time that the thread ends, and a destructor would allocate on first use.
+    static POSTPONED: ManuallyDrop<RefCell<Option<Vec<Finish>>>> = const { ManuallyDrop::new(RefCell::new(None)) };
 }
 
 impl Scope {
-    /// Leases `layout`, waiting up to `timeout` (`None`: for ever) for other windows to end.
     #[inline]
     pub fn open(
-        memory: &Memory,
+        keeper: Keeper,
         parent: Option<&Arc<Scope>>,
         (layout, mode): (Layout, Mode),
-        timeout: Option<Duration>,
-        revocable: bool,
+        Terms { timeout, revocable, counts }: Terms,
     ) -> Result<Arc<Self>> {
         if parent.is_some_and(|parent| parent.chain().count() >= MAX_DEPTH) {
             bail!(Layout, "windows nest at most {MAX_DEPTH} deep");
         }
-        let request = Request { memory, scope: parent.map(Arc::as_ref), layout: &layout, mode };
-        let lease = acquire(&[request], true, timeout, false, |held| held.keep())?;
+        reserve::check()?;
+        let (home, through) = ((*keeper).as_ref(), parent.map(Arc::as_ref));
+        let lease =
+            queue::open(&Request { home, through, layout: &layout, mode }, timeout, counts)?;
         Ok(Arc::new(Self {
             lease,
-            memory: memory.clone(),
+            keeper,
             parent: parent.cloned(),
             layout,
             mode,
@@ -86,9 +108,20 @@ impl Scope {
         }))
     }
 
+    /// The domain of the requests that go through it.
     #[inline]
-    pub(super) fn id(&self) -> u64 {
-        self.lease.id
+    pub(super) fn domain(&self) -> u64 {
+        self.lease.name.number
+    }
+
+    #[inline]
+    pub(super) fn home(&self) -> &Home {
+        (*self.keeper).as_ref()
+    }
+
+    /// Whether it, or a window around it, can end while views still refer to it.
+    pub fn may_be_revoked(&self) -> bool {
+        self.chain().any(|scope| scope.revocable)
     }
 
     /// This window and those around it.
@@ -103,7 +136,7 @@ impl Scope {
     }
 
     #[inline]
-    pub(super) fn is_inherited(&self) -> bool {
+    fn is_inherited(&self) -> bool {
         self.lease.generation != fork::generation()
     }
 
@@ -132,7 +165,12 @@ impl Scope {
         self.endings().own = Some(finish);
         for outer in self.chain().skip(2) {
             let mut endings = outer.endings();
-            endings.inner.retain(|inner| inner.strong_count() > 0);
+            // Sweeping only when the list would grow keeps the cost of each window constant.
+            if endings.inner.len() == endings.inner.capacity() {
+                endings.inner.retain(|inner| inner.strong_count() > 0);
+                let live = endings.inner.len();
+                endings.inner.reserve(live);
+            }
             endings.inner.push(Arc::downgrade(self));
         }
     }
@@ -145,9 +183,34 @@ impl Scope {
             return self.unmap_hosted();
         }
         if !self.is_inherited() {
-            table::end_window(self);
+            self.end();
         }
         Ok(())
+    }
+
+    /// Ends the lease once the operations that go through it have finished.
+    #[inline]
+    fn end(&self) {
+        let is_running = || self.running.load(Ordering::Relaxed) > 0;
+        let remove = |mut table: MutexGuard<Table>| {
+            if table.remove_window(&self.lease.name) {
+                self.home().withdraw(self.lease.slot);
+            }
+            table.wake();
+        };
+        let table = Table::lock();
+        self.unmapped.store(true, Ordering::Release);
+        if !is_running() {
+            return remove(table);
+        }
+        drop(table);
+        blocking::detached(|| {
+            let mut table = Table::lock();
+            while is_running() {
+                table = table::pause(table, Duration::from_secs(1));
+            }
+            remove(table);
+        });
     }
 
     fn unmap_hosted(&self) -> Result<()> {
@@ -172,7 +235,7 @@ impl Scope {
         };
         let inner = inner.iter().filter_map(Weak::upgrade).map(|inner| inner.unmap());
         let mut outcome: Result<()> = Vec::from_iter(inner).into_iter().collect();
-        table::end_window(self);
+        self.end();
         if let Some(finish) = own {
             outcome = outcome.and(finish()).and(self.parent.as_deref().map_or(Ok(()), Self::unmap));
         }
@@ -195,35 +258,56 @@ impl Scope {
 
         impl Drop for Outermost {
             fn drop(&mut self) {
-                POSTPONED.take().into_iter().flatten().for_each(|finish| _ = finish());
+                POSTPONED
+                    .with(|queue| queue.take())
+                    .into_iter()
+                    .flatten()
+                    .for_each(|finish| _ = finish());
             }
         }
 
-        let is_first = |queue: &RefCell<Option<_>>| {
+        let is_first = |queue: &ManuallyDrop<RefCell<Option<_>>>| {
             queue.borrow().is_none() && queue.replace(Some(Vec::new())).is_none()
         };
-        let _outermost = POSTPONED.try_with(is_first).is_ok_and(|first| first).then(|| Outermost);
+        let _outermost = POSTPONED.with(is_first).then(|| Outermost);
         work()
     }
 
+    /// Whether this thread is inside [`transferring`](Self::transferring).
+    pub(super) fn is_transferring() -> bool {
+        POSTPONED.with(|queue| queue.borrow().is_some())
+    }
+
     fn postpone_finish(&self) {
-        let _ = POSTPONED.try_with(|queue| {
+        POSTPONED.with(|queue| {
             if let Some(queue) = queue.borrow_mut().as_mut().filter(|_| !self.is_inherited()) {
                 // The finish holds a view in the parent's lease, which so lasts until it has run.
                 queue.extend(self.endings().own.take());
             }
         });
     }
-}
 
-impl Drop for Scope {
+    /// Ends a window that nothing refers to any more.
     #[inline]
-    fn drop(&mut self) {
+    fn close(&mut self) {
         if *self.hosts.get_mut() {
             self.postpone_finish();
         }
         if !*self.unmapped.get_mut() {
             let _ = self.unmap();
+        }
+    }
+}
+
+impl Drop for Scope {
+    #[inline]
+    fn drop(&mut self) {
+        self.close();
+        // A loop, since dropping a long chain by recursion would need a deep stack.
+        let mut parent = self.parent.take();
+        while let Some(mut last) = parent.and_then(Arc::into_inner) {
+            last.close();
+            parent = last.parent.take();
         }
     }
 }

@@ -1,58 +1,98 @@
 //! This process's leases. Nothing that can own Python objects or memory is dropped under its lock.
 
 use std::{
+    cell::OnceCell,
     collections::HashSet,
-    sync::{Condvar, MutexGuard, PoisonError, atomic::Ordering},
-    time::{Duration, Instant},
+    ops::ControlFlow::{self, Break, Continue},
+    sync::{Condvar, MutexGuard, PoisonError},
+    time::Duration,
 };
-
-use smallvec::SmallVec;
 
 use super::{
-    Conflict, Mode, Request, Scope,
-    ledger::{self, Entry, Scan},
-    tree::{Hull, Key, Position, Tree},
+    claim::{Claim, Conflict, Mode, Place, Standing},
+    hull::Hull,
+    ledger::Seen,
+    request::Request,
+    tree::{Key, Tree},
 };
 use crate::{
-    blocking,
-    error::{Error, Result},
+    error::Result,
     layout::Layout,
-    memory::Place,
-    overlap::Placed,
-    raw::fork::{self, Global, global},
+    raw::sys::fork::{Global, global},
+    reserve,
 };
 
-struct Lease {
+/// An operation with more requests than this is indexed before it is searched.
+pub(super) const MANY: usize = 128;
+
+pub(super) struct Lease {
     layout: Layout,
     place: Place,
     mode: Mode,
     /// `None` for the CPU's side of a window, which is not one more lease.
-    memory: Option<usize>,
+    pub memory: Option<usize>,
+    /// The [`this_thread`] that asked for it.
+    pub taker: usize,
+}
+
+/// A number that no other live thread has.
+#[inline]
+pub(super) fn this_thread() -> usize {
+    thread_local!(static MARK: u8 = const { 0 });
+    MARK.with(|mark| std::ptr::from_ref(mark).addr())
 }
 
 impl Lease {
     #[inline]
-    fn of(request: &Request) -> Self {
-        let Request { layout, mode, memory, .. } = *request;
-        let counts = request.scope.is_none_or(|scope| scope.memory.id() == memory.id());
-        Self {
-            layout: layout.clone(),
-            place: request.place(),
-            mode,
-            memory: counts.then(|| memory.id()),
-        }
+    pub fn of(request: &Request) -> Self {
+        let (Claim { layout, place, mode }, memory) = (request.claim(), request.home.id());
+        let counts = request.through.is_none_or(|scope| scope.home().id() == memory);
+        let memory = counts.then_some(memory);
+        Self { layout: layout.clone(), place, mode, memory, taker: this_thread() }
     }
 
     #[inline]
-    fn placed(&self) -> Placed<'_> {
-        Placed { layout: &self.layout, base: self.place.base }
+    pub fn claim(&self) -> Claim<'_> {
+        Claim { layout: &self.layout, place: self.place, mode: self.mode }
     }
 }
 
+/// The short leases of an operation that has [`MANY`].
+pub(super) struct Crowd {
+    leases: Vec<Lease>,
+    /// Built by the first other operation that comes, which may be none.
+    index: OnceCell<Tree<usize>>,
+}
+
+impl Crowd {
+    pub fn of(requests: &[Request]) -> Result<Self> {
+        reserve::require(2 * requests.len() * size_of::<Lease>(), "an operation's leases")?;
+        Ok(Self { leases: requests.iter().map(Lease::of).collect(), index: OnceCell::new() })
+    }
+
+    fn clashes(&self, claim: Claim) -> bool {
+        let index = self.index.get_or_init(|| {
+            let mut tree = Tree::EMPTY;
+            for (i, lease) in self.leases.iter().enumerate() {
+                tree.insert(i as u64, Hull::of(lease.claim()), i);
+            }
+            tree
+        });
+        let clashes = &mut |_: &Key, &i: &usize| match claim.clashes(self.leases[i].claim()) {
+            true => Break(()),
+            false => Continue(()),
+        };
+        index.visit(&Hull::of(claim), clashes).is_break()
+    }
+}
+
+/// The lists have an entry or a few for each thread. A `u64` is the number of an operation.
 pub(super) struct Table {
-    windows: Tree<Lease>,
-    /// With the number of the operation that holds each. There are a few for each thread.
-    shorts: Vec<(u64, Lease)>,
+    pub windows: Tree<Lease>,
+    pub shorts: Vec<(u64, Lease)>,
+    pub crowds: Vec<(u64, Crowd)>,
+    /// The windows that are being waited for.
+    pub waiters: Vec<(u64, Lease, Standing)>,
     /// The last number given to a window or an operation.
     last: u64,
     /// How many of the windows lie inside another.
@@ -60,8 +100,15 @@ pub(super) struct Table {
     sleepers: usize,
 }
 
-const EMPTY: Table =
-    Table { windows: Tree::EMPTY, shorts: Vec::new(), last: 0, nested: 0, sleepers: 0 };
+const EMPTY: Table = Table {
+    windows: Tree::EMPTY,
+    shorts: Vec::new(),
+    crowds: Vec::new(),
+    waiters: Vec::new(),
+    last: 0,
+    nested: 0,
+    sleepers: 0,
+};
 
 static ENDED: Condvar = Condvar::new();
 
@@ -72,247 +119,123 @@ global!(Table = EMPTY, forked: |table| {
 
 impl Table {
     #[inline]
-    fn wake(&self) {
+    pub fn next_number(&mut self) -> u64 {
+        self.last += 1;
+        self.last
+    }
+
+    #[inline]
+    pub fn wake(&self) {
         if self.sleepers > 0 {
             ENDED.notify_all();
         }
     }
 
+    /// Visits the windows that clash with `claim`, until `each` breaks.
     #[inline]
-    fn windows_against(&self, request: &Request) -> Vec<Conflict> {
-        let mut found = Vec::new();
-        if !self.windows.is_empty() {
-            let near = Hull::of(request.layout, request.place());
-            self.windows.visit(Some(&near), &mut |_, lease| {
-                if request.clashes(lease.placed(), lease.mode) {
-                    found.push(request.conflict(lease.placed(), lease.mode, std::process::id()));
-                }
-            });
+    pub fn visit_windows<B>(
+        &self,
+        claim: Claim,
+        mut each: impl FnMut(&Key, &Lease) -> ControlFlow<B>,
+    ) -> Option<B> {
+        if self.windows.is_empty() {
+            return None;
         }
-        found
+        let mut clashing = |key: &Key, lease: &Lease| match claim.clashes(lease.claim()) {
+            true => each(key, lease),
+            false => Continue(()),
+        };
+        self.windows.visit(&Hull::of(claim), &mut clashing).break_value()
     }
 
     /// Whether a short lease from before number `id` stands in the way of `requests`.
     #[inline]
-    fn is_behind(&self, requests: &[Request], id: u64) -> bool {
-        self.shorts.iter().filter(|(other, _)| *other < id).any(|(_, lease)| {
-            let same_domain = |request: &&Request| request.place().domain == lease.place.domain;
-            requests
+    pub fn is_behind(&self, requests: &[Request], id: u64) -> bool {
+        let claims = || requests.iter().map(Request::claim);
+        let blocks = |lease: &Lease| claims().any(|claim| claim.clashes(lease.claim()));
+        self.shorts.iter().any(|(other, lease)| *other < id && blocks(lease))
+            || self
+                .crowds
                 .iter()
-                .filter(same_domain)
-                .any(|request| request.clashes(lease.placed(), lease.mode))
-        })
+                .any(|(other, all)| *other < id && claims().any(|c| all.clashes(c)))
+    }
+
+    #[inline]
+    pub fn insert_window(&mut self, id: u64, lease: Lease) -> Key {
+        self.nested += usize::from(Place::is_nested(lease.place.domain));
+        self.windows.insert(id, Hull::of(lease.claim()), lease)
     }
 
     /// Removes a window and those inside it. Returns whether it was there.
-    fn remove_window(&mut self, key: Key) -> bool {
+    #[inline]
+    pub fn remove_window(&mut self, key: &Key) -> bool {
         let found = self.windows.remove(key);
         if found && self.nested > 0 {
-            self.nested -= usize::from(matches!((key.0 >> 64) as i64, 1..));
-            let mut children = Vec::new();
-            self.windows.visit(Some(&Hull::domain(key.1)), &mut |child, _| children.push(child));
-            children.into_iter().for_each(|child| _ = self.remove_window(child));
+            self.remove_inside(*key);
         }
         found
+    }
+
+    fn remove_inside(&mut self, outermost: Key) {
+        let mut removed = vec![outermost];
+        while let Some(key) = removed.pop() {
+            self.nested -= usize::from(Place::is_nested(key.domain()));
+            // In batches, so that ending a window takes little memory however many are inside.
+            while let children = self.windows.first_in(key.number, 256)
+                && !children.is_empty()
+            {
+                for child in children {
+                    self.windows.remove(&child);
+                    match self.windows.first_in(child.number, 1).is_empty() {
+                        true => self.nested -= 1,
+                        false => removed.push(child),
+                    }
+                }
+            }
+        }
+    }
+
+    /// Every window, of any process, that refuses `request`.
+    pub fn conflicts(&self, request: &Request) -> Result<Vec<Conflict>> {
+        let (claim, mut all) = (request.claim(), Vec::new());
+        let mut note =
+            |window: Claim, pid| match reserve::push(&mut all, claim.conflict(window, pid)) {
+                Ok(()) => Continue(()),
+                Err(error) => Break(error),
+            };
+        let pid = std::process::id();
+        let mut failure = self.visit_windows(claim, |_, lease| note(lease.claim(), pid));
+        if let (None, Some(ledger)) = (&failure, request.ledger()) {
+            failure = ledger.visit_windows(claim, |record, seen| match seen {
+                Seen::Held => note(record.claim(claim.place), record.pid),
+                _ => Continue(()),
+            })?;
+        }
+        failure.map_or(Ok(all), Err)
+    }
+}
+
+impl Request<'_> {
+    /// The windows that would refuse this request now.
+    pub fn conflicts(&self) -> Result<Vec<Conflict>> {
+        let table = Table::lock();
+        self.check_open()?;
+        table.conflicts(self)
     }
 }
 
 /// Sleeps until a lease of this process ends, or for a time that grows with `waited`, since other
 /// processes cannot say when theirs do. The time varies so that two processes fall out of step.
 pub(super) fn pause(
-    table: Option<MutexGuard<'static, Table>>,
+    mut table: MutexGuard<'static, Table>,
     waited: Duration,
 ) -> MutexGuard<'static, Table> {
     let jitter = Duration::from_micros((waited.subsec_nanos() ^ std::process::id()) as u64 % 64);
-    let time = (waited / 8).min(Duration::from_millis(5)) + jitter;
-    let mut table = table.unwrap_or_else(Table::lock);
+    let time = (waited / 16).min(Duration::from_millis(5)) + jitter;
     table.sleepers += 1;
     let (mut table, _) = ENDED.wait_timeout(table, time).unwrap_or_else(PoisonError::into_inner);
     table.sleepers -= 1;
     table
-}
-
-pub(super) enum Refusal {
-    /// These windows conflict with the request at this index.
-    Windows(usize, Vec<Conflict>),
-    /// Another process asked for the same bytes at the same moment, or all short slots are taken.
-    Raced,
-    Failed(Error),
-}
-
-impl From<Error> for Refusal {
-    fn from(error: Error) -> Self {
-        Self::Failed(error)
-    }
-}
-
-/// Registered leases. They can be used once the short leases ahead of them have ended.
-pub(super) struct Held<'a> {
-    requests: &'a [Request<'a>],
-    id: u64,
-    /// Where it starts, if it is a window.
-    window: Option<Position>,
-    behind: bool,
-    /// What other processes see of it, and what of theirs it waits for.
-    shared: Option<Box<Shared<'a>>>,
-}
-
-#[derive(Default)]
-struct Shared<'a> {
-    entries: SmallVec<[Entry<'a>; 2]>,
-    ahead: Vec<ledger::Short<'a>>,
-}
-
-/// What is needed to end a window's lease.
-pub(super) struct WindowLease {
-    pub id: u64,
-    pub generation: u32,
-    start: Position,
-    slot: Option<usize>,
-}
-
-#[inline]
-fn check_open(request: &Request) -> Result<()> {
-    request.memory.check_present()?;
-    request.scope.map_or(Ok(()), Scope::check_open)
-}
-
-/// The windows that `requests` go through, each once for each request.
-#[inline]
-fn scopes<'a>(requests: &'a [Request<'a>]) -> impl Iterator<Item = &'a Scope> {
-    requests.iter().filter_map(|request| request.scope).flat_map(Scope::chain)
-}
-
-/// Checks `requests` against every window and registers them, in one step.
-#[inline]
-pub(super) fn register<'a>(requests: &'a [Request<'a>], window: bool) -> Result<Held<'a>, Refusal> {
-    let mut table = Table::lock();
-    for (i, request) in requests.iter().enumerate() {
-        check_open(request)?;
-        let mut conflicts = table.windows_against(request);
-        if !conflicts.is_empty() {
-            conflicts.extend(ledger::scan(request).windows);
-            return Err(Refusal::Windows(i, conflicts));
-        }
-    }
-    let crosses = requests.iter().any(|request| ledger::control(request).is_some());
-    let shared = if crosses { Some(announce(requests, window)?) } else { None };
-    table.last += 1;
-    let (id, mut start) = (table.last, None);
-    let behind = table.is_behind(requests, id);
-    if window {
-        let request = &requests[0];
-        let hull = Hull::of(request.layout, request.place());
-        start = Some(hull.span.start);
-        table.nested += usize::from(request.scope.is_some());
-        table.windows.insert(id, hull, Lease::of(request));
-    } else {
-        table.shorts.extend(requests.iter().map(|request| (id, Lease::of(request))));
-        scopes(requests).for_each(|scope| _ = scope.running.fetch_add(1, Ordering::Relaxed));
-    }
-    Ok(Held { requests, id, window: start, behind, shared })
-}
-
-/// Publishes `requests` to the other processes, and then checks them against theirs.
-fn announce<'a>(requests: &'a [Request<'a>], window: bool) -> Result<Box<Shared<'a>>, Refusal> {
-    let mut shared = Box::<Shared>::default();
-    for request in requests {
-        shared.entries.extend(Entry::propose(request, window)?);
-    }
-    for (i, request) in requests.iter().enumerate() {
-        match ledger::scan(request) {
-            Scan { windows, .. } if !windows.is_empty() => {
-                return Err(Refusal::Windows(i, windows));
-            }
-            Scan { raced: true, .. } => return Err(Refusal::Raced),
-            Scan { shorts, .. } => shared.ahead.extend(shorts),
-        }
-    }
-    shared.entries.iter().for_each(Entry::confirm);
-    Ok(shared)
-}
-
-impl Held<'_> {
-    #[inline]
-    pub fn is_first(&self) -> bool {
-        !self.behind && self.shared.as_ref().is_none_or(|shared| shared.ahead.is_empty())
-    }
-
-    /// Waits for the short leases ahead, or withdraws after `patience`.
-    pub fn wait_for_turn(mut self, patience: Duration) -> Option<Self> {
-        let (start, mut table) = (Instant::now(), Table::lock());
-        while !self.is_first() && start.elapsed() < patience {
-            self.behind = table.is_behind(self.requests, self.id);
-            self.shared
-                .iter_mut()
-                .for_each(|shared| shared.ahead.retain(ledger::Short::is_running));
-            if !self.is_first() {
-                table = pause(Some(table), start.elapsed());
-            }
-        }
-        drop(table);
-        Some(self).filter(Self::is_first)
-    }
-
-    /// Keeps a window's lease until [`end_window`].
-    #[inline]
-    pub fn keep(mut self) -> WindowLease {
-        let slot = self.shared.take().and_then(|mut shared| shared.entries.pop()).map(Entry::keep);
-        let (id, start) = (self.id, self.window.expect("only windows are kept"));
-        std::mem::forget(self);
-        WindowLease { id, generation: fork::generation(), start, slot }
-    }
-}
-
-impl Drop for Held<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        let mut table = Table::lock();
-        self.shared = None;
-        if let Some(start) = self.window {
-            table.remove_window((start, self.id));
-        } else {
-            table.shorts.retain(|(id, _)| *id != self.id);
-            scopes(self.requests)
-                .for_each(|scope| _ = scope.running.fetch_sub(1, Ordering::Relaxed));
-        }
-        table.wake();
-    }
-}
-
-#[inline]
-pub(super) fn end_window(scope: &Scope) {
-    let is_running = || scope.running.load(Ordering::Relaxed) > 0;
-    let end = |mut table: MutexGuard<Table>| {
-        let WindowLease { id, start, slot, .. } = scope.lease;
-        if table.remove_window((start, id))
-            && let Some((control, slot)) = scope.memory.control().zip(slot)
-        {
-            ledger::withdraw(control, slot);
-        }
-        table.wake();
-    };
-    let table = Table::lock();
-    scope.unmapped.store(true, Ordering::Release);
-    if !is_running() {
-        return end(table);
-    }
-    drop(table);
-    blocking::detached(|| {
-        let mut table = Table::lock();
-        while is_running() {
-            table = pause(Some(table), Duration::from_secs(1));
-        }
-        end(table);
-    });
-}
-
-pub(super) fn conflicts(request: &Request) -> Result<Vec<Conflict>> {
-    let table = Table::lock();
-    check_open(request)?;
-    let mut conflicts = table.windows_against(request);
-    conflicts.extend(ledger::scan(request).windows);
-    Ok(conflicts)
 }
 
 /// What [`lease_stats`] counts.
@@ -327,8 +250,13 @@ pub struct LeaseStats {
 
 /// Counts this process's leases, to find one that was never ended.
 pub fn lease_stats() -> LeaseStats {
-    let table = Table::lock();
-    let mut memories: Vec<_> = table.shorts.iter().filter_map(|(_, lease)| lease.memory).collect();
-    table.windows.visit(None, &mut |_, lease| memories.extend(lease.memory));
-    LeaseStats { leases: memories.len(), memories: HashSet::<_>::from_iter(memories).len() }
+    let (table, mut leases, mut memories) = (Table::lock(), 0, HashSet::new());
+    let mut count = |lease: &Lease| {
+        leases += usize::from(lease.memory.is_some());
+        memories.extend(lease.memory);
+    };
+    table.shorts.iter().for_each(|(_, lease)| count(lease));
+    table.crowds.iter().flat_map(|(_, crowd)| &crowd.leases).for_each(&mut count);
+    table.windows.for_each(count);
+    LeaseStats { leases, memories: memories.len() }
 }

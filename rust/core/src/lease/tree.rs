@@ -1,95 +1,25 @@
-//! Finds the windows near a layout without looking at the others.
+//! Finds the leases near a claim without looking at the others.
 //!
-//! A treap ordered by first byte, in which each node also sums up its subtree. Spans alone would
-//! not do: every tile in a row of tiles spans nearly the same bytes. So a summary also has *bands*,
-//! the positions modulo an outer stride, which tell the columns apart.
+//! A treap in which each node has an outline of its whole subtree, so that a search skips the
+//! subtrees whose outline it does not meet.
 
-use std::ops::Range;
+use std::ops::ControlFlow;
 
-use crate::{layout::Layout, memory::Place};
+use super::hull::Hull;
 
-/// A byte's domain above its position.
-pub(super) type Position = u128;
-
-/// Bytes that all fall in `start..end` modulo `period`. `end` may pass the period, to wrap round.
-#[derive(Clone, Copy, Default)]
-struct Band {
-    /// Zero if nothing is known.
-    period: usize,
-    start: usize,
-    end: usize,
+/// Where an item is in the tree.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Key {
+    order: [u64; 4],
+    /// No other item has it.
+    pub number: u64,
 }
 
-impl Band {
-    fn excludes(&self, other: &Self) -> bool {
-        let meets = |a: &Self, b: &Self, turn| a.start + turn < b.end && b.start < a.end + turn;
-        self.period != 0
-            && self.period == other.period
-            && !(meets(self, other, 0)
-                || meets(self, other, self.period)
-                || meets(other, self, self.period))
+impl Key {
+    pub fn domain(&self) -> u64 {
+        self.order[0]
     }
 }
-
-/// An outline of some bytes.
-#[derive(Clone)]
-pub(super) struct Hull {
-    pub span: Range<Position>,
-    bands: [Band; 2],
-}
-
-impl Hull {
-    #[inline]
-    pub fn of(layout: &Layout, place: Place) -> Self {
-        let span = layout.span();
-        let position = |at: usize| Position::from(place.domain) << 64 | (place.base + at) as u128;
-        let (mut bands, mut below) = ([Band::default(); 2], isize::MAX as usize / 2);
-        for band in &mut bands {
-            let strides = || layout.axes().map(|(count, stride)| (count, stride.unsigned_abs()));
-            let period = strides().map(|(_, stride)| stride).filter(|&stride| stride < below).max();
-            let Some(period) = period.filter(|&period| period > layout.itemsize()) else { break };
-            // An axis whose stride is a multiple of the period does not widen the band.
-            let widens = |stride: usize| {
-                stride < period || (stride > period && !stride.is_multiple_of(period))
-            };
-            let reach = strides()
-                .filter(|axis| widens(axis.1))
-                .map(|(n, stride)| n.saturating_sub(1) * stride);
-            let width = layout.itemsize() + reach.sum::<usize>();
-            if width < period {
-                let start = (place.base + span.start) % period;
-                *band = Band { period, start, end: start + width };
-            }
-            below = period;
-        }
-        Self { span: position(span.start)..position(span.end), bands }
-    }
-
-    /// Every byte of a domain.
-    pub fn domain(domain: u64) -> Self {
-        let start = Position::from(domain) << 64;
-        Self { span: start..start + Position::from(u64::MAX), bands: Default::default() }
-    }
-
-    #[inline]
-    fn may_meet(&self, other: &Self) -> bool {
-        self.span.start < other.span.end
-            && other.span.start < self.span.end
-            && !self.bands.iter().zip(&other.bands).any(|(a, b)| a.excludes(b))
-    }
-
-    #[inline]
-    fn include(&mut self, other: &Self) {
-        self.span = self.span.start.min(other.span.start)..self.span.end.max(other.span.end);
-        for (a, b) in self.bands.iter_mut().zip(&other.bands) {
-            let period = if a.period == b.period { a.period } else { 0 };
-            *a = Band { period, start: a.start.min(b.start), end: a.end.max(b.end) };
-        }
-    }
-}
-
-/// An item's first byte, and a number that no other item has.
-pub(super) type Key = (Position, u64);
 
 struct Node<T> {
     all: Hull,
@@ -102,7 +32,7 @@ struct Node<T> {
 impl<T> Node<T> {
     /// Numbers come in order, so their hash balances the tree as random priorities would.
     fn priority(&self) -> u64 {
-        let mixed = self.key.1.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let mixed = self.key.number.wrapping_mul(0x9e37_79b9_7f4a_7c15);
         (mixed ^ mixed >> 32).wrapping_mul(0xd6e8_feb8_6659_fd93)
     }
 
@@ -117,6 +47,12 @@ impl<T> Node<T> {
 
 pub(super) struct Tree<T>(Option<Box<Node<T>>>);
 
+impl<T> Default for Tree<T> {
+    fn default() -> Self {
+        Self::EMPTY
+    }
+}
+
 impl<T> Tree<T> {
     pub const EMPTY: Self = Self(None);
 
@@ -126,9 +62,10 @@ impl<T> Tree<T> {
     }
 
     #[inline]
-    pub fn insert(&mut self, number: u64, own: Hull, item: T) {
-        let (key, all) = ((own.span.start, number), own.clone());
+    pub fn insert(&mut self, number: u64, own: Hull, item: T) -> Key {
+        let (key, all) = (Key { order: own.order(), number }, own.clone());
         self.place(Box::new(Node { all, children: [Self::EMPTY; 2], key, own, item }));
+        key
     }
 
     fn place(&mut self, mut new: Box<Node<T>>) {
@@ -138,7 +75,7 @@ impl<T> Tree<T> {
                 node.children[usize::from(new.key > node.key)].place(new);
             }
             _ => {
-                new.children = Self(self.0.take()).split(new.key);
+                new.children = Self(self.0.take()).split(&new.key);
                 new.sum_up();
                 self.0 = Some(new);
             }
@@ -146,9 +83,9 @@ impl<T> Tree<T> {
     }
 
     /// The items before `key`, and those after it.
-    fn split(self, key: Key) -> [Self; 2] {
+    fn split(self, key: &Key) -> [Self; 2] {
         let Some(mut node) = self.0 else { return [Self::EMPTY; 2] };
-        let side = usize::from(key > node.key);
+        let side = usize::from(*key > node.key);
         let mut parts = Self(node.children[side].0.take()).split(key);
         node.children[side].0 = parts[1 - side].0.take();
         node.sum_up();
@@ -170,48 +107,141 @@ impl<T> Tree<T> {
     }
 
     /// Returns whether the item was there.
-    pub fn remove(&mut self, key: Key) -> bool {
+    pub fn remove(&mut self, key: &Key) -> bool {
         let Some(node) = &mut self.0 else { return false };
-        if node.key == key {
+        if node.key == *key {
             *self = Self::join(std::mem::replace(&mut node.children, [Self::EMPTY; 2]));
             return true;
         }
-        let found = node.children[usize::from(key > node.key)].remove(key);
+        let found = node.children[usize::from(*key > node.key)].remove(key);
         node.sum_up();
         found
     }
 
-    /// Visits, in order, every item that shares a byte with `near`, and a few that only come close.
-    pub fn visit(&self, near: Option<&Hull>, each: &mut impl FnMut(Key, &T)) {
-        let is_near = |hull: &Hull| near.is_none_or(|near| hull.may_meet(near));
+    pub fn contains(&self, key: &Key) -> bool {
+        self.0.as_ref().is_some_and(|node| {
+            node.key == *key || node.children[usize::from(*key > node.key)].contains(key)
+        })
+    }
+
+    /// Visits every item that clashes with `near`, and a few that come close, until `each` breaks.
+    pub fn visit<B>(
+        &self,
+        near: &Hull,
+        each: &mut impl FnMut(&Key, &T) -> ControlFlow<B>,
+    ) -> ControlFlow<B> {
+        self.walk(&|hull| hull.may_clash(near), each)
+    }
+
+    pub fn for_each(&self, mut each: impl FnMut(&T)) {
+        let _ = self.walk(&|_| true, &mut |_, item| {
+            each(item);
+            ControlFlow::<()>::Continue(())
+        });
+    }
+
+    /// The first items of a domain, up to `most` of them.
+    pub fn first_in(&self, domain: u64, most: usize) -> Vec<Key> {
+        let mut keys = Vec::new();
+        let _ = self.walk(&|hull| hull.may_be_in(domain), &mut |key, _| {
+            keys.push(*key);
+            if keys.len() < most { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        });
+        keys
+    }
+
+    fn walk<B>(
+        &self,
+        is_near: &impl Fn(&Hull) -> bool,
+        each: &mut impl FnMut(&Key, &T) -> ControlFlow<B>,
+    ) -> ControlFlow<B> {
         if let Some(node) = self.0.as_ref().filter(|node| is_near(&node.all)) {
-            node.children[0].visit(near, each);
+            node.children[0].walk(is_near, each)?;
             if is_near(&node.own) {
-                each(node.key, &node.item);
+                each(&node.key, &node.item)?;
             }
-            node.children[1].visit(near, each);
+            node.children[1].walk(is_near, each)?;
         }
+        ControlFlow::Continue(())
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::cell::Cell;
+
     use super::*;
-    use crate::Order;
+    use crate::{
+        layout::{Index, Layout, Order, Slice},
+        lease::claim::{Claim, Mode, Place},
+    };
+
+    fn claim(layout: &Layout, mode: Mode) -> Claim<'_> {
+        Claim { layout, place: Place::at_address(0x1_2345), mode }
+    }
+
+    /// Inserts claims that do not clash, and returns the mean number of outlines that a search for
+    /// each then looks at. The search must find no other.
+    fn steps(layouts: &[Layout], mode: Mode) -> usize {
+        let hulls: Vec<_> = layouts.iter().map(|layout| Hull::of(claim(layout, mode))).collect();
+        let (mut tree, steps) = (Tree::EMPTY, Cell::new(0));
+        hulls.iter().enumerate().for_each(|(i, hull)| _ = tree.insert(i as u64, hull.clone(), i));
+        for (i, near) in hulls.iter().enumerate() {
+            let is_near = |hull: &Hull| (steps.set(steps.get() + 1), hull.may_clash(near)).1;
+            let other = &mut |_: &Key, &item: &usize| match item == i {
+                true => ControlFlow::Continue(()),
+                false => ControlFlow::Break(item),
+            };
+            assert_eq!(tree.walk(&is_near, other).break_value(), None);
+        }
+        steps.get() / layouts.len()
+    }
 
     #[test]
-    fn a_search_among_tiles_looks_at_few_of_them() {
-        let place = Place { domain: 0, base: 0x1_2345 };
+    fn a_search_among_thousands_of_tiles_columns_or_readers_takes_few_steps() {
         for (shape, tile) in [([1, 800, 800], [1, 8, 8]), ([3, 803, 797], [3, 8, 8])] {
             let whole = Layout::contiguous(&shape, 2, Order::C).unwrap();
-            let hulls: Vec<_> = whole.tiles(&tile).unwrap().map(|t| Hull::of(&t, place)).collect();
-            let mut tree = Tree::EMPTY;
-            hulls.iter().enumerate().for_each(|(i, hull)| tree.insert(i as u64, hull.clone(), i));
-            for (i, hull) in hulls.iter().enumerate() {
-                let mut seen = Vec::new();
-                tree.visit(Some(hull), &mut |_, &item| seen.push(item));
-                assert_eq!(seen, [i]);
-                assert!(i % 2 == 0 || tree.remove((hull.span.start, i as u64)));
+            assert!(steps(&Vec::from_iter(whole.tiles(&tile).unwrap()), Mode::Write) < 150);
+            assert_eq!(steps(&vec![whole; 5000], Mode::Read), 1);
+        }
+        let volume = Layout::contiguous(&[3, 200, 10_000], 4, Order::C).unwrap();
+        let mut rng = fastrand::Rng::with_seed(1);
+        for (starts, row_steps, planes) in [(1, 2, 1), (1, 5, 1), (100, 3, 1), (100, 2, 2)] {
+            let mut column = |at: isize| {
+                let rows = Slice::from(rng.isize(0..starts)..).step(rng.isize(1..=row_steps));
+                let plane = [Index::At(1), Index::from(..)][rng.usize(..planes)];
+                volume.index(&[plane, rows.into(), at.into()]).unwrap()
+            };
+            let taken = steps(&Vec::from_iter((0..10_000).map(&mut column)), Mode::Write);
+            assert!(taken < 1000, "{taken} steps with {starts}, {row_steps} and {planes}");
+        }
+    }
+
+    #[test]
+    fn a_search_finds_every_claim_that_clashes() {
+        let mut rng = fastrand::Rng::with_seed(2);
+        let mut random = || {
+            let shape: Vec<_> = (0..rng.usize(..4)).map(|_| rng.usize(1..5)).collect();
+            let stride = |_| [1, 2, 6, 12, 18, 24, 60, -12, 7][rng.usize(..9)];
+            let strides: Vec<_> = shape.iter().map(stride).collect();
+            let layout = Layout::new(&shape, rng.usize(1..3), &strides, rng.usize(150..400));
+            (layout.unwrap(), [Mode::Read, Mode::Write][rng.usize(..2)])
+        };
+        let (mut tree, mut live) = (Tree::EMPTY, std::collections::VecDeque::new());
+        for number in 0..3000 {
+            let (layout, mode) = random();
+            let (new, mut found) = (claim(&layout, mode), Vec::new());
+            let _ = tree.visit(&Hull::of(new), &mut |key, ()| {
+                found.push(*key);
+                ControlFlow::<()>::Continue(())
+            });
+            for (key, layout, mode) in &live {
+                assert!(found.contains(key) || !new.clashes(claim(layout, *mode)));
+            }
+            live.push_back((tree.insert(number, Hull::of(new), ()), layout, mode));
+            if live.len() > 60 {
+                let (oldest, ..) = live.pop_front().unwrap();
+                assert!(tree.contains(&oldest) && tree.remove(&oldest) && !tree.contains(&oldest));
             }
         }
     }

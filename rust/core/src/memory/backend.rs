@@ -6,10 +6,10 @@ use std::{
     thread::{self, ThreadId},
 };
 
-use super::{Inner, Memory, MemoryKind, Place};
+use super::{Inner, Memory, MemoryKind};
 use crate::{
     error::{Error, ErrorKind, Result, bail},
-    lease::Mode,
+    lease::{Mode, Place},
     raw::Region,
 };
 
@@ -94,7 +94,7 @@ impl Memory {
         let mut inner = Arc::new(Inner::remote(backend, MemoryKind::Foreign));
         // Its own address tells its bytes from all others.
         let place = Place::of(Arc::as_ptr(&inner));
-        Arc::get_mut(&mut inner).expect("it is new").place = place;
+        Arc::get_mut(&mut inner).expect("it is new").home.place = place;
         Self(inner)
     }
 

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{Inner, Memory, MemoryKind, Place};
+use super::{Inner, Memory, MemoryKind};
 use crate::{
-    blocking,
     error::Result,
-    raw::{Region, cuda},
+    lease::Place,
+    raw::{Region, blocking, cuda},
 };
 
 impl Inner {
@@ -42,7 +42,7 @@ impl Memory {
     pub(crate) fn on_device(region: cuda::Region, exported: bool) -> Self {
         let mut inner = Inner::new(Region::from_vec(Vec::<u8>::new()), MemoryKind::Cuda, None);
         // The host and the devices share one space of addresses.
-        inner.place = Place { domain: 0, base: region.addresses().start };
+        inner.home.place = Place::at_address(region.addresses().start);
         (inner.len, inner.writable) = (region.addresses().len(), region.is_writable());
         (inner.cuda, inner.exported) = (Some(Box::new(region)), exported.into());
         Self(Arc::new(inner))

@@ -4,18 +4,21 @@ use std::{
     fs::File,
     io::{Seek, SeekFrom},
     ops::Range,
-    os::unix::fs::MetadataExt,
     sync::Arc,
 };
 
-use super::{Backend, FileMode, Inner, Memory, MemoryKind, Place};
+use super::{Backend, FileMode, Inner, Memory, MemoryKind};
 use crate::{
     error::{Error, Result, bail},
-    lease::Mode,
-    raw::{Region, dmabuf},
+    lease::{Mode, Place},
+    raw::{
+        Region, blocking,
+        sys::{
+            self,
+            dmabuf::{self, HEAP},
+        },
+    },
 };
-
-const HEAP: &str = "/dev/dma_heap/system";
 
 struct DmaBuf {
     file: Arc<File>,
@@ -41,7 +44,7 @@ impl Backend for DmaBuf {
         self.sync(mode, false)?;
         let mut inner =
             Inner::new(Region::part(&self.mapping, bytes.clone()), MemoryKind::Foreign, None);
-        inner.place = Place { base: bytes.start, ..self.place };
+        inner.home.place = Place { base: bytes.start, ..self.place };
         Ok(Memory(Arc::new(inner)))
     }
 
@@ -52,11 +55,6 @@ impl Backend for DmaBuf {
     fn lends(&self) -> bool {
         true
     }
-}
-
-pub(super) fn is_dma_buf(file: &File) -> bool {
-    const MAGIC: u32 = u32::from_be_bytes(*b"DMAB");
-    rustix::fs::fstatfs(file).is_ok_and(|system| system.f_type as u32 == MAGIC)
 }
 
 /// Maps the first `len` bytes of a dma-buf, or all of them.
@@ -70,12 +68,12 @@ pub(super) fn map(mut file: File, len: Option<usize>, mode: FileMode) -> Result<
     let (len, writable) = (len.unwrap_or(size as usize), mode == FileMode::ReadWrite);
     let mapping =
         if writable { Region::map(&file, len, true)? } else { Region::map_read_only(&file, len)? };
-    let (file, place) = (Arc::new(file), Place::of((status.dev(), status.ino())));
+    let (file, place) = (Arc::new(file), Place::of(sys::identity(&status)));
     let mut inner = Inner::remote(
         DmaBuf { file: file.clone(), mapping: Arc::new(mapping), place },
         MemoryKind::DmaBuf,
     );
-    (inner.place, inner.writable, inner.dma_buf) = (place, writable, Some(file));
+    (inner.home.place, inner.writable, inner.dma_buf) = (place, writable, Some(file));
     Ok(Memory(Arc::new(inner)))
 }
 
@@ -84,9 +82,8 @@ impl Memory {
     pub fn dma_buf(nbytes: usize) -> Result<Self> {
         let failed =
             |cause| Error::os(format_args!("cannot allocate {nbytes} bytes from {HEAP}"), cause);
-        let heap = File::open(HEAP).map_err(failed)?;
-        let file =
-            crate::blocking::detached(|| dmabuf::allocate(&heap, nbytes.max(1))).map_err(failed)?;
+        let allocate = || sys::descriptors::keep(|| dmabuf::allocate(nbytes.max(1)));
+        let file = blocking::detached(allocate).map_err(failed)?;
         map(file, Some(nbytes), FileMode::ReadWrite)
     }
 }

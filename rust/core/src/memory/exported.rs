@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{Inner, Memory};
-use crate::raw::fork::{Global, global};
+use crate::raw::sys::fork::{Global, global};
 
 /// Each exported memory's end, by its start.
 struct Exported(BTreeMap<usize, (usize, Weak<Inner>)>);

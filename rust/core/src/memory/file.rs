@@ -1,23 +1,24 @@
 //! Mapped files and shared segments.
 
 use std::{
-    fs::{File, OpenOptions},
+    fs::File,
     io,
-    os::{
-        fd::{AsFd, BorrowedFd},
-        unix::fs::{MetadataExt, OpenOptionsExt},
-    },
     path::Path,
     str::FromStr,
     sync::{Arc, OnceLock},
 };
 
-use super::{Backing, Inner, Memory, MemoryKind, available, memfd, segments};
+use super::{Backing, Inner, Memory, MemoryKind, segments};
 use crate::{
-    blocking,
     error::{Error, Result, bail},
-    raw::Region,
+    raw::{
+        Region, blocking,
+        sys::{self, Descriptor, descriptors, memfd},
+    },
 };
+
+/// Shared memory is committed this many bytes at a time, with signals answered in between.
+const COMMIT_STEP: usize = 64 << 20;
 
 /// How a file is mapped. It parses from `np.memmap`'s names.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -45,14 +46,6 @@ impl FromStr for FileMode {
     }
 }
 
-impl FileMode {
-    pub(super) fn open(self, path: &Path) -> io::Result<File> {
-        // Opening a FIFO would otherwise wait for a writer.
-        let flags = libc::O_NONBLOCK;
-        OpenOptions::new().read(true).write(self == Self::ReadWrite).custom_flags(flags).open(path)
-    }
-}
-
 impl Inner {
     /// Maps `len` bytes of `file`, or all of them.
     pub(super) fn map(
@@ -62,16 +55,18 @@ impl Inner {
         kind: MemoryKind,
     ) -> Result<Self> {
         let status = file.metadata().map_err(|cause| Error::os("cannot map the file", cause))?;
-        if !status.is_file() {
-            let code = if status.is_dir() { libc::EISDIR } else { libc::ENODEV };
-            return Err(Error::os("only regular files map", io::Error::from_raw_os_error(code)));
-        }
+        sys::require_regular(&status)
+            .map_err(|cause| Error::os("only regular files map", cause))?;
         let size = status.len() as usize;
         if let Some(len) = len.filter(|&len| len > size) {
             bail!(Closed, "the file has shrunk from {len} bytes to {size}");
         }
-        let region = Region::map(&file, len.unwrap_or(size), mode == FileMode::ReadWrite)?;
-        let identity = (status.dev(), status.ino());
+        let len = len.unwrap_or(size);
+        let region = match mode {
+            FileMode::Read => Region::map_to_read(&file, len)?,
+            _ => Region::map(&file, len, mode == FileMode::ReadWrite)?,
+        };
+        let identity = sys::identity(&status);
         Ok(Self::new(
             region,
             kind,
@@ -84,28 +79,27 @@ impl Memory {
     /// Maps the whole of the file at `path`. Pages are read only when they are used.
     pub fn map_file(path: impl AsRef<Path>, mode: FileMode) -> Result<Self> {
         let path = path.as_ref();
-        let file = mode
-            .open(path)
+        let file = descriptors::with_room(|| sys::open(path, mode == FileMode::ReadWrite))
             .map_err(|cause| Error::os(format_args!("cannot open '{}'", path.display()), cause))?;
         Self::from_file(file, mode)
     }
 
     /// Maps the whole of an open file, memfd or dma-buf.
     pub fn from_file(file: File, mode: FileMode) -> Result<Self> {
-        #[cfg(target_os = "linux")]
-        if super::dmabuf::is_dma_buf(&file) {
+        let file = descriptors::stow(file);
+        if sys::dmabuf::is_dma_buf(&file) {
             return super::dmabuf::map(file, None, mode);
         }
         Ok(Self(Arc::new(Inner::map(Arc::new(file), None, mode, MemoryKind::File)?)))
     }
 
     /// The descriptor of a dma-buf, a mapped file or a shared segment.
-    pub fn fd(&self) -> Option<BorrowedFd<'_>> {
+    pub fn fd(&self) -> Option<Descriptor<'_>> {
         self.0
             .dma_buf
             .as_ref()
             .or(self.0.backing.as_ref().map(|backing| &backing.file))
-            .map(|file| file.as_fd())
+            .map(|file| descriptors::borrow(file))
     }
 
     /// `nbytes` zeroed bytes that other processes can [`attach`](Self::attach).
@@ -117,16 +111,16 @@ impl Memory {
             Error::os(format_args!("cannot allocate {nbytes} bytes of shared memory{why}"), cause)
         };
         // The kernel would rather kill some process than refuse.
-        if let Some(free) = available::bytes().filter(|&free| free < nbytes as u64) {
-            let cause = io::Error::from_raw_os_error(libc::ENOMEM);
-            return Err(refused(&format!(" with {free} available"), cause));
+        if let Some(free) = sys::available_bytes().filter(|&free| free < nbytes as u64) {
+            return Err(refused(&format!(" with {free} available"), sys::out_of_memory()));
         }
-        let file = memfd::sealed("strideview", nbytes).map_err(|cause| refused("", cause))?;
-        blocking::detached(|| memfd::commit(&file, 0, nbytes))
+        let file = descriptors::keep(|| memfd::sealed("strideview", nbytes))
             .map_err(|cause| refused("", cause))?;
-        let inner = Inner::map(Arc::new(file), None, FileMode::ReadWrite, MemoryKind::Shared)?;
-        let memory = Self(Arc::new(inner));
-        segments::publish(&memory)?;
-        Ok(memory)
+        for start in (0..nbytes).step_by(COMMIT_STEP) {
+            blocking::detached(|| memfd::commit(&file, start, COMMIT_STEP.min(nbytes - start)))
+                .map_err(|cause| refused("", cause))?;
+            blocking::poll()?;
+        }
+        segments::share(Inner::map(Arc::new(file), None, FileMode::ReadWrite, MemoryKind::Shared)?)
     }
 }

@@ -1,26 +1,16 @@
 //! Tokens that let another process map the same bytes.
 
-use std::{
-    fs::File,
-    io,
-    os::{
-        fd::{AsRawFd, OwnedFd},
-        unix::fs::MetadataExt,
-    },
-    path::PathBuf,
-    sync::Arc,
-};
+use std::{fs::File, io, sync::Arc};
 
 use super::{
-    FileMode, Identity, Memory, MemoryKind,
-    control::{Control, Ticket},
-    memfd,
+    FileMode, Memory, MemoryKind,
     segments::{self, Segment},
 };
-use crate::error::{Error, Result, bail, error};
-
-/// The first word of a handle's bytes.
-const VERSION: u64 = 1;
+use crate::{
+    error::{Error, Result, bail, error},
+    lease::{Ledger, Ticket, VERSION},
+    raw::sys::{self, Identity, descriptors, peer::PeerFile},
+};
 
 /// What a handle can stand for, in the order of their numbers in its bytes.
 const SORTS: [(FileMode, MemoryKind); 3] = [
@@ -46,10 +36,12 @@ const SORTS: [(FileMode, MemoryKind); 3] = [
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Handle {
+    /// That of its maker's ledger.
+    version: u64,
     id: u128,
     pid: u64,
     data_fd: u64,
-    control_fd: u64,
+    ledger_fd: u64,
     identity: Identity,
     len: u64,
     sort: u64,
@@ -59,44 +51,117 @@ pub struct Handle {
 impl Handle {
     /// The handle in a form that every later release reads.
     pub fn to_bytes(&self) -> Vec<u8> {
-        let Self { id, pid, data_fd, control_fd, identity: (dev, ino), len, sort, ticket } = *self;
+        let Self { version, id, pid, data_fd, ledger_fd, identity: (dev, ino), len, sort, ticket } =
+            *self;
         let (high, low, Ticket { slot, stamp }) = ((id >> 64) as u64, id as u64, ticket);
-        let words =
-            [VERSION, high, low, pid, data_fd, control_fd, dev, ino, len, sort, slot, stamp];
+        let words = [version, high, low, pid, data_fd, ledger_fd, dev, ino, len, sort, slot, stamp];
         words.map(u64::to_le_bytes).concat()
     }
 
-    /// Reads what [`to_bytes`](Self::to_bytes) wrote.
+    /// Reads what [`to_bytes`](Self::to_bytes) wrote, in this release or an earlier one.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let (words, rest) = bytes.as_chunks();
         let words: Vec<_> = words.iter().copied().map(u64::from_le_bytes).collect();
         match words[..] {
-            [VERSION, high, low, pid, data_fd, control_fd, dev, ino, len, sort, slot, stamp]
-                if rest.is_empty() && sort < SORTS.len() as u64 =>
-            {
+            [
+                version @ 1..=VERSION,
+                high,
+                low,
+                pid,
+                data_fd,
+                ledger_fd,
+                dev,
+                ino,
+                len,
+                sort,
+                slot,
+                stamp,
+            ] if rest.is_empty() && sort < SORTS.len() as u64 => {
                 let (id, ticket) =
                     (u128::from(high) << 64 | u128::from(low), Ticket { slot, stamp });
-                Ok(Self { id, pid, data_fd, control_fd, identity: (dev, ino), len, sort, ticket })
+                Ok(Self {
+                    version,
+                    id,
+                    pid,
+                    data_fd,
+                    ledger_fd,
+                    identity: (dev, ino),
+                    len,
+                    sort,
+                    ticket,
+                })
             }
-            _ => bail!(Closed, "these {} bytes are not a handle of version {VERSION}", bytes.len()),
+            _ => bail!(
+                Closed,
+                "these {} bytes are not a handle of version 1 to {VERSION}",
+                bytes.len()
+            ),
         }
     }
 
-    /// Opens the maker's descriptors through procfs.
+    /// Finds the maker's data and ledger, if it still has them.
     ///
-    /// Its pid and descriptors may have been reused, so they are first only pinned, which has no
-    /// effect on whatever they now are. The control memfd's random name proves that the maker
-    /// still held the segment after the data was pinned.
-    fn open(&self, mode: FileMode) -> io::Result<Option<[File; 2]>> {
-        let pin = |fd| memfd::pin(self.pid, fd);
-        let path = |fd: &OwnedFd| PathBuf::from(format!("/proc/self/fd/{}", fd.as_raw_fd()));
-        let (data, control) = (pin(self.data_fd)?, pin(self.control_fd)?);
-        let name = PathBuf::from(format!("/memfd:{} (deleted)", Control::name(self.id)));
-        let status = path(&data).metadata()?;
-        if path(&control).read_link()? != name || (status.dev(), status.ino()) != self.identity {
-            return Ok(None);
+    /// Its pid and descriptors may have been reused. The ledger's random name proves that the
+    /// maker still held the segment after the data was found.
+    fn find(&self) -> io::Result<[PeerFile; 2]> {
+        let data = PeerFile::find(self.pid, self.data_fd)?;
+        let ledger = PeerFile::find(self.pid, self.ledger_fd)?;
+        let is_same = ledger.is_memfd(&Ledger::name(self.id))? && data.identity()? == self.identity;
+        if is_same { Ok([data, ledger]) } else { Err(io::ErrorKind::NotFound.into()) }
+    }
+
+    fn open(&self) -> Result<Segment> {
+        let open = || -> io::Result<[File; 2]> {
+            let [data, ledger] = self.find()?;
+            let files = [
+                data.open(SORTS[self.sort as usize].0 == FileMode::ReadWrite)?,
+                ledger.open(true)?,
+            ];
+            descriptors::require_spare(&files[0]).map(|()| files)
+        };
+        let [data, ledger] = descriptors::with_room(open)
+            .map_err(|cause| self.refusal(cause))?
+            .map(descriptors::stow);
+        Ok(Segment { id: self.id, ledger: Arc::new(Ledger::open(ledger)?), data: Arc::new(data) })
+    }
+
+    fn refusal(&self, cause: io::Error) -> Error {
+        let pid = self.pid;
+        match cause.kind() {
+            io::ErrorKind::NotFound => error!(
+                Closed,
+                "process {pid} has exited, or no longer holds the memory, or is in another PID \
+                 namespace"
+            ),
+            io::ErrorKind::PermissionDenied => error!(
+                Closed,
+                "process {pid} has exited, or its descriptors are closed to this one. They are if \
+                 it is another user's, or if setuid has made it undumpable: then it can call \
+                 prctl(PR_SET_DUMPABLE, 1), or share the memory before it forks"
+            ),
+            _ if descriptors::is_exhausted(&cause) => Error::os(
+                format_args!(
+                    "cannot attach memory of process {pid}: each takes two descriptors, and this \
+                     process is at its hard limit (ulimit -Hn). Keep fewer, or raise it"
+                ),
+                cause,
+            ),
+            _ => Error::os(format_args!("cannot attach to {pid}"), cause),
         }
-        Ok(Some([mode.open(&path(&data))?, FileMode::ReadWrite.open(&path(&control))?]))
+    }
+
+    /// Tells the sender that nobody will receive this handle, so that it lets go of the memory.
+    pub(crate) fn decline(&self) {
+        if self.version == VERSION && self.ticket != Ticket::default() {
+            let handle = self.clone();
+            let open = move || {
+                PeerFile::find(handle.pid, handle.ledger_fd).and_then(|ledger| {
+                    let is_same = ledger.is_memfd(&Ledger::name(handle.id))?;
+                    if is_same { ledger.open(true) } else { Err(io::ErrorKind::NotFound.into()) }
+                })
+            };
+            segments::decline(self.id, self.ticket, Box::new(open));
+        }
     }
 }
 
@@ -107,10 +172,11 @@ impl Memory {
         let backing = self.0.backing.as_ref().expect("it was published");
         let sort = SORTS.iter().position(|&sort| sort == (backing.mode, self.kind()));
         Ok(Handle {
+            version: VERSION,
             id: segment.id,
             pid: std::process::id().into(),
-            data_fd: segment.data.as_raw_fd() as u64,
-            control_fd: segment.control.file.as_raw_fd() as u64,
+            data_fd: descriptors::number(&segment.data),
+            ledger_fd: descriptors::number(segment.ledger.file()),
             identity: backing.identity,
             len: self.nbytes() as u64,
             sort: sort.expect("nothing else is published") as u64,
@@ -120,7 +186,7 @@ impl Memory {
 
     /// Whether [`handle`](Self::handle) applies.
     pub(crate) fn has_handle(&self) -> bool {
-        cfg!(target_os = "linux")
+        sys::HAS_SHARED_MEMORY
             && self.0.backing.as_ref().is_some_and(|backing| backing.mode != FileMode::CopyOnWrite)
     }
 
@@ -133,24 +199,18 @@ impl Memory {
     /// Maps the memory that `handle` names. A process maps it once, however often it attaches.
     pub fn attach(handle: &Handle) -> Result<Self> {
         let (mode, kind) = SORTS[handle.sort as usize];
-        let memory = segments::attach(handle.id, (handle.len as usize, mode, kind), || {
-            let pid = handle.pid;
-            let stale =
-                || error!(Closed, "process {pid} has exited, or no longer holds the memory");
-            let [data, control] = match handle.open(mode) {
-                Ok(files) => files.ok_or_else(stale)?,
-                Err(cause) => match cause.raw_os_error() {
-                    Some(libc::ENOENT | libc::ESRCH) => return Err(stale()),
-                    Some(libc::EACCES | libc::EPERM) => bail!(
-                        Closed,
-                        "process {pid} has exited, or its descriptors are closed to this user"
-                    ),
-                    _ => return Err(Error::os(format_args!("cannot attach to {pid}"), cause)),
-                },
-            };
-            Ok(Segment { id: handle.id, control: Control::open(control)?, data: Arc::new(data) })
-        })?;
-        segments::publish(&memory)?.control.tear_up(handle.ticket);
+        if handle.version != VERSION {
+            bail!(
+                Closed,
+                "process {} made this handle with an older strideview, whose leases (version {}) \
+                 this one (version {VERSION}) cannot share. Use one release in both.",
+                handle.pid,
+                handle.version
+            );
+        }
+        let memory =
+            segments::attach(handle.id, (handle.len as usize, mode, kind), || handle.open())?;
+        segments::publish(&memory)?.ledger.tear_up(handle.ticket);
         Ok(memory)
     }
 }

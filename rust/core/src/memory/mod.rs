@@ -1,24 +1,16 @@
 //! Shared ownership of runs of bytes, and what identifies those bytes.
 
-mod available;
 mod backend;
-mod control;
 mod cuda;
-#[cfg(target_os = "linux")]
 mod dmabuf;
-#[cfg(not(target_os = "linux"))]
-mod elsewhere;
 mod exported;
 mod file;
 mod handle;
-#[cfg(target_os = "linux")]
-mod memfd;
 mod segments;
 
 use std::{
     fmt,
     fs::File,
-    hash::{DefaultHasher, Hash, Hasher},
     ops::Range,
     sync::{
         Arc, OnceLock,
@@ -30,17 +22,15 @@ use bytemuck::Pod;
 
 pub use backend::Backend;
 pub(crate) use backend::Pin;
-pub(crate) use control::Control;
-#[cfg(not(target_os = "linux"))]
-use elsewhere::memfd;
 pub use file::FileMode;
 pub use handle::Handle;
 use segments::Segment;
 pub(crate) use segments::wait_for_receivers;
 
 use crate::{
-    error::{Result, bail},
-    raw::{self, Region},
+    error::Result,
+    lease::{Home, Keeper, Place},
+    raw::{self, Region, sys::Identity},
 };
 
 /// Where a memory's bytes come from.
@@ -90,12 +80,12 @@ struct Inner {
     dma_buf: Option<Arc<File>>,
     kind: MemoryKind,
     writable: bool,
-    place: Place,
+    home: Home,
     backing: Option<Backing>,
     /// Whether code outside the leases may have the address.
     exported: AtomicBool,
-    /// Why the bytes never arrived, if this stands in for another process's memory.
-    lost: Option<String>,
+    /// Whether it is a copy of another process's memory, which a write would not reach.
+    came_by_value: AtomicBool,
 }
 
 /// The file under a mapping.
@@ -107,34 +97,13 @@ struct Backing {
     segment: OnceLock<Arc<Segment>>,
 }
 
-/// A file's device and inode.
-type Identity = (u64, u64);
-
-/// Where a memory's byte 0 lies. Bytes with the same domain and position are the same bytes.
-#[derive(Clone, Copy)]
-pub(crate) struct Place {
-    /// 0 for this process's addresses, a hash with its top bit set for a file or a backend, and
-    /// otherwise the number of the window that the bytes are reached through.
-    pub domain: u64,
-    pub base: usize,
-}
-
-impl Place {
-    /// The start of bytes that something other than an address identifies.
-    fn of(identity: impl Hash) -> Self {
-        let mut hasher = DefaultHasher::new();
-        identity.hash(&mut hasher);
-        Self { domain: hasher.finish() | 1 << 63, base: 0 }
-    }
-}
-
 impl Inner {
     fn new(region: Region, kind: MemoryKind, backing: Option<Backing>) -> Self {
         let place = match &backing {
             Some(Backing { identity, mode: FileMode::Read | FileMode::ReadWrite, .. }) => {
                 Place::of(identity)
             }
-            _ => Place { domain: 0, base: region.as_ptr().addr() },
+            _ => Place::at_address(region.as_ptr().addr()),
         };
         let writable =
             region.is_writable() && backing.as_ref().is_none_or(|b| b.mode != FileMode::Read);
@@ -147,10 +116,10 @@ impl Inner {
             region,
             kind,
             writable,
-            place,
+            home: Home::at(place),
             backing,
             exported,
-            lost: None,
+            came_by_value: AtomicBool::new(false),
         }
     }
 
@@ -168,6 +137,13 @@ impl AsRef<Region> for Inner {
     }
 }
 
+impl AsRef<Home> for Inner {
+    #[inline]
+    fn as_ref(&self) -> &Home {
+        &self.home
+    }
+}
+
 impl Drop for Inner {
     #[inline]
     fn drop(&mut self) {
@@ -177,6 +153,7 @@ impl Drop for Inner {
             let _ = self.wait_for_device();
         }
         if let Some(segment) = self.backing.as_mut().and_then(|backing| backing.segment.take()) {
+            self.home.ledger = None;
             segments::release(segment);
         }
     }
@@ -212,7 +189,7 @@ impl Memory {
     /// use of it fails with `why`.
     pub(crate) fn lost(why: String) -> Self {
         let mut inner = Inner::new(Region::from_vec(Vec::<u8>::new()), MemoryKind::Shared, None);
-        inner.lost = Some(why);
+        inner.home.lost = Some(why.into());
         Self(Arc::new(inner))
     }
 
@@ -245,25 +222,35 @@ impl Memory {
 
     #[inline]
     pub(crate) fn place(&self) -> Place {
-        self.0.place
+        self.0.home.place
+    }
+
+    #[inline]
+    pub(crate) fn home(&self) -> &Home {
+        &self.0.home
+    }
+
+    #[inline]
+    pub(crate) fn keeper(&self) -> Keeper {
+        self.0.clone()
+    }
+
+    pub(crate) fn came_by_value(&self) -> bool {
+        self.0.came_by_value.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn note_came_by_value(&self) {
+        self.0.came_by_value.store(true, Ordering::Relaxed);
     }
 
     /// A number that no other live memory has.
     #[inline]
     pub(crate) fn id(&self) -> usize {
-        Arc::as_ptr(&self.0).addr()
+        self.0.home.id()
     }
 
     pub(crate) fn is_lost(&self) -> bool {
-        self.0.lost.is_some()
-    }
-
-    #[inline]
-    pub(crate) fn check_present(&self) -> Result<()> {
-        match &self.0.lost {
-            Some(why) => bail!(Closed, "this view's memory was lost in transit: {why}"),
-            None => Ok(()),
-        }
+        self.0.home.lost.is_some()
     }
 
     /// Whether nothing but this library's leased operations can reach the bytes.
@@ -275,13 +262,6 @@ impl Memory {
     #[inline]
     pub(crate) fn maps_same_file(&self, other: &Self) -> bool {
         matches!((&self.0.backing, &other.0.backing), (Some(a), Some(b)) if a.identity == b.identity)
-    }
-
-    /// The page that this memory's processes share, if leases on it cross processes.
-    #[inline]
-    pub(crate) fn control(&self) -> Option<&Control> {
-        let backing = self.0.backing.as_ref().filter(|_| self.0.kind == MemoryKind::Shared)?;
-        Some(&backing.segment.get()?.control)
     }
 }
 

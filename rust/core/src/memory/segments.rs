@@ -1,28 +1,33 @@
 //! The segments that this process holds, each opened once, and those kept for a receiver.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs::File,
+    io,
     sync::{Arc, Weak},
     thread,
     time::{Duration, Instant},
 };
 
-use super::{
-    FileMode, Inner, Memory, MemoryKind,
-    control::{Control, Ticket},
-    memfd,
-};
+use super::{FileMode, Inner, Memory, MemoryKind};
 use crate::{
     error::{Error, Result, bail},
-    raw::fork::{Global, global},
+    lease::{Ledger, Ticket},
+    raw::{
+        blocking,
+        sys::{
+            descriptors,
+            fork::{Global, global},
+            memfd,
+        },
+    },
 };
 
 /// The two descriptors through which other processes attach.
 pub(super) struct Segment {
     pub id: u128,
     /// Declared first so that it closes first: while it is open, `data` has not been reused.
-    pub control: Control,
+    pub ledger: Arc<Ledger>,
     pub data: Arc<File>,
 }
 
@@ -34,20 +39,31 @@ struct Entry {
     tickets: Vec<Ticket>,
 }
 
+/// Opens the ledger of a segment that this process could not attach.
+type Opener = Box<dyn Fn() -> io::Result<File> + Send>;
+
 struct Segments {
     by_id: BTreeMap<u128, Entry>,
-    /// Whether a thread is waiting to close the segments that only tickets keep open.
+    /// The segments that tickets alone may be keeping open.
+    parked: BTreeSet<u128>,
+    /// Other processes' tickets, to tear up once a descriptor is free.
+    declined: Vec<(u128, Ticket, Opener)>,
+    /// Whether a thread is seeing to those two.
     watched: bool,
 }
 
-global!(Segments = Segments { by_id: BTreeMap::new(), watched: false }, forked: |segments| {
-    segments.by_id.values_mut().for_each(|entry| entry.tickets.clear());
-    segments.watched = segments.sweep();
-});
+global!(
+    Segments = Segments { by_id: BTreeMap::new(), parked: BTreeSet::new(), declined: Vec::new(), watched: false },
+    forked: |segments| {
+        segments.by_id.values_mut().for_each(|entry| entry.tickets.clear());
+        segments.declined.clear();
+        segments.watched = segments.sweep();
+    }
+);
 
 impl Entry {
     fn is_in_transit(&mut self) -> bool {
-        self.tickets.retain(|&ticket| self.segment.control.is_outstanding(ticket));
+        self.tickets.retain(|&ticket| self.segment.ledger.is_outstanding(ticket));
         !self.tickets.is_empty()
     }
 
@@ -57,16 +73,69 @@ impl Entry {
 }
 
 impl Segments {
-    /// Closes what nothing needs. Returns whether tickets alone still keep some segment open.
+    /// Closes what nothing needs. Returns whether something is left to see to.
     fn sweep(&mut self) -> bool {
-        self.by_id.retain(|_, entry| entry.is_mapped() || entry.is_in_transit());
-        self.by_id.values().any(|entry| !entry.is_mapped())
+        let Self { by_id, parked, declined, .. } = self;
+        parked.retain(|id| {
+            let Some(entry) = by_id.get_mut(id).filter(|entry| !entry.is_mapped()) else {
+                return false;
+            };
+            entry.is_in_transit() || by_id.remove(id).is_none()
+        });
+        while let Some((id, ticket, open)) = declined.last() {
+            // Opening a ledger that is open already would, on closing, end this process's leases.
+            match by_id.get(id) {
+                Some(entry) => entry.segment.ledger.tear_up(*ticket),
+                None => match open() {
+                    Err(error) if descriptors::is_exhausted(&error) => break,
+                    file => _ = file.map(|file| Ledger::open(file).map(|l| l.tear_up(*ticket))),
+                },
+            }
+            declined.pop();
+        }
+        !parked.is_empty() || !declined.is_empty()
     }
+
+    fn watch(&mut self) {
+        // If the system refuses the thread, the next call asks again.
+        self.watched = self.watched || blocking::builder().spawn(watch).is_ok();
+    }
+
+    /// Makes a new mapping of `segment` this process's.
+    fn adopt(&mut self, mut inner: Inner, segment: Arc<Segment>) -> Memory {
+        if inner.kind == MemoryKind::Shared {
+            inner.home.ledger = Some(segment.ledger.clone());
+        }
+        let inner = Arc::new(inner);
+        self.list(&inner, segment);
+        Memory(inner)
+    }
+
+    fn list(&mut self, inner: &Arc<Inner>, segment: Arc<Segment>) {
+        inner.backing.as_ref().expect("it was mapped").segment.get_or_init(|| segment.clone());
+        let entry = self.by_id.entry(segment.id);
+        entry.or_insert(Entry { segment, memory: Weak::new(), tickets: vec![] }).memory =
+            Arc::downgrade(inner);
+    }
+}
+
+impl Segment {
+    fn create(data: Arc<File>) -> Result<Arc<Self>> {
+        let id =
+            memfd::random_id().map_err(|cause| Error::os("cannot name a shared segment", cause))?;
+        Ok(Arc::new(Self { id, ledger: Arc::new(Ledger::create(id)?), data }))
+    }
+}
+
+/// Makes a segment of a new mapping of a memfd.
+pub(super) fn share(inner: Inner) -> Result<Memory> {
+    let segment = Segment::create(inner.backing.as_ref().expect("it was mapped").file.clone())?;
+    Ok(Segments::lock().adopt(inner, segment))
 }
 
 /// Makes `memory` attachable, if it is not yet.
 pub(super) fn publish(memory: &Memory) -> Result<&Segment> {
-    memory.check_present()?;
+    memory.home().check_present()?;
     let Some(backing) = memory.0.backing.as_ref().filter(|b| b.mode != FileMode::CopyOnWrite)
     else {
         bail!(
@@ -77,25 +146,21 @@ pub(super) fn publish(memory: &Memory) -> Result<&Segment> {
         );
     };
     let mut segments = Segments::lock();
-    if let Some(segment) = backing.segment.get() {
-        return Ok(segment);
+    if backing.segment.get().is_none() {
+        segments.list(&memory.0, Segment::create(backing.file.clone())?);
     }
-    let id =
-        memfd::random_id().map_err(|cause| Error::os("cannot name a shared segment", cause))?;
-    let segment =
-        Arc::new(Segment { id, control: Control::create(id)?, data: backing.file.clone() });
-    let entry =
-        Entry { segment: segment.clone(), memory: Arc::downgrade(&memory.0), tickets: vec![] };
-    segments.by_id.insert(id, entry);
-    Ok(backing.segment.get_or_init(|| segment))
+    Ok(backing.segment.get().expect("it has been listed"))
 }
 
 /// Keeps `segment` open until the ticket is torn up.
 pub(super) fn issue(segment: &Segment) -> Result<Ticket> {
     let mut segments = Segments::lock();
-    let ticket = segment.control.issue()?;
+    let ticket = segment.ledger.issue()?;
     let entry = segments.by_id.get_mut(&segment.id).expect("a mapped segment is listed");
-    entry.is_in_transit();
+    // Sweeping only when the list would grow keeps the cost of each ticket constant.
+    if entry.tickets.len() == entry.tickets.capacity() && entry.is_in_transit() {
+        entry.tickets.reserve(entry.tickets.len());
+    }
     entry.tickets.push(ticket);
     Ok(ticket)
 }
@@ -115,12 +180,17 @@ pub(super) fn attach(
         Some(entry) => entry.segment.clone(),
         None => Arc::new(open()?),
     };
-    let inner = Arc::new(Inner::map(segment.data.clone(), Some(len), mode, kind)?);
-    inner.backing.as_ref().expect("it was mapped").segment.get_or_init(|| segment.clone());
-    let entry = segments.by_id.entry(id);
-    entry.or_insert(Entry { segment, memory: Weak::new(), tickets: vec![] }).memory =
-        Arc::downgrade(&inner);
-    Ok(Memory(inner))
+    let inner = Inner::map(segment.data.clone(), Some(len), mode, kind)?;
+    Ok(segments.adopt(inner, segment))
+}
+
+/// Tears up another process's ticket without attaching its segment.
+pub(super) fn decline(id: u128, ticket: Ticket, open: Opener) {
+    let mut segments = Segments::lock();
+    segments.declined.push((id, ticket, open));
+    if segments.sweep() {
+        segments.watch();
+    }
 }
 
 /// Called as a mapping of `segment` ends.
@@ -130,11 +200,11 @@ pub(super) fn release(segment: Arc<Segment>) {
     let Some(entry) = segments.by_id.get_mut(&id).filter(|entry| !entry.is_mapped()) else {
         return;
     };
-    if !entry.is_in_transit() {
+    if entry.is_in_transit() {
+        segments.parked.insert(id);
+        segments.watch();
+    } else {
         segments.by_id.remove(&id);
-    } else if !segments.watched {
-        // If the system refuses the thread, the next release asks again.
-        segments.watched = thread::Builder::new().name("strideview".into()).spawn(watch).is_ok();
     }
 }
 
@@ -163,8 +233,8 @@ pub(crate) fn wait_for_receivers(patience: Duration) -> Result<()> {
     while start.elapsed() < patience
         && Segments::lock().by_id.values_mut().any(Entry::is_in_transit)
     {
-        crate::blocking::detached(|| pause(start));
-        crate::blocking::poll()?;
+        blocking::detached(|| pause(start));
+        blocking::poll()?;
     }
     Ok(())
 }

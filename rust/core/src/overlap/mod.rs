@@ -51,10 +51,11 @@ pub(crate) fn witness_interruptibly(
     a: Placed,
     b: Placed,
     mut max_work: u64,
+    poll: fn() -> crate::Result<()>,
 ) -> crate::Result<Answer> {
     let mut polled = Ok(());
     let mut refill = || {
-        polled = crate::blocking::poll();
+        polled = poll();
         let steps = if polled.is_ok() { max_work.min(16 * DEFAULT_MAX_WORK) } else { 0 };
         max_work -= steps;
         steps

@@ -6,6 +6,8 @@
 //! the progression is shortest separates rows from columns, so ordinary slices take a few steps
 //! however long they are. The general problem is NP-hard, hence the budget.
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
 
 /// `coef` times a number from 0 to `bound`. The terms of one problem total less than 2^64.
@@ -93,36 +95,63 @@ pub(super) fn solve(
     Ok(Some(terms.iter().zip(group).map(share).collect()))
 }
 
+/// A problem that has been cut, and whose parts are being solved for the cut's first candidate.
+struct Open {
+    terms: Range<usize>,
+    sum: u64,
+    cut: Cut,
+    /// The right part comes first.
+    is_right_solved: bool,
+}
+
 /// On success, `totals[i]` is what term `i` contributes.
+///
+/// It keeps its own stack, since 129 terms would take more of the thread's than it may have.
 fn search(
-    terms: &[Term],
+    all: &[Term],
     sum: u64,
     totals: &mut [u64],
     budget: &mut Budget,
 ) -> Result<bool, Undecided> {
-    budget.spend(1)?;
-    match *terms {
-        [] => return Ok(sum == 0),
-        [Term { coef, bound }] => {
-            totals[0] = sum;
-            return Ok(sum <= coef * bound && sum.is_multiple_of(coef));
-        }
-        _ => {}
+    let (mut open, mut next) = (Terms::<Open>::new(), (0..all.len(), sum));
+    loop {
+        let ((terms, sum), mut work) = (next, 1);
+        // `None` if the problem has only been cut.
+        let solved = match all[terms.clone()] {
+            [] => Some(sum == 0),
+            [Term { coef, bound }] => {
+                totals[terms.start] = sum;
+                Some(sum <= coef * bound && sum.is_multiple_of(coef))
+            }
+            ref several => match best_cut(several, sum, &mut work) {
+                Some(cut) => {
+                    open.push(Open { terms, sum, cut, is_right_solved: false });
+                    None
+                }
+                None => Some(false),
+            },
+        };
+        budget.spend(work)?;
+        next = loop {
+            let Some(Open { terms, sum, cut, is_right_solved }) = open.last_mut() else {
+                return Ok(solved == Some(true));
+            };
+            let at = terms.start + cut.at;
+            match solved {
+                None => break (at..terms.end, *sum - cut.first),
+                Some(true) if !*is_right_solved => {
+                    *is_right_solved = true;
+                    break (terms.start..at, cut.first);
+                }
+                Some(false) if cut.more > 0 => {
+                    (cut.first, cut.more, *is_right_solved) =
+                        (cut.first + cut.step, cut.more - 1, false);
+                    break (at..terms.end, *sum - cut.first);
+                }
+                Some(_) => drop(open.pop()),
+            }
+        };
     }
-    let mut work = 0;
-    let cut = best_cut(terms, sum, &mut work);
-    budget.spend(work)?;
-    let Some(cut) = cut else { return Ok(false) };
-    let (left, right) = terms.split_at(cut.at);
-    let (left_totals, right_totals) = totals.split_at_mut(cut.at);
-    for total in (0..=cut.more).map(|i| cut.first + i * cut.step) {
-        if search(right, sum - total, right_totals, budget)?
-            && search(left, total, left_totals, budget)?
-        {
-            return Ok(true);
-        }
-    }
-    Ok(false)
 }
 
 /// The totals that `terms[..at]` might have: `first`, and `more` others `step` apart.

@@ -9,18 +9,18 @@
 //!   of one copy take disjoint tiles. Code outside the leases, such as NumPy or another process,
 //!   can still write at any time. So these bytes are reached through raw pointers alone, every
 //!   bit pattern is a valid value, and no address or length is ever derived from them. Only
-//!   [`typed`] forms references, and only where it can rule such writers out.
+//!   [`typed`] forms references, and only where it can rule such writers out. Bytes that a
+//!   caller has not leased are never accessed from Rust; [`kernel`] says how it loads over gaps.
 
 #![allow(unsafe_code)]
 
+pub(crate) mod allocator;
+pub(crate) mod blocking;
 pub(crate) mod cuda;
-#[cfg(target_os = "linux")]
-pub(crate) mod dmabuf;
-pub(crate) mod fork;
 pub(crate) mod kernel;
-pub(crate) mod locks;
 pub(crate) mod pool;
 mod region;
+pub(crate) mod sys;
 mod typed;
 
 pub(crate) use region::{Region, Span, Words};

@@ -13,7 +13,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::fork::{Global, global};
+use super::{
+    blocking,
+    sys::fork::{Global, global},
+};
 
 /// How long a helper stays awake for the next copy, and how long it then sleeps before it exits.
 const SPIN: Duration = Duration::from_micros(100);
@@ -80,9 +83,7 @@ fn offer(helpers: usize, work: &(dyn Fn() + Sync)) -> Option<Offer> {
         return None;
     }
     // If the system refuses a thread, the copy is merely slower.
-    while pool.threads < helpers
-        && thread::Builder::new().name("strideview".into()).spawn(help).is_ok()
-    {
+    while pool.threads < helpers && blocking::builder().spawn(help).is_ok() {
         pool.threads += 1;
     }
     // SAFETY: helpers copy the reference only under the lock, counting themselves in `WORKING` as

@@ -13,6 +13,7 @@ use std::{
 use bytemuck::Pod;
 use memmap2::{MmapOptions, MmapRaw};
 
+use super::sys;
 use crate::{
     Memory,
     error::{Error, Result, error},
@@ -31,6 +32,8 @@ pub(crate) struct Region {
     /// At most `isize::MAX`.
     len: usize,
     writable: bool,
+    /// Whether it is a private mapping whose pages are not writable yet.
+    is_guarded: bool,
     _owner: Box<dyn Send + Sync>,
 }
 
@@ -38,6 +41,16 @@ pub(crate) struct Region {
 unsafe impl Send for Region {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Region {}
+
+/// The system's refusal of a mapping. "Cannot allocate memory" alone would mislead.
+fn refusal(doing: std::fmt::Arguments, cause: io::Error) -> Error {
+    match cause.kind() {
+        io::ErrorKind::OutOfMemory => {
+            Error::os(format_args!("cannot {doing} within the {}", sys::mapping_limits()), cause)
+        }
+        _ => Error::os(format_args!("cannot {doing}"), cause),
+    }
+}
 
 struct Allocation(NonNull<u8>, alloc::Layout);
 
@@ -64,7 +77,7 @@ impl Region {
         owner: impl Send + Sync + 'static,
     ) -> Self {
         let ptr = NonNull::new(ptr).unwrap_or(NonNull::<u128>::dangling().cast());
-        Self { ptr, len, writable, _owner: Box::new(owner) }
+        Self { ptr, len, writable, is_guarded: false, _owner: Box::new(owner) }
     }
 
     pub fn zeroed(len: usize) -> Result<Self> {
@@ -89,14 +102,16 @@ impl Region {
         let base = NonNull::new(base).ok_or_else(refused)?;
         // SAFETY: this moves less than `align` bytes, and that many were added.
         let ptr = unsafe { base.add(base.addr().get().wrapping_neg() % align) };
-        #[cfg(target_os = "linux")]
         if len >= HUGE_FROM {
-            let skip = ptr.addr().get().wrapping_neg() % rustix::param::page_size();
-            let (start, len) = (ptr.as_ptr().wrapping_add(skip), layout.size() - align - skip);
-            // SAFETY: the advice changes no contents. It may be refused, which only costs speed.
-            unsafe { libc::madvise(start.cast(), len, libc::MADV_HUGEPAGE) };
+            sys::advise_huge_pages(ptr.as_ptr(), layout.size() - align);
         }
-        Ok(Self { ptr, len, writable: true, _owner: Box::new(Allocation(base, layout)) })
+        Ok(Self {
+            ptr,
+            len,
+            writable: true,
+            is_guarded: false,
+            _owner: Box::new(Allocation(base, layout)),
+        })
     }
 
     /// Zeroed pages of its own, of which only those that are used ever become resident.
@@ -106,15 +121,15 @@ impl Region {
     }
 
     fn mapped(map: io::Result<MmapRaw>, len: usize, writable: bool) -> Result<Self> {
-        let map = map.map_err(|cause| Error::os(format_args!("cannot map {len} bytes"), cause))?;
+        let map = map.map_err(|cause| refusal(format_args!("map {len} bytes"), cause))?;
         let ptr = NonNull::new(map.as_mut_ptr()).expect("a mapping is not at address 0");
-        Ok(Self { ptr, len: map.len(), writable, _owner: Box::new(map) })
+        Ok(Self { ptr, len: map.len(), writable, is_guarded: false, _owner: Box::new(map) })
     }
 
     pub fn from_vec<T: Pod + Send + Sync>(mut items: Vec<T>) -> Self {
         let len = size_of_val(items.as_slice());
         let ptr = NonNull::new(items.as_mut_ptr().cast()).expect("a Vec's pointer is not null");
-        Self { ptr, len, writable: true, _owner: Box::new(items) }
+        Self { ptr, len, writable: true, is_guarded: false, _owner: Box::new(items) }
     }
 
     /// Maps the first `len` bytes of `file`, always writably. Writes to a mapping that is not
@@ -134,10 +149,37 @@ impl Region {
     }
 
     /// Maps the first `len` bytes of `file`, shared, for reading alone.
-    #[cfg(target_os = "linux")]
     pub fn map_read_only(file: &File, len: usize) -> Result<Self> {
         let map = MmapOptions::new().len(len).map_raw_read_only(file);
         Self::mapped(map, len, false)
+    }
+
+    /// Maps the first `len` bytes of `file` privately, for a view that only reads.
+    ///
+    /// The pages are writable, so that a consumer that ignores the read-only flag cannot crash.
+    /// Where the system rations such pages, they are so only after [`Self::tolerate_writes`].
+    pub fn map_to_read(file: &File, len: usize) -> Result<Self> {
+        if (len == 0 || !sys::has_data_limit())
+            && let Ok(region) = Self::map(file, len, false)
+        {
+            return Ok(region);
+        }
+        // SAFETY: as in `map`.
+        let map = unsafe { MmapOptions::new().len(len).no_reserve_swap().map_copy_read_only(file) };
+        Ok(Self { is_guarded: true, ..Self::mapped(map.map(MmapRaw::from), len, false)? })
+    }
+
+    /// Makes a stray write to these bytes of a [`Self::map_to_read`] harmless.
+    pub fn tolerate_writes(&self, bytes: Range<usize>) -> Result<()> {
+        if !self.is_guarded || bytes.is_empty() {
+            return Ok(());
+        }
+        let len = bytes.len();
+        let start = self.span().pointer(bytes.start as isize, &(0..len as i128), false);
+        // SAFETY: `pointer` checked that the bytes are this region's, which is a private mapping.
+        unsafe { sys::allow_writes(start, len) }.map_err(|cause| {
+            refusal(format_args!("lend {len} bytes of a file to code that might write them"), cause)
+        })
     }
 
     /// Some of the region that `owner` has, and keeps for as long as it lives.
@@ -148,7 +190,7 @@ impl Region {
         let whole: &Self = T::as_ref(owner);
         let ptr = whole.span().pointer(bytes.start as isize, &(0..bytes.len() as i128), false);
         let ptr = NonNull::new(ptr).expect("it lies in a region");
-        Self { ptr, len: bytes.len(), writable: whole.writable, _owner: Box::new(owner.clone()) }
+        Self { ptr, len: bytes.len(), _owner: Box::new(owner.clone()), ..*whole }
     }
 
     #[inline]
@@ -188,9 +230,11 @@ impl AsRef<Self> for Region {
 pub(crate) struct Words(Region);
 
 impl Words {
-    /// The file must be sealed against shrinking, and hold `count` words.
-    pub fn map(file: &File, count: usize) -> Result<Self> {
-        Region::map(file, count * size_of::<AtomicU64>(), true).map(Self)
+    /// The file must be sealed against shrinking, and hold `words`, which start on a page.
+    pub fn map(file: &File, words: Range<usize>) -> Result<Self> {
+        let (start, len) = (8 * words.start as u64, 8 * words.len());
+        let map = MmapOptions::new().offset(start).len(len).map_raw(file);
+        Region::mapped(map, len, true).map(Self)
     }
 }
 

@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use super::View;
 use crate::{
-    blocking,
     error::{Result, bail},
     layout::Dims,
     overlap::{self, DEFAULT_MAX_WORK, Placed, Undecided},
+    raw::blocking,
 };
 
 /// Proof that two views share a byte.
@@ -43,7 +43,7 @@ impl View {
     fn persist(&self, other: &Self, max_work: u64) -> Result<Option<[Dims<usize>; 2]>> {
         let (a, b) = (self.placed(), other.placed());
         let answer = if max_work > DEFAULT_MAX_WORK {
-            blocking::detached(|| overlap::witness_interruptibly(a, b, max_work))?
+            blocking::detached(|| overlap::witness_interruptibly(a, b, max_work, blocking::poll))?
         } else {
             Err(Undecided)
         };

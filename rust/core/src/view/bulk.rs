@@ -1,16 +1,14 @@
 //! Copies in many parts under one set of leases: boxes of a relayout, and chunks of a stream.
 
-use super::{
-    View,
-    copy::{SLOW, copy_fields},
-};
+use super::{Allocation, View, copy::copy_fields};
 use crate::{
     dtype::{Casting, DType},
     engine::{self, Operand},
     error::Result,
-    layout::{Dims, Layout, Order},
-    lease::{self, Mode},
-    raw::Span,
+    layout::{Dims, Layout},
+    lease::{self, Mode, Pace, Scope},
+    raw::{Span, blocking},
+    reserve,
 };
 
 /// With more boxes than this, one wider lease a side is cheaper than one a box.
@@ -18,6 +16,8 @@ const MAX_LEASES: usize = 128;
 
 /// The bytes that a stream packs at a time.
 const CHUNK: usize = 4 << 20;
+
+type Sink<'a> = dyn FnMut(&[u8]) -> Result<()> + Send + 'a;
 
 impl View {
     /// For each pair, copies its second layout in `src` to its first here, and zeroes `zero`. The
@@ -44,9 +44,11 @@ impl View {
         let mut requests: Vec<_> =
             writes.iter().map(|layout| self.request(layout, Mode::Write)).collect();
         requests.extend(reads.iter().map(|layout| src.request(layout, Mode::Read)));
-        let slow = self.site().or(src.site()).is_some()
-            || writes.iter().map(|layout| layout.nbytes()).sum::<usize>() >= SLOW;
-        lease::briefly(&requests, slow, || {
+        let pace = match self.site().or(src.site()) {
+            Some(_) => Pace::OnThisThread,
+            None => Pace::of(writes.iter().map(|layout| layout.nbytes()).sum()),
+        };
+        lease::briefly(&requests, pace, || {
             let overlaps = self.may_change(src) && {
                 let parts = |view: &Self, layouts: &[&Layout]| -> Vec<Self> {
                     layouts
@@ -65,6 +67,7 @@ impl View {
                 pairs.iter().filter(|_| overlaps).map(set_aside).collect::<Result<Vec<_>>>()?;
             for (i, [to, from]) in pairs.iter().enumerate() {
                 let (src, from) = aside.get(i).map_or((src, from), |aside| (aside, &aside.layout));
+                blocking::check_stop()?;
                 self.copy_box(to, src, from)?;
             }
             zero.iter().try_for_each(|to| {
@@ -79,19 +82,44 @@ impl View {
             return copy_fields(&[self.operand(to), src.operand(from)]);
         }
         let part = |view: &Self, layout: &Layout| Self { layout: layout.clone(), ..view.clone() };
-        part(self, to).transfer(&[&part(src, from)])
+        blocking::with_stack(|| part(self, to).transfer(&[&part(src, from)]))
     }
 
-    /// Hands `sink` the elements in C order, as `dtype`, a few megabytes at a time.
-    pub(crate) fn stream(
-        &self,
-        dtype: &DType,
-        sink: &mut (dyn FnMut(&[u8]) -> Result<()> + Send),
-    ) -> Result<()> {
-        if self.site().is_some() {
-            return self.copy(Order::C)?.stream(dtype, sink);
+    /// Hands `sink` the elements of each view in turn, in C order and as its `dtype`, a few
+    /// megabytes at a time. All are leased in one step, so they show one moment.
+    pub(crate) fn stream_all(views: &[(&Self, DType)], sink: &mut Sink) -> Result<()> {
+        let whole =
+            |(view, _): &(&'_ Self, DType)| (view.layout.nbytes(), view.memory.has_backend());
+        let (nbytes, has_backend) = views
+            .iter()
+            .map(whole)
+            .fold((0_usize, false), |a, b| (a.0.saturating_add(b.0), a.1 | b.1));
+        let requests: Vec<_> =
+            views.iter().map(|(view, _)| view.request(&view.layout, Mode::Read)).collect();
+        let mut buffer = Vec::new();
+        let mut work =
+            || views.iter().try_for_each(|(view, dtype)| view.stream(dtype, &mut buffer, sink));
+        if has_backend {
+            return Scope::transferring(|| lease::briefly(&requests, Pace::OnThisThread, work));
+        }
+        // A sink may be as slow as a disk, so even a few chunks are a long operation.
+        lease::briefly(&requests, if nbytes > CHUNK { Pace::Long } else { Pace::Slow }, &mut work)
+    }
+
+    /// Streams elements that the caller has leased.
+    fn stream(&self, dtype: &DType, buffer: &mut Vec<u8>, sink: &mut Sink) -> Result<()> {
+        if self.layout.is_empty() {
+            return Ok(());
+        } else if self.site().is_some() {
+            let host = Allocation::default().allocate(self.shape(), self.dtype.clone(), true)?;
+            blocking::with_stack(|| host.transfer(&[self]))?;
+            return host.stream(dtype, buffer, sink);
         } else if self.memory.has_backend() {
-            return Self::on_host(&[self], Mode::Read, |host| host[0].stream(dtype, sink));
+            let (host, pin) = self.pinned_apart(Mode::Read)?;
+            let read = [host.request(&host.layout, Mode::Read)];
+            lease::briefly(&read, Pace::Quick, || host.stream(dtype, buffer, sink))?;
+            drop(host);
+            return pin.end();
         }
         // A chunk has all of the inner axes that fit, and part of the next.
         let (mut chunk, mut room) = (
@@ -102,24 +130,19 @@ impl View {
             *len = room.min(*len).max(1);
             room /= *len;
         }
-        let nbytes = self.layout.nbytes();
-        lease::briefly(&[self.request(&self.layout, Mode::Read)], nbytes >= SLOW, || {
-            let mut buffer = vec![0; nbytes.min(CHUNK.max(dtype.itemsize()))];
-            self.layout.tiles(&chunk)?.try_for_each(|part| {
-                let layout = &Layout::packed(
-                    part.shape(),
-                    dtype.itemsize(),
-                    dtype.block_size(),
-                    Order::C,
-                    None,
-                )?;
-                let bytes = &mut buffer[..layout.nbytes()];
-                engine::copy(&[
-                    Operand { span: Span::of_mut(bytes), layout, dtype },
-                    self.operand(&part),
-                ])?;
-                sink(bytes)
-            })
+        self.layout.tiles(&chunk)?.try_for_each(|part| {
+            blocking::check_stop()?;
+            let layout = &dtype.layout(part.shape(), None, 0)?;
+            if buffer.len() < layout.nbytes() {
+                reserve::require(layout.nbytes(), "a buffer")?;
+                *buffer = vec![0; layout.nbytes()];
+            }
+            let bytes = &mut buffer[..layout.nbytes()];
+            engine::copy(&[
+                Operand { span: Span::of_mut(bytes), layout, dtype },
+                self.operand(&part),
+            ])?;
+            sink(bytes)
         })
     }
 }

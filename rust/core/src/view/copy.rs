@@ -10,13 +10,10 @@ use crate::{
     engine::{self, Operand},
     error::{Result, bail, error},
     layout::{Layout, Order},
-    lease::{self, Mode},
+    lease::{self, Mode, Pace},
     memory::Memory,
-    raw::Span,
+    raw::{Span, blocking},
 };
-
-/// An operation on at least this many bytes lets the embedding program's other threads run.
-pub(super) const SLOW: usize = 128 << 10;
 
 impl View {
     /// Copies `src` here, broadcasting it and casting within [`Casting::SameKind`].
@@ -70,7 +67,7 @@ impl View {
         let work = || copy_fields(&[self.operand(&self.layout), src]);
         lease::briefly(
             &[self.request(&self.layout, Mode::Write)],
-            self.layout.nbytes() >= SLOW,
+            Pace::of(self.layout.nbytes()),
             work,
         )
     }
@@ -88,9 +85,9 @@ impl View {
         if !self.memory.is_host_visible() || !copy.memory.is_host_visible() {
             return copy.assign([self]).map(|()| copy);
         }
-        let slow = copy.layout.nbytes() >= SLOW;
+        let pace = Pace::of(copy.layout.nbytes().max(self.layout.nbytes()));
         let work = || copy_fields(&[copy.operand(&copy.layout), self.operand(&self.layout)]);
-        lease::briefly(&[self.request(&self.layout, Mode::Read)], slow, work)?;
+        lease::briefly(&[self.request(&self.layout, Mode::Read)], pace, work)?;
         Ok(copy)
     }
 
@@ -115,7 +112,7 @@ impl View {
         } else if self.memory.has_backend() {
             return Self::on_host(&[self], Mode::Read, |host| host[0].read_into(bytes));
         }
-        lease::briefly(&[self.request(&self.layout, Mode::Read)], nbytes >= SLOW, || {
+        lease::briefly(&[self.request(&self.layout, Mode::Read)], Pace::of(nbytes), || {
             if nbytes == self.layout.itemsize() {
                 self.memory.region().span().read(self.layout.offset(), bytes);
                 return Ok(());
@@ -156,16 +153,18 @@ impl View {
             requests.push(src.request(&src.layout, Mode::Read));
             layouts.push(src.broadcast_for(self)?);
         }
-        if requests.iter().any(|request| !request.memory.is_host_visible()) {
-            if !requests.iter().any(|request| request.memory.has_backend()) {
-                return lease::briefly(&requests, true, || self.transfer(&sources));
+        let memories = || sources.iter().map(|src| &src.memory).chain([&self.memory]);
+        if !memories().all(Memory::is_host_visible) {
+            if !memories().any(Memory::has_backend) {
+                let transfer = || blocking::with_stack(|| self.transfer(&sources));
+                return lease::briefly(&requests, Pace::OnThisThread, transfer);
             }
             let views = [&[self][..], &sources].concat();
             return Self::on_host(&views, Mode::Write, |host| {
                 host[0].assign::<N>(std::array::from_fn(|i| &host[1 + i]))
             });
         }
-        lease::briefly(&requests, self.layout.nbytes() >= SLOW, || {
+        lease::briefly(&requests, Pace::of(self.layout.nbytes().max(layouts[0].nbytes())), || {
             if sources.iter().any(|src| self.may_change(src)) {
                 return self.assign_overlapping(&sources);
             }

@@ -62,7 +62,8 @@ impl View {
         self.derived(self.dtype.clone(), self.layout.blank())
     }
 
-    /// Lets `build` write the layout of `out`, a [`blank`](Self::blank) of this view.
+    /// Makes `out` a view like this one, whose layout `build` writes. That is quickest if it is a
+    /// [`blank`](Self::blank) of this view already.
     #[inline(always)]
     pub(crate) fn derive_into(
         &self,
@@ -70,9 +71,15 @@ impl View {
         build: impl FnOnce(&Layout, &mut Layout) -> Result<()>,
     ) -> Result<()> {
         self.check_open()?;
-        assert!(
-            out.memory.id() == self.memory.id() && out.layout.itemsize() == self.layout.itemsize()
-        );
+        let scope = |view: &Self| view.scope().map(std::ptr::from_ref);
+        let item =
+            |view: &Self| (view.layout.offset(), view.layout.itemsize(), view.layout.block_size());
+        let is_blank = out.memory.id() == self.memory.id()
+            && (scope(out), out.writable, item(out)) == (scope(self), self.writable, item(self))
+            && out.dtype == self.dtype;
+        if !is_blank {
+            *out = self.blank();
+        }
         build(&self.layout, &mut out.layout).inspect_err(|_| out.layout = self.layout.blank())
     }
 
@@ -159,6 +166,7 @@ impl View {
     /// Lays out anew the bytes of a contiguous view. `layout` counts from the lowest of them.
     pub(crate) fn relaid(&self, dtype: DType, layout: Layout) -> Result<Self> {
         let (own, end) = (&self.layout, layout.span().end);
+        super::check_items(&dtype, &layout)?;
         if !own.is_contiguous(Order::C) {
             bail!(
                 NeedsCopy,
@@ -183,6 +191,28 @@ impl View {
         format: PixelFormat,
         size: [usize; 2],
         pitches: &[usize],
+        offsets: &[usize],
+    ) -> Result<Vec<Self>> {
+        self.lay_planes(format, size, &Vec::from_iter(pitches.iter().map(|&n| n as i128)), offsets)
+    }
+
+    /// Like [`planes`](Self::planes), where a negative pitch means that a plane is stored upside
+    /// down. An offset is still that of the top row, as FFmpeg's pointers are.
+    pub fn planes_signed(
+        &self,
+        format: PixelFormat,
+        size: [usize; 2],
+        pitches: &[isize],
+        offsets: &[usize],
+    ) -> Result<Vec<Self>> {
+        self.lay_planes(format, size, &Vec::from_iter(pitches.iter().map(|&n| n as i128)), offsets)
+    }
+
+    fn lay_planes(
+        &self,
+        format: PixelFormat,
+        size: [usize; 2],
+        pitches: &[i128],
         offsets: &[usize],
     ) -> Result<Vec<Self>> {
         let layouts = format.layouts(size, pitches, offsets)?;

@@ -40,14 +40,20 @@ pub struct View {
     scope: Option<Arc<Scope>>,
 }
 
+#[inline(always)]
+fn check_items(dtype: &DType, layout: &Layout) -> Result<()> {
+    if (layout.itemsize(), layout.block_size()) != (dtype.itemsize(), dtype.block_size()) {
+        bail!(Layout, "{layout:?} does not have the items of {dtype}. Use DType::layout.");
+    }
+    Ok(())
+}
+
 impl View {
     /// Lays `layout` over `memory`. The view is read-only if the memory is, or if two indices may
     /// reach the same byte.
     #[inline(always)]
     pub fn new(memory: Memory, dtype: DType, layout: Layout) -> Result<Self> {
-        if (layout.itemsize(), layout.block_size()) != (dtype.itemsize(), dtype.block_size()) {
-            bail!(Layout, "{layout:?} does not have the items of {dtype}. Use DType::layout.");
-        }
+        check_items(&dtype, &layout)?;
         if layout.span().end > memory.nbytes() && !memory.is_lost() {
             let (end, nbytes) = (layout.span().end, memory.nbytes());
             bail!(Layout, "{layout} of {dtype} needs {end} bytes, but the memory has {nbytes}");
@@ -143,7 +149,7 @@ impl View {
 
     #[inline]
     pub(crate) fn check_open(&self) -> Result<()> {
-        self.memory.check_present()?;
+        self.memory.home().check_present()?;
         self.scope().map_or(Ok(()), Scope::check_open)
     }
 
@@ -157,6 +163,10 @@ impl View {
             "it lies in a window mapped 'r'. Map it 'w'"
         } else if overlap::may_overlap_itself(&self.layout) {
             "several of its indices reach the same bytes. Write to a .copy()"
+        } else if self.memory.came_by_value() {
+            "it came by value, so a write would never reach the original. A worker can write \
+             views that were allocated with memory=\"shared\", and sent by multiprocessing, \
+             joblib or a handle"
         } else if !self.memory.is_writable() {
             "its memory is read-only. Write to a .copy()"
         } else {
@@ -167,7 +177,7 @@ impl View {
 
     #[inline]
     fn request<'a>(&'a self, layout: &'a Layout, mode: Mode) -> Request<'a> {
-        Request { memory: &self.memory, scope: self.scope(), layout, mode }
+        Request { home: self.memory.home(), through: self.scope(), layout, mode }
     }
 }
 

@@ -1,13 +1,13 @@
 //! Views of a backend's memory, as host views: for one operation, or as a window.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use super::View;
 use crate::{
-    blocking,
     error::Result,
-    lease::{self, Mode, Scope},
+    lease::{self, Mode, Pace, Scope, Terms},
     memory::{Memory, Pin},
+    raw::blocking,
 };
 
 impl View {
@@ -16,6 +16,14 @@ impl View {
         let span = self.layout.span();
         let pin = self.memory.pin(span.clone(), mode)?;
         Ok((self.moved_to(pin.host().clone(), span.start), pin))
+    }
+
+    /// The same for a caller that has a short lease on `self`. The pin is then known by its
+    /// addresses, so that a lease on it does not wait for that one.
+    pub(super) fn pinned_apart(&self, mode: Mode) -> Result<(Self, Pin)> {
+        let (mut host, pin) = self.pinned(mode)?;
+        host.memory = host.memory.part(0..host.memory.nbytes(), true);
+        Ok((host, pin))
     }
 
     /// The same layout in a memory that has this one's bytes from `start` on.
@@ -53,13 +61,12 @@ impl View {
                     hosts[i] = view.moved_to(Memory::heap(0)?, view.layout.offset());
                     continue;
                 }
-                let (mut host, pin) = view.pinned(mode(i))?;
-                // These leases stand for the pin's bytes, which must not ask for the same again.
-                host.memory = host.memory.part(0..host.memory.nbytes(), true);
+                let (host, pin) = view.pinned_apart(mode(i))?;
                 if i > 0
                     && (views[0].may_change(view) || (requests.len() > 1 && !view.memory.lends()))
                 {
-                    hosts[i] = host.set_aside()?;
+                    let read = [host.request(&host.layout, Mode::Read)];
+                    hosts[i] = lease::briefly(&read, Pace::Quick, || host.set_aside())?;
                     drop(host);
                     pin.end()?;
                 } else {
@@ -72,7 +79,7 @@ impl View {
             let ended = pins.into_iter().try_for_each(Pin::end);
             result.and_then(|result| ended.map(|()| result))
         };
-        Scope::transferring(|| lease::briefly(&requests, true, transfer))
+        Scope::transferring(|| lease::briefly(&requests, Pace::OnThisThread, transfer))
     }
 
     /// The CPU's window on a leased view of a backend's memory: a pin, or a copy to write back.
@@ -99,17 +106,27 @@ impl View {
                 ),
             )
         };
-        if outer.revocable {
+        // A lease that can end under a slice must lend none.
+        let is_revocable = outer.may_be_revoked();
+        if is_revocable {
             host.memory.export();
         }
-        let scope = Scope::open(
-            &host.memory,
-            Some(outer),
-            (host.layout.clone(), mode),
-            None,
-            outer.revocable,
-        )?;
-        scope.finish_with(finish);
+        let open = |parent, counts| {
+            let (timeout, revocable) = (Some(Duration::ZERO), outer.revocable);
+            let terms = Terms { timeout, revocable, counts };
+            Scope::open(host.memory.keeper(), parent, (host.layout.clone(), mode), terms)
+        };
+        // The host memory can be reached past this window, by `View::memory` or by the backend,
+        // so it needs a lease of its own. `outer` is one if both are the same place, and a copy
+        // that lends no slices can do without.
+        let is_same = host.memory.place().domain == self.memory.place().domain;
+        let needs_guard = !is_same && (self.memory.lends() || !is_revocable);
+        let guard = needs_guard.then(|| open(None, false)).transpose()?;
+        let scope = open(Some(outer), false)?;
+        scope.finish_with(Box::new(move || {
+            drop(guard);
+            finish()
+        }));
         let view =
             if *leased == self.layout { host } else { self.moved_to(host.memory, leased.offset()) };
         Ok(Self { writable: mode == Mode::Write, scope: Some(scope), ..view })

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::View;
 use crate::{
     error::Result,
-    lease::{Conflict, Mode, Scope},
+    lease::{Conflict, Mode, Scope, Terms},
 };
 
 /// A lease on a view's bytes, which lends them as slices. Dropping it ends the lease.
@@ -114,8 +114,8 @@ impl View {
             Some(nbytes) => self.byte_run(Some(nbytes.max(self.layout.span().len())))?,
             None => self.layout.clone(),
         };
-        let scope =
-            Scope::open(&self.memory, self.scope.as_ref(), (leased, mode), timeout, revocable)?;
+        let terms = Terms { timeout, revocable, counts: true };
+        let scope = Scope::open(self.memory.keeper(), self.scope.as_ref(), (leased, mode), terms)?;
         let (memory, dtype, layout) =
             (self.memory.clone(), self.dtype.clone(), self.layout.clone());
         Ok(Self { memory, dtype, layout, writable: mode == Mode::Write, scope: Some(scope) })

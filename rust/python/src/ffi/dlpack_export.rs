@@ -108,6 +108,8 @@ impl Capsule {
         if let Some(why) = dlpack_refusal(py, view)? {
             return Err(buffer_error(why));
         }
+        // Consumers ignore the read-only flag.
+        strideview::embed::tolerate_writes(view)?;
         let (layout, ndim) = (view.layout(), view.layout().ndim());
         let mut geometry: Vec<i64> = layout.shape().iter().map(|&len| len as i64).collect();
         geometry.last_mut().into_iter().for_each(|last| *last /= layout.block_size() as i64);

@@ -83,7 +83,14 @@ unsafe fn loan<'py>(tensor: Tensor, writable: bool, owner: Any<'py>) -> Result<L
     }
     let Some((_, dtype)) = dlpack::types().find(|(theirs, _)| *theirs == tensor.dtype) else {
         let dlpack::Type { code, bits, lanes } = tensor.dtype;
-        bail!(DType, "there is no dtype for DLPack type code {code} with {lanes} x {bits} bits");
+        let why = match (u32::from(bits) * u32::from(lanes)).is_multiple_of(8) {
+            true => "",
+            false => ": its items are parts of a byte, which no stride can step over",
+        };
+        bail!(
+            DType,
+            "there is no dtype for DLPack type code {code} with {lanes} x {bits} bits{why}"
+        );
     };
     if ndim as usize > MAX_RANK || (ndim > 0 && shape.is_null()) {
         bail!(Layout, "the tensor claims {ndim} axes, or has no shape: the limit is {MAX_RANK}");

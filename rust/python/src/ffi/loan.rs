@@ -9,6 +9,7 @@ use crate::{
     args::{self, Any},
     dtype,
     error::{Result, bail},
+    glue::Imported,
     memory::{Lender, Lent},
 };
 
@@ -99,6 +100,24 @@ impl<'py> Loan<'py> {
         let geometry = (&*shape, strides.as_deref());
         // SAFETY: the protocol has the producer keep what it describes valid while it lives.
         unsafe { Self::on_device(None, first, dtype::parse(&dtype)?, geometry, !readonly, lender) }
+    }
+
+    /// Hands the lender to a `_torch.Export`, which checks the addresses and then stands for it.
+    pub fn guarded_by(self, guard: Any<'py>) -> Result<Self> {
+        let Range { start, end } = self.addresses();
+        let accept = guard.getattr(pyo3::intern!(guard.py(), "accept"))?;
+        let writable = Imported(&accept).call1((self.lender, start, end))?.is_truthy()?;
+        Ok(Self { writable: self.writable && writable, lender: guard, ..self })
+    }
+
+    /// Refuses an offset from a null pointer, which is what a tensor with no storage exports.
+    pub fn checked(self) -> Result<Self> {
+        /// Linux maps nothing below this unless it is told to.
+        const LOWEST: usize = 1 << 16;
+        if matches!(self.site, Site::Host) && self.len > 0 && self.start.addr() < LOWEST {
+            bail!(Layout, "{} at address {:p} has no memory under it", self.layout, self.start);
+        }
+        Ok(self)
     }
 
     pub fn addresses(&self) -> Range<usize> {

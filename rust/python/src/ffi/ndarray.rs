@@ -34,6 +34,11 @@ impl<'a, 'py> Array<'a, 'py> {
         Ok((is_array != 0).then_some(Self(object)))
     }
 
+    #[inline]
+    pub fn is_of_subclass(&self) -> PyResult<bool> {
+        Ok(self.0.get_type_ptr().cast() != imported!(self.0.py(), "numpy", "ndarray").as_ptr())
+    }
+
     fn fields(&self) -> *const Fields {
         self.0.as_ptr().cast()
     }

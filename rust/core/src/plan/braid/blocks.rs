@@ -110,10 +110,12 @@ impl<'a> Blocks<'a> {
 
         // Between the rounds, each cell has a slot of its own.
         let vectors = Braid::vectors(loads, stores);
-        let (slot, mut sort, mut unsort, mut written) = (LINE / vectors, [0; LINE], [0; LINE], 0);
+        let (slot, mut sort, mut unsort) = (LINE / vectors, [0; LINE], [0; LINE]);
+        let (mut written, mut read) = (0, 0);
         for (i, byte) in bytes.iter().enumerate() {
             for (cell, row) in rows.iter().enumerate() {
                 sort[cell * slot + i] = (row.src + byte.src - start) as u8;
+                read |= 1 << (row.src + byte.src - start);
             }
             for (cell, column) in columns.iter().enumerate() {
                 unsort[(column.dst + byte.dst) as usize] = cell * slot + i;
@@ -137,7 +139,7 @@ impl<'a> Blocks<'a> {
         Braid {
             loads: columns.iter().map(|column| column.src + start).collect(),
             stores: rows.iter().map(|row| row.dst).collect(),
-            masks: [written, u64::MAX >> (LINE - src.span)],
+            masks: [written, read],
             rounds,
         }
     }

@@ -15,6 +15,8 @@ use crate::{
 fn model(sample: &Sample, braid: &Braid, walk: &Walk) -> Vec<u8> {
     let (loads, stores, mut dst) = (braid.loads.len(), braid.stores.len(), sample.before.clone());
     let holds = |side: usize, byte: usize| braid.masks[side] >> byte & 1 == 1;
+    let read = (0..LINE as isize).filter(|&byte| holds(1, byte as usize));
+    let read: Vec<_> = read.flat_map(|byte| braid.loads.iter().map(move |at| at + byte)).collect();
     // Each place does the same, so the rounds are run once, on source offsets.
     let mut vectors = vec![[None; LINE]; Braid::vectors(loads, stores)];
     for (vector, load) in vectors.iter_mut().zip(&braid.loads) {
@@ -30,6 +32,11 @@ fn model(sample: &Sample, braid: &Braid, walk: &Walk) -> Vec<u8> {
             });
         }
     }
+    // Gaps are not leased, so every byte that is loaded must be one that is stored.
+    let stored =
+        vectors[..stores].iter().flat_map(|v| (0..LINE).filter(|&b| holds(0, b)).map(|b| v[b]));
+    let stored: HashSet<_> = stored.flatten().collect();
+    assert!(read.iter().all(|at| stored.contains(at)), "{:?} by {braid:?}", sample.axes);
     for &start in &walk.starts {
         for at in (0..walk.count).map(|i| walk.step.times(i)).chain([walk.last]) {
             let at = start + at;

@@ -14,7 +14,7 @@ use cudarc::driver::sys::{self, CUresult};
 use super::launch::Kernels;
 use crate::{
     error::{Error, ErrorKind, Result, bail},
-    raw::fork,
+    raw::sys::fork,
 };
 
 const MAX_DEVICES: usize = 64;

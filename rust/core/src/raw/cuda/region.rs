@@ -6,8 +6,9 @@ use cudarc::driver::sys;
 
 use super::device::{Device, check};
 use crate::{
-    Memory, blocking,
+    Memory,
     error::{Result, error},
+    raw::blocking,
     raw::{self, Span},
 };
 

@@ -1,8 +1,9 @@
 //! Runs passes, after checking that they stay inside their spans.
 //!
 //! Every kernel uses raw pointers, tolerates any alignment, and writes only the bytes of the
-//! destination's elements. Vector kernels also load the bytes between the source's elements, inside
-//! its span, and may leave junk in an element that is about to be overwritten. Each is written once
+//! destination's elements. The shuffle and the weave also load the gaps between the source's
+//! elements, inside its span, and only by [`Vector::peek_lanes`], which says why that is sound.
+//! They may leave junk in an element that is about to be overwritten. Each is written once
 //! over [`Vector`], apart from the braid, which only AVX-512 has the instructions for.
 //!
 //! The kernels share one safety contract, "a checked pass": the CPU has `V`'s instruction set,

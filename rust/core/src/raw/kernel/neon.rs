@@ -3,7 +3,7 @@
 //! Each unsafe block here is one intrinsic or a few, whose needs (the instruction set, and valid
 //! pointers) are exactly what [`Vector`] asks of the method's caller.
 
-use std::arch::aarch64::*;
+use std::arch::{aarch64::*, asm};
 
 use super::vector::Vector;
 use crate::plan::Caps;
@@ -33,6 +33,22 @@ impl Vector for Neon {
     unsafe fn load_lanes(at: impl Fn(usize) -> *const u8) -> Self {
         // SAFETY: with one lane, this is the caller's promise.
         unsafe { Self::load(at(0)) }
+    }
+
+    #[inline(always)]
+    unsafe fn peek_lanes(at: impl Fn(usize) -> *const u8, offset: isize) -> Self {
+        let bytes;
+        // SAFETY: the caller's promise, and the argument on the trait's method.
+        unsafe {
+            asm!(
+                "ldr {bytes:q}, [{at}, {offset}]",
+                bytes = out(vreg) bytes,
+                at = in(reg) at(0),
+                offset = in(reg) offset,
+                options(pure, readonly, nostack, preserves_flags),
+            )
+        };
+        Self(bytes)
     }
 
     #[inline(always)]

@@ -89,7 +89,7 @@ impl<V: Vector, const LOADS: usize, const STORES: usize> Pattern<V, LOADS, STORE
         unsafe {
             self.results::<SLACK>(
                 #[inline(always)]
-                |offset| V::load_lanes(|lane| at[lane].1.wrapping_offset(offset)),
+                |offset| V::peek_lanes(|lane| at[lane].1, offset),
             )
         }
     }
@@ -137,7 +137,7 @@ unsafe fn lines<V: Vector, const LOADS: usize, const STORES: usize, const SLACK:
                                 |[(dst, src), _]| {
                                     let results = pattern.results::<SLACK>(
                                         #[inline(always)]
-                                        |at| V::load(src.wrapping_offset(at)),
+                                        |at| V::peek(src, at),
                                     );
                                     V::store_run(results, dst.wrapping_offset(pattern.stores[0]));
                                 },

@@ -28,6 +28,26 @@ pub(super) trait Vector: Copy {
     /// Loads lane `i` from `at(i)`.
     unsafe fn load_lanes(at: impl Fn(usize) -> *const u8) -> Self;
 
+    /// Loads lane `i` from `at(i) + offset`, where only some bytes are the caller's. The others
+    /// come out as arbitrary values, which must reach no result.
+    ///
+    /// The gaps between a source's elements are valid memory but not leased: another thread may
+    /// be writing them through a `&mut [u8]`. A load in Rust would be a data race, whatever became
+    /// of the value. So this is assembly, which Rust judges by its effects. Those are the effects of
+    /// reading the caller's bytes and making up the rest, since a CPU's load changes nothing, and
+    /// gives each byte that nobody is writing its true value. Every type that shuffles has it.
+    #[inline(always)]
+    unsafe fn peek_lanes(_at: impl Fn(usize) -> *const u8, _offset: isize) -> Self {
+        unreachable!("only shuffles and weaves load gaps")
+    }
+
+    /// Like [`peek_lanes`](Self::peek_lanes), for lanes that follow on from each other.
+    #[inline(always)]
+    unsafe fn peek(at: *const u8, offset: isize) -> Self {
+        // SAFETY: the same contract.
+        unsafe { Self::peek_lanes(|lane| at.wrapping_add(lane * LANE), offset) }
+    }
+
     /// Has `bytes` in every lane.
     #[inline(always)]
     unsafe fn broadcast(bytes: &[u8; LANE]) -> Self {

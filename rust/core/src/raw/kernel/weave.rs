@@ -51,11 +51,11 @@ impl<V: Vector, const N: usize, const MASKED: bool> Block<V, N, MASKED> {
             let vectors = transposed::<V, N>(
                 #[inline(always)]
                 |i| {
-                    let src = |lane: usize| at[lane].1.wrapping_offset(self.loads[i]);
+                    let src = |lane: usize| at[lane].1;
                     match joined {
-                        Joined::Loads => V::load(src(0)),
-                        _ if MASKED => V::load_lanes(src).shuffle(self.masks[0]),
-                        _ => V::load_lanes(src),
+                        Joined::Loads => V::peek(src(0), self.loads[i]),
+                        _ if MASKED => V::peek_lanes(src, self.loads[i]).shuffle(self.masks[0]),
+                        _ => V::peek_lanes(src, self.loads[i]),
                     }
                 },
             );

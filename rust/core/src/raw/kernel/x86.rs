@@ -3,7 +3,10 @@
 //! Each unsafe block here is one intrinsic or a few, whose needs (the instruction set, and valid
 //! pointers) are exactly what [`Vector`] asks of the method's caller.
 
-use std::{arch::x86_64::*, mem::transmute};
+use std::{
+    arch::{asm, x86_64::*},
+    mem::transmute,
+};
 
 use super::vector::{Portable, Vector};
 use crate::plan::Caps;
@@ -120,6 +123,52 @@ impl<const AVX512: bool> Vector for Avx<AVX512> {
     unsafe fn load_lanes(at: impl Fn(usize) -> *const u8) -> Self {
         // SAFETY: the caller's promise.
         Self(unsafe { _mm256_loadu2_m128i(at(1).cast(), at(0).cast()) })
+    }
+
+    #[inline(always)]
+    unsafe fn peek_lanes(at: impl Fn(usize) -> *const u8, offset: isize) -> Self {
+        #[inline]
+        #[target_feature(enable = "avx2")]
+        unsafe fn halves(low: *const u8, high: *const u8, offset: isize) -> __m256i {
+            let bytes;
+            // SAFETY: the caller's promise, and the argument on the trait's method.
+            unsafe {
+                asm!(
+                    "vmovdqu {bytes:x}, [{low} + {offset}]",
+                    "vinserti128 {bytes}, {bytes}, [{high} + {offset}], 1",
+                    bytes = out(ymm_reg) bytes,
+                    low = in(reg) low,
+                    high = in(reg) high,
+                    offset = in(reg) offset,
+                    options(pure, readonly, nostack, preserves_flags),
+                )
+            };
+            bytes
+        }
+        // SAFETY: the caller's promise.
+        Self(unsafe { halves(at(0), at(1), offset) })
+    }
+
+    #[inline(always)]
+    unsafe fn peek(at: *const u8, offset: isize) -> Self {
+        #[inline]
+        #[target_feature(enable = "avx2")]
+        unsafe fn whole(at: *const u8, offset: isize) -> __m256i {
+            let bytes;
+            // SAFETY: as for `peek_lanes`.
+            unsafe {
+                asm!(
+                    "vmovdqu {bytes}, [{at} + {offset}]",
+                    bytes = out(ymm_reg) bytes,
+                    at = in(reg) at,
+                    offset = in(reg) offset,
+                    options(pure, readonly, nostack, preserves_flags),
+                )
+            };
+            bytes
+        }
+        // SAFETY: the caller's promise.
+        Self(unsafe { whole(at, offset) })
     }
 
     #[inline(always)]

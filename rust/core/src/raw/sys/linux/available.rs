@@ -3,7 +3,7 @@
 use std::{fs::read_to_string, path::Path};
 
 /// The least that the machine and each enclosing cgroup have left, if the kernel says.
-pub(super) fn bytes() -> Option<u64> {
+pub(crate) fn available_bytes() -> Option<u64> {
     under(Path::new("/"))
 }
 

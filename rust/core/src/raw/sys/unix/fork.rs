@@ -25,7 +25,7 @@ pub(crate) trait Global: Send + Sized + 'static {
 /// Implements [`Global`], given the first state and what to do to it in a child.
 macro_rules! global {
     ($type:ty = $first:expr, forked: $forked:expr) => {
-        impl $crate::raw::fork::Global for $type {
+        impl $crate::raw::sys::fork::Global for $type {
             #[inline]
             fn lock() -> std::sync::MutexGuard<'static, Self> {
                 static STATE: std::sync::Mutex<$type> = std::sync::Mutex::new($first);
@@ -44,7 +44,7 @@ macro_rules! global {
             #[cfg_attr(target_vendor = "apple", unsafe(link_section = "__DATA,__mod_init_func"))]
             #[cfg_attr(not(target_vendor = "apple"), unsafe(link_section = ".init_array"))]
             #[used]
-            static INSTALL: extern "C" fn() = $crate::raw::fork::install::<$type>;
+            static INSTALL: extern "C" fn() = $crate::raw::sys::fork::install::<$type>;
         };
     };
 }

@@ -6,6 +6,14 @@ use std::{
     os::fd::{AsRawFd, FromRawFd},
 };
 
+/// Where [`allocate`] gets its memory.
+pub(crate) const HEAP: &str = "/dev/dma_heap/system";
+
+pub(crate) fn is_dma_buf(file: &File) -> bool {
+    const MAGIC: u32 = u32::from_be_bytes(*b"DMAB");
+    rustix::fs::fstatfs(file).is_ok_and(|system| system.f_type as u32 == MAGIC)
+}
+
 /// Runs an `ioctl`, again if it was interrupted.
 ///
 /// # Safety
@@ -30,7 +38,7 @@ pub(crate) fn sync(file: &File, write: bool, end: bool) -> io::Result<()> {
 }
 
 /// `DMA_HEAP_IOCTL_ALLOC`.
-pub(crate) fn allocate(heap: &File, len: usize) -> io::Result<File> {
+pub(crate) fn allocate(len: usize) -> io::Result<File> {
     #[repr(C)]
     struct Request {
         len: u64,
@@ -38,6 +46,7 @@ pub(crate) fn allocate(heap: &File, len: usize) -> io::Result<File> {
         fd_flags: u32,
         heap_flags: u64,
     }
+    let heap = &File::open(HEAP)?;
     let mut request = Request {
         len: len as u64,
         fd: 0,

@@ -1,0 +1,135 @@
+"""Keeps a PyTorch tensor's bytes valid for as long as they are viewed.
+
+DLPack holds the tensor, not its bytes. `Module.half()` and `set_` give it another storage,
+`resize_` reallocates the storage, and `share_memory_` moves it. So while a storage is viewed, its
+allocation is swapped into one that only this module has, and the tensor's borrows the same address.
+PyTorch refuses to resize a borrowed storage, and frees nothing when it moves one.
+"""
+
+import os
+import threading
+from typing import Any
+
+from strideview._errors import LayoutError
+
+
+class _Guard:
+    """One storage at one address, and how many exports of it there are."""
+
+    def __init__(self, storage: Any, key: tuple[int, int]) -> None:
+        self.storage, self.key, self.users = storage, key, 0
+        self.keeper: Any = None
+        self.mover: str | None = None
+        if storage.device.type != "cpu" or not storage.is_shared():
+            self.take()
+            return
+        # A borrowed storage would no longer count as shared, and sending it would copy it. Only the
+        # other way of sharing can move it, so that call is made to take the allocation first.
+        try:
+            storage._get_shared_fd()
+            self.mover = "_share_filename_cpu_"
+        except RuntimeError:
+            self.mover = "_share_fd_cpu_"
+        setattr(storage, self.mover, self.move)
+
+    def take(self) -> None:
+        # Without this call, which older versions lack, the storage is only kept alive.
+        if self.keeper is None and hasattr(self.storage, "_swap_data_ptr_"):
+            keeper = self.storage[:]
+            self.storage._swap_data_ptr_(keeper)
+            self.keeper = keeper
+
+    def move(self) -> Any:
+        name = self.unhook()
+        self.take()
+        return getattr(self.storage, str(name))()
+
+    def unhook(self) -> str | None:
+        name, self.mover = self.mover, None
+        if name:
+            delattr(self.storage, name)
+        return name
+
+    def end(self, torch: Any) -> None:
+        self.unhook()
+        if self.keeper is None:
+            return
+        # PyTorch notes no stream's use of a borrowed storage, so it might reuse the bytes too soon.
+        if torch.cuda.is_initialized() and (self.keeper.is_cuda or self.keeper.is_pinned()):
+            torch.cuda.synchronize(self.keeper.device if self.keeper.is_cuda else None)
+        if self.storage.data_ptr() == self.key[1]:
+            self.storage._swap_data_ptr_(self.keeper)
+
+
+class _Guards:
+    def __init__(self) -> None:
+        self.by_key: dict[tuple[int, int], _Guard] = {}
+        self.lock = threading.RLock()
+        os.register_at_fork(after_in_child=self.forked)
+
+    def forked(self) -> None:
+        self.lock = threading.RLock()
+
+    def enter(self, storage: Any, address: int) -> _Guard:
+        key = storage._cdata, address
+        with self.lock:
+            while True:
+                if (guard := self.by_key.get(key)) is None:
+                    guard = self.by_key[key] = _Guard(storage, key)
+                guard.users += 1
+                # The garbage collector may have ended it in between.
+                if self.by_key.get(key) is guard:
+                    return guard
+
+    def leave(self, guard: _Guard, torch: Any) -> None:
+        with self.lock:
+            guard.users -= 1
+            if not guard.users:
+                del self.by_key[guard.key]
+                guard.end(torch)
+
+
+class Export:
+    """A tensor's DLPack capsule, and the guard on its storage. The view's memory holds it."""
+
+    capsule: object
+    _guards = _Guards()
+    _guard: _Guard | None = None
+
+    def __init__(self, torch: Any, tensor: Any, writable: bool) -> None:
+        self._torch, self._writable = torch, writable
+        self._first, self._size = tensor.storage_offset() * tensor.element_size(), tensor.numel()
+        try:
+            storage = tensor.untyped_storage()
+            # A meta or fake tensor's has a length, and a wrapper's refuses to give an address.
+            has_bytes = storage.device.type != "meta"
+            self._address = storage.data_ptr() if has_bytes else 0
+        except RuntimeError:
+            self._address = 0
+        self._nbytes = storage.nbytes() if self._address else 0
+        if self._nbytes:
+            self._guard = self._guards.enter(storage, self._address)
+
+    def _refusal(self) -> LayoutError:
+        return LayoutError(
+            f"the tensor's storage, of {self._nbytes} bytes, does not hold its elements. It was "
+            "freed or shrunk, as sharding and offloading do, or the tensor's class holds no data."
+        )
+
+    def explain(self) -> None:
+        """Called when the export has failed. If there is no data, that is the cause."""
+        if self._size and not self._nbytes:
+            raise self._refusal()
+
+    def accept(self, owner: object, start: int, end: int) -> bool:
+        """Takes over the owner of the exported addresses. Returns whether they may be written."""
+        # A subclass may export something other than its own storage, and answers for that itself.
+        is_own = start == self._address + self._first
+        if start < end and is_own and end > self._address + self._nbytes:
+            raise self._refusal()
+        self._owner = owner
+        return self._writable
+
+    def __del__(self) -> None:
+        if self._guard:
+            self._guards.leave(self._guard, self._torch)

@@ -1,0 +1,116 @@
+//! Runs one of the library's own operations under short leases.
+
+use std::time::{Duration, Instant};
+
+use super::{
+    held::{Held, Refusal},
+    hold,
+    request::Request,
+    scope::Scope,
+    table::{self, Table},
+};
+use crate::{
+    error::Result,
+    raw::{
+        blocking::{self, POLL_EVERY},
+        sys::fork::Global,
+    },
+};
+
+/// How long an operation takes, which decides how it treats the embedding program.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Pace {
+    /// It keeps the program's lock.
+    Quick,
+    /// It lets the program's other threads run.
+    Slow,
+    /// It also answers signals, and so runs on another thread.
+    Long,
+    /// As `Slow`, for a backend or a device, which may care what thread calls it.
+    OnThisThread,
+}
+
+impl Pace {
+    /// The pace of a copy on the host that moves this many bytes.
+    #[inline]
+    pub fn of(bytes: usize) -> Self {
+        const SLOW: usize = 128 << 10;
+        const LONG: usize = 128 << 20;
+        match bytes {
+            ..SLOW => Self::Quick,
+            SLOW..LONG => Self::Slow,
+            _ => Self::Long,
+        }
+    }
+}
+
+/// Runs `work` under short leases on all of `requests`, which are taken in one step.
+#[inline]
+pub(crate) fn briefly<T: Send>(
+    requests: &[Request],
+    pace: Pace,
+    work: impl FnOnce() -> Result<T> + Send,
+) -> Result<T> {
+    if pace == Pace::Quick
+        && let Ok(held) = Held::short(requests)
+        && held.is_first()
+    {
+        return work();
+    }
+    let (mut work, mut result) = (Some(work), None);
+    in_turn(requests, pace, &mut |_held| result = work.take().map(|work| work()))?;
+    result.expect("its turn came")
+}
+
+/// Calls `then` once with the leases, when no window refuses them and those ahead have ended.
+///
+/// It runs detached, so that a short lease is never held by a thread that is waiting for the
+/// embedding program's lock: at shutdown such a thread never gets it.
+#[inline(never)]
+pub(super) fn in_turn(
+    requests: &[Request],
+    pace: Pace,
+    then: &mut (dyn FnMut(Held) + Send),
+) -> Result<()> {
+    if pace == Pace::OnThisThread || Scope::is_transferring() {
+        // It gives up its turn now and then, so that the wait can be interrupted.
+        while !blocking::detached(|| attempt(requests, 4 * POLL_EVERY, then))? {
+            hold::make_way();
+            blocking::poll()?;
+        }
+        return Ok(());
+    }
+    if pace != Pace::Long && blocking::detached(|| attempt(requests, POLL_EVERY, then))? {
+        return Ok(());
+    }
+    hold::make_way();
+    blocking::supervised(|| attempt(requests, Duration::MAX, then).map(drop))
+}
+
+/// Returns whether the turn came within about `patience`.
+fn attempt(
+    requests: &[Request],
+    patience: Duration,
+    then: &mut (dyn FnMut(Held) + Send),
+) -> Result<bool> {
+    let (mut held, mut start) = (None, None);
+    loop {
+        let mut waited = || start.get_or_insert_with(Instant::now).elapsed();
+        match held.take().map_or_else(|| Held::short(requests), Ok) {
+            Ok(mut ours) => {
+                if ours.is_first() || (waited() < patience && ours.wait_for_turn(POLL_EVERY)) {
+                    then(ours);
+                    return Ok(true);
+                }
+                held = Some(ours);
+            }
+            Err(Refusal::Failed(error)) => return Err(error),
+            Err(Refusal::Window(i, _)) => requests[i].refuse(false)?,
+            Err(Refusal::Later) => drop(table::pause(Table::lock(), waited())),
+        }
+        blocking::check_stop()?;
+        if waited() >= patience {
+            return Ok(false);
+        }
+    }
+}

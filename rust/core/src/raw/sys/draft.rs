@@ -1,0 +1,165 @@
+//! A file that takes its place only once it is whole.
+//!
+//! Where the file system allows, a draft has no name until then, so nothing stays of it however
+//! its process ends. Otherwise it has a hidden name that follows from the target's, and is locked
+//! while its writer lives: the next draft for that target removes one that is not.
+
+use std::{
+    fs::{self, File, Permissions, TryLockError},
+    hash::{DefaultHasher, Hash, Hasher},
+    io,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use rustix::io::Errno;
+
+use super::{system, unix};
+
+/// The most symbolic links in a row that Linux follows.
+const MAX_LINKS: usize = 40;
+
+/// The most drafts of one target at a time.
+const MAX_DRAFTS: usize = 1024;
+
+pub(crate) struct Draft {
+    file: File,
+    target: PathBuf,
+    /// Its name, while it has one that is not the target's.
+    hidden: Option<PathBuf>,
+}
+
+/// Where a write to `path` would land, even if nothing is there yet.
+fn follow_links(path: &Path) -> io::Result<PathBuf> {
+    let mut path = std::path::absolute(path)?;
+    for _ in 0..MAX_LINKS {
+        match path.read_link() {
+            Ok(link) => path = path.parent().unwrap_or(&path).join(link),
+            Err(_) => return Ok(path),
+        }
+    }
+    Err(Errno::LOOP.into())
+}
+
+fn is_named(file: &File, name: &Path) -> bool {
+    let identities = [file.metadata(), name.symlink_metadata()].map(|s| s.ok());
+    matches!(identities, [Some(a), Some(b)] if unix::identity(&a) == unix::identity(&b))
+}
+
+/// Removes the draft at `name` if its writer has died.
+fn remove_if_abandoned(name: &Path) {
+    // NFS locks a file only if it is open for writing.
+    if let Ok(file) = unix::open(name, true)
+        && file.try_lock().is_ok()
+        && is_named(&file, name)
+    {
+        let _ = fs::remove_file(name);
+    }
+}
+
+/// Calls `create` with hidden names beside `target` until one is not taken.
+fn with_hidden_name<T>(
+    target: &Path,
+    create: impl Fn(&Path) -> io::Result<T>,
+) -> io::Result<(T, PathBuf)> {
+    // The target's own name may leave no room for a prefix.
+    let mut hasher = DefaultHasher::new();
+    target.file_name().hash(&mut hasher);
+    for number in 0..MAX_DRAFTS {
+        let name = target.with_file_name(format!(".strideview-{:016x}-{number}", hasher.finish()));
+        remove_if_abandoned(&name);
+        match create(&name) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+            created => return Ok((created?, name)),
+        }
+    }
+    Err(Errno::EXIST.into())
+}
+
+fn create_locked(name: &Path) -> io::Result<File> {
+    let file = File::create_new(name)?;
+    // Until it is locked, another writer can take it for abandoned.
+    if matches!(file.try_lock(), Err(TryLockError::WouldBlock)) || !is_named(&file, name) {
+        return Err(Errno::EXIST.into());
+    }
+    Ok(file)
+}
+
+impl Draft {
+    /// An empty draft, with the permissions of the file that it will replace.
+    pub fn new(path: &Path) -> io::Result<Self> {
+        let target = follow_links(path)?;
+        let old = target.metadata().ok();
+        old.as_ref().map_or(Ok(()), unix::require_regular)?;
+        let draft = match system::unnamed_file(target.parent().unwrap_or(&target)) {
+            Ok(file) => Self { file, target, hidden: None },
+            Err(_) => Self::named(target)?,
+        };
+        if let Some(old) = old {
+            draft.file.set_permissions(Permissions::from_mode(old.permissions().mode() & 0o777))?;
+        }
+        Ok(draft)
+    }
+
+    fn named(target: PathBuf) -> io::Result<Self> {
+        let (file, name) = with_hidden_name(&target, create_locked)?;
+        Ok(Self { file, target, hidden: Some(name) })
+    }
+
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    /// Puts it in the target's place, in one step.
+    pub fn publish(mut self) -> io::Result<()> {
+        if self.hidden.is_none() {
+            match system::name_file(&self.file, &self.target) {
+                // Only a file that has a name can replace another.
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+                named => return named,
+            }
+            let _ = self.file.try_lock();
+            let link = |name: &Path| system::name_file(&self.file, name);
+            self.hidden = Some(with_hidden_name(&self.target, link)?.1);
+        }
+        fs::rename(self.hidden.as_ref().expect("it has just been named"), &self.target)?;
+        self.hidden = None;
+        // A mapping or a forked child may keep the open file, and with it the lock.
+        let _ = self.file.unlock();
+        Ok(())
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        if let Some(name) = &self.hidden {
+            let _ = fs::remove_file(name);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    #[test]
+    fn a_named_draft_removes_a_dead_writers_and_spares_a_live_ones() -> io::Result<()> {
+        let folder = tempfile::tempdir()?;
+        let (target, count) =
+            (folder.path().join("a"), || folder.path().read_dir().unwrap().count());
+        let mut dead = Draft::named(target.clone())?;
+        dead.hidden = None;
+        drop(dead);
+        assert_eq!(count(), 1);
+
+        let (first, second) = (Draft::named(target.clone())?, Draft::named(target.clone())?);
+        assert_eq!(count(), 2);
+        first.file().write_all(b"first")?;
+        first.publish()?;
+        drop(second);
+        assert_eq!((count(), fs::read(&target)?), (1, b"first".to_vec()));
+        Ok(())
+    }
+}

@@ -1,0 +1,22 @@
+//! The one door to the operating system. The rest of the crate uses only the names below, so a
+//! new system is a folder that defines them.
+
+mod draft;
+#[cfg(target_os = "linux")]
+mod linux;
+#[cfg(not(target_os = "linux"))]
+mod other_unix;
+mod unix;
+
+pub(crate) use draft::Draft;
+#[cfg(target_os = "linux")]
+use linux as system;
+#[cfg(not(target_os = "linux"))]
+use other_unix as system;
+pub(crate) use system::{
+    HAS_SHARED_MEMORY, advise_huge_pages, available_bytes, dmabuf, memfd, peer, stack_bounds,
+};
+pub(crate) use unix::{
+    Descriptor, Identity, allow_writes, descriptors, fork, has_data_limit, identity, locks,
+    mapping_limits, now, open, out_of_memory, require_regular,
+};

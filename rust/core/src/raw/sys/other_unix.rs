@@ -1,0 +1,87 @@
+//! What other Unix systems have in place of Linux's calls: nothing, or an error that says so.
+
+use std::{fs::File, io, ops::Range, path::Path};
+
+use super::unix::Identity;
+
+pub(crate) const HAS_SHARED_MEMORY: bool = false;
+
+fn unsupported<T>() -> io::Result<T> {
+    Err(io::Error::new(io::ErrorKind::Unsupported, "only Linux has it"))
+}
+
+pub(crate) fn advise_huge_pages(_start: *mut u8, _len: usize) {}
+
+pub(crate) fn available_bytes() -> Option<u64> {
+    None
+}
+
+pub(crate) fn stack_bounds() -> Option<Range<usize>> {
+    None
+}
+
+pub(super) fn unnamed_file(_folder: &Path) -> io::Result<File> {
+    unsupported()
+}
+
+pub(super) fn name_file(_: &File, _name: &Path) -> io::Result<()> {
+    unsupported()
+}
+
+pub(crate) mod dmabuf {
+    use super::{File, io, unsupported};
+
+    pub const HEAP: &str = "a dma-heap";
+
+    pub fn is_dma_buf(_: &File) -> bool {
+        false
+    }
+
+    pub fn sync(_: &File, _write: bool, _end: bool) -> io::Result<()> {
+        unsupported()
+    }
+
+    pub fn allocate(_len: usize) -> io::Result<File> {
+        unsupported()
+    }
+}
+
+pub(crate) mod memfd {
+    use super::{File, io, unsupported};
+
+    pub fn sealed(_name: &str, _len: usize) -> io::Result<File> {
+        unsupported()
+    }
+
+    pub fn commit(_: &File, _start: usize, _len: usize) -> io::Result<()> {
+        unsupported()
+    }
+
+    pub fn random_id() -> io::Result<u128> {
+        unsupported()
+    }
+}
+
+pub(crate) mod peer {
+    use super::{File, Identity, io, unsupported};
+
+    pub enum PeerFile {}
+
+    impl PeerFile {
+        pub fn find(_pid: u64, _descriptor: u64) -> io::Result<Self> {
+            unsupported()
+        }
+
+        pub fn identity(&self) -> io::Result<Identity> {
+            match *self {}
+        }
+
+        pub fn is_memfd(&self, _name: &str) -> io::Result<bool> {
+            match *self {}
+        }
+
+        pub fn open(self, _write: bool) -> io::Result<File> {
+            match self {}
+        }
+    }
+}
