@@ -56,7 +56,7 @@ pub(crate) fn read_tensors<'py>(
     let tensors = py.detach(|| Tensors::parse(memory))?;
     for (name, view) in tensors.views {
         let view = if whole.inner.is_readonly() { view.as_readonly() } else { view };
-        views.set_item(text(py, name)?, whole.with(py, view)?)?;
+        views.set_item(text(py, name)?, whole.with(py, view))?;
     }
     for (name, why) in tensors.unreadable {
         views.set_item(text(py, name)?, text(py, why)?)?;

@@ -6,7 +6,7 @@ use pyo3::{
     prelude::*,
     types::{PyDict, PyList, PyString, PyTuple},
 };
-use strideview::{Order, Tiles};
+use strideview::{Layout, Order, Tiles, View, embed};
 
 use crate::{
     args::{self, ABSENT, Any, Dims, Leading},
@@ -28,6 +28,7 @@ fn list<'py, T: IntoPyObject<'py>>(
     }
     let list = objects::list(py)?;
     for (i, piece) in pieces.enumerate() {
+        embed::check_memory()?;
         list.append(piece?)?;
         if i % 1024 == 1023 {
             py.check_signals()?;
@@ -60,7 +61,16 @@ fn tile_shape(shape: &Any) -> Result<Dims<usize>> {
 /// `$class` has a field `inner` with the core's operations, `geometry()` for its layout, and
 /// `with(py, inner)` to wrap a result. It does the two most frequent operations its own way.
 macro_rules! geometry {
-    ($class:ident) => {
+    ($class:ident, $inner:ty) => {
+        impl $class {
+            /// What a new object is derived from, if there is still memory to make one.
+            #[inline(always)]
+            pub fn source(&self) -> Result<&$inner> {
+                embed::check_memory()?;
+                Ok(&self.inner)
+            }
+        }
+
         #[pymethods]
         impl $class {
             /// The length of each axis, in elements.
@@ -120,7 +130,7 @@ macro_rules! geometry {
             /// The axes in reverse order.
             #[getter(T)]
             fn t(&self, py: Python) -> Result<Self> {
-                self.with(py, self.inner.t()?)
+                Ok(self.with(py, self.source()?.t()?))
             }
 
             /// Make axes[i] the new axis i, or reverse the axes if none are given.
@@ -145,32 +155,35 @@ macro_rules! geometry {
             /// Exchange two axes.
             fn swapaxes(&self, py: Python, axis1: &Any, axis2: &Any) -> Result<Self> {
                 let (a, b) = (args::axis(axis1, self.ndim())?, args::axis(axis2, self.ndim())?);
-                self.with(py, self.inner.swapaxes(a, b)?)
+                Ok(self.with(py, self.source()?.swapaxes(a, b)?))
             }
 
             /// Move axes to new places; the others keep their order.
             fn moveaxis(&self, py: Python, source: &Any, destination: &Any) -> Result<Self> {
                 let from = args::axes(source, self.ndim())?;
-                self.with(py, self.inner.moveaxis(&from, &args::axes(destination, self.ndim())?)?)
+                Ok(self.with(
+                    py,
+                    self.source()?.moveaxis(&from, &args::axes(destination, self.ndim())?)?,
+                ))
             }
 
             /// Reverse the elements along the given axes, or along all.
             #[pyo3(signature = (axis=None))]
             fn flip(&self, py: Python, axis: Option<&Any>) -> Result<Self> {
                 let axes = axis.map(|axis| args::axes(axis, self.ndim())).transpose()?;
-                self.with(py, self.inner.flip(axes.as_deref())?)
+                Ok(self.with(py, self.source()?.flip(axes.as_deref())?))
             }
 
             /// Drop the given axes, which have length 1, or all that have.
             #[pyo3(signature = (axis=None))]
             fn squeeze(&self, py: Python, axis: Option<&Any>) -> Result<Self> {
                 let axes = axis.map(|axis| args::axes(axis, self.ndim())).transpose()?;
-                self.with(py, self.inner.squeeze(axes.as_deref())?)
+                Ok(self.with(py, self.source()?.squeeze(axes.as_deref())?))
             }
 
             /// Insert axes of length 1, numbered as in the result.
             fn expand_dims(&self, py: Python, axis: &Any) -> Result<Self> {
-                self.with(py, self.inner.expand_dims(&args::axes(axis, self.ndim() + 1)?)?)
+                Ok(self.with(py, self.source()?.expand_dims(&args::axes(axis, self.ndim() + 1)?)?))
             }
 
             /// Replace two axes with a last one that holds the elements [i, i + offset].
@@ -185,14 +198,14 @@ macro_rules! geometry {
             ) -> Result<Self> {
                 let (offset, ndim) = (offset.map_or(Ok(0), args::clamped)?, self.ndim());
                 let (a, b) = (args::axis_or(axis1, 0, ndim)?, args::axis_or(axis2, 1, ndim)?);
-                self.with(py, self.inner.diagonal(offset, a, b)?)
+                Ok(self.with(py, self.source()?.diagonal(offset, a, b)?))
             }
 
             /// Repeat axes of length 1, and add leading ones, to reach a shape.
             ///
             /// A view that repeats an element is read-only.
             fn broadcast_to(&self, py: Python, shape: &Any) -> Result<Self> {
-                self.with(py, self.inner.broadcast_to(&args::shape(shape)?)?)
+                Ok(self.with(py, self.source()?.broadcast_to(&args::shape(shape)?)?))
             }
 
             /// The same elements, in C order, under another shape. One length may be -1.
@@ -223,11 +236,11 @@ macro_rules! geometry {
                 pattern: &Bound<PyString>,
                 sizes: Option<&Bound<PyDict>>,
             ) -> Result<Self> {
-                let parsed = crate::pattern::parsed(pattern)?;
+                let (parsed, source) = (crate::pattern::parsed(pattern)?, self.source()?);
                 let inner = args::with_named(sizes, args::size, |sizes| {
-                    self.inner.rearrange(&parsed.get().0, sizes)
+                    source.rearrange(&parsed.get().0, sizes)
                 })?;
-                self.with(pattern.py(), inner)
+                Ok(self.with(pattern.py(), inner))
             }
 
             /// Windows of `size` elements along an axis, `step` apart, as a new last axis.
@@ -245,7 +258,7 @@ macro_rules! geometry {
                 let (size, axis) =
                     (args::unsigned(size, "size")?, args::axis_or(axis, -1, self.ndim())?);
                 let step = step.map_or(Ok(1), |step| args::at_most(step, "step"))?;
-                self.with(py, self.inner.sliding_window(size, axis, step)?)
+                Ok(self.with(py, self.source()?.sliding_window(size, axis, step)?))
             }
 
             /// Cut an axis into a list of n parts, as np.array_split does.
@@ -258,14 +271,14 @@ macro_rules! geometry {
             ) -> Result<Bound<'py, PyList>> {
                 let (n, axis) =
                     (args::unsigned(n, "part count")?, args::axis_or(axis, 0, self.ndim())?);
-                list(py, self.inner.split(n, axis)?.map(|part| self.with(py, part)))
+                list(py, self.inner.split(n, axis)?.map(|part| Ok(self.with(py, part))))
             }
 
             /// A list of disjoint tiles that cover everything, in C order.
             ///
             /// `shape` names the leading axes. Tiles at the far edges are smaller.
             fn tiles<'py>(&self, py: Python<'py>, shape: &Any) -> Result<Bound<'py, PyList>> {
-                list(py, self.inner.tiles(&tile_shape(shape)?)?.map(|tile| self.with(py, tile)))
+                list(py, self.inner.tiles(&tile_shape(shape)?)?.map(|tile| Ok(self.with(py, tile))))
             }
 
             /// The index, a tuple of slices, of each tile that tiles(shape) gives.
@@ -277,5 +290,5 @@ macro_rules! geometry {
     };
 }
 
-geometry!(PyLayout);
-geometry!(PyView);
+geometry!(PyLayout, Layout);
+geometry!(PyView, View);

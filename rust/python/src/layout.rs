@@ -27,16 +27,15 @@ impl PyLayout {
     }
 
     pub fn transposed<'py>(&self, py: Python<'py>, axes: &[isize]) -> Result<Bound<'py, Self>> {
-        Ok(Bound::new(py, self.with(py, self.inner.transpose(axes)?)?)?)
+        Ok(Bound::new(py, Self { inner: self.source()?.transpose(axes)? })?)
     }
 
     pub fn reshaped<'py>(&self, py: Python<'py>, shape: &[isize]) -> Result<Bound<'py, Self>> {
-        Ok(Bound::new(py, self.with(py, self.inner.reshape(shape)?)?)?)
+        Ok(Bound::new(py, Self { inner: self.source()?.reshape(shape)? })?)
     }
 
-    pub fn with(&self, _py: Python, inner: Layout) -> Result<Self> {
-        strideview::embed::check_memory()?;
-        Ok(Self { inner })
+    pub fn with(&self, _py: Python, inner: Layout) -> Self {
+        Self { inner }
     }
 }
 
@@ -62,6 +61,7 @@ impl PyLayout {
         strides: Option<&Any>,
         offset: Option<&Any>,
     ) -> Result<Self> {
+        strideview::embed::check_memory()?;
         let (item, strides) =
             ((args::unsigned(itemsize, "item size")?, block), args::strides(strides)?);
         let inner =
@@ -84,15 +84,15 @@ impl PyLayout {
     /// The same bytes as items of another size, given as a number of bytes or as a dtype.
     fn reinterpret(&self, dtype: &Any) -> Result<Self> {
         let inner = if dtype.is_instance_of::<pyo3::types::PyInt>() {
-            self.inner.reinterpret(args::unsigned(dtype, "item size")?)?
+            self.source()?.reinterpret(args::unsigned(dtype, "item size")?)?
         } else {
-            strideview::embed::reinterpret(&self.inner, &dtype::parse(dtype)?)?
+            strideview::embed::reinterpret(self.source()?, &dtype::parse(dtype)?)?
         };
         Ok(Self { inner })
     }
 
     fn __getitem__(&self, key: &Any) -> Result<Self> {
-        index::with(key, |index| Ok(Self { inner: self.inner.index(index)? }))
+        index::with(key, |index| Ok(Self { inner: self.source()?.index(index)? }))
     }
 
     fn __repr__(&self, py: Python) -> PyResult<String> {

@@ -233,6 +233,5 @@ pub(crate) fn planes<'py>(
         &pitches.unwrap_or_default(),
         &offsets.unwrap_or_default(),
     )?;
-    let planes = planes.into_iter().map(|plane| whole.with(py, plane));
-    Ok(PyTuple::new(py, planes.collect::<Result<Vec<_>>>()?)?)
+    Ok(PyTuple::new(py, planes.into_iter().map(|plane| whole.with(py, plane)))?)
 }

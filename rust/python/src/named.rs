@@ -5,7 +5,7 @@ use pyo3::{
     prelude::*,
     types::{IntoPyDict, PyDict, PyString},
 };
-use strideview::{AxisMap, NamedView};
+use strideview::{AxisMap, NamedView, embed};
 
 use crate::{
     args::{self, Any},
@@ -38,7 +38,7 @@ impl PyAxisMap {
     #[new]
     #[pyo3(signature = (text, /, **sizes))]
     fn new(text: &str, sizes: Option<&Bound<PyDict>>) -> Result<Self> {
-        strideview::embed::check_memory()?;
+        embed::check_memory()?;
         args::with_named(sizes, args::size, |sizes| AxisMap::new(text, sizes)).map(Self)
     }
 
@@ -97,7 +97,7 @@ pub(crate) struct PyNamedView {
 
 impl PyNamedView {
     fn with(&self, py: Python, inner: NamedView) -> Result<Self> {
-        strideview::embed::check_memory()?;
+        embed::check_memory()?;
         Ok(Self { inner, origin: self.origin.clone_ref(py) })
     }
 
@@ -134,7 +134,8 @@ impl PyNamedView {
     /// The View that positions count through, padding included.
     #[getter]
     fn base(&self, py: Python) -> Result<PyView> {
-        self.origin.get().with(py, self.inner.base().clone())
+        embed::check_memory()?;
+        Ok(self.origin.get().with(py, self.inner.base().clone()))
     }
 
     /// The position in the base of the first cell.
@@ -154,7 +155,7 @@ impl PyNamedView {
     /// Raises NeedsCopyError where there is none, as with ragged padding.
     #[getter]
     fn view(&self, py: Python) -> Result<PyView> {
-        self.origin.get().with(py, self.inner.view()?)
+        Ok(self.origin.get().with(py, self.inner.view()?))
     }
 
     /// Narrow a term, or a digit of one, to `length` of its steps from `start`, without a copy.
@@ -209,7 +210,7 @@ impl PyNamedView {
         nbytes: Option<&Any>,
         host: bool,
     ) -> Result<Bound<'py, PyWindow>> {
-        self.origin.get().with(py, self.inner.hull()?)?.map(py, mode, timeout, nbytes, host)
+        self.origin.get().with(py, self.inner.hull()?).map(py, mode, timeout, nbytes, host)
     }
 
     /// The same cells, refusing writes.

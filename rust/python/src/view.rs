@@ -56,9 +56,8 @@ impl PyView {
 
     /// Another view of the same memory.
     #[inline(always)]
-    pub fn with(&self, py: Python, inner: View) -> Result<Self> {
-        embed::check_memory()?;
-        Ok(Self { inner, memory: self.memory.clone_ref(py) })
+    pub fn with(&self, py: Python, inner: View) -> Self {
+        Self { inner, memory: self.memory.clone_ref(py) }
     }
 }
 
@@ -94,8 +93,8 @@ impl PyView {
 
     /// Where the elements lie in the memory.
     #[getter]
-    fn layout(&self) -> PyLayout {
-        PyLayout { inner: self.geometry().clone() }
+    fn layout(&self) -> Result<PyLayout> {
+        Ok(PyLayout { inner: self.source()?.layout().clone() })
     }
 
     /// The memory under the view.
@@ -116,21 +115,19 @@ impl PyView {
     #[pyo3(signature = (nbytes=None))]
     fn byte_view(&self, py: Python, nbytes: Option<&Any>) -> Result<Self> {
         let nbytes = nbytes.map(|nbytes| args::at_most(nbytes, "nbytes")).transpose()?;
-        self.with(py, self.inner.byte_view(nbytes)?)
+        Ok(self.with(py, self.inner.byte_view(nbytes)?))
     }
 
     /// The same elements, refusing writes.
     fn as_readonly(&self, py: Python) -> Result<Self> {
-        embed::check_open(&self.inner)?;
-        self.with(py, self.inner.as_readonly())
+        embed::check_open(self.source()?)?;
+        Ok(self.with(py, self.inner.as_readonly()))
     }
 
     fn __getitem__<'py>(&self, key: &Any<'py>) -> Result<Any<'py>> {
         let py = key.py();
         if let Ok(name) = key.cast_exact::<PyString>() {
-            return Ok(
-                Bound::new(py, self.with(py, self.inner.field(name.to_str()?)?)?)?.into_any()
-            );
+            return Ok(Bound::new(py, self.with(py, self.inner.field(name.to_str()?)?))?.into_any());
         }
         index::with(
             key,

@@ -76,7 +76,7 @@ impl PyView {
             None => None,
         };
         let nbytes = nbytes.map(|nbytes| args::at_most(nbytes, "nbytes")).transpose()?;
-        let view = self.with(py, embed::map(&self.inner, mode.parse()?, nbytes, timeout, host)?)?;
+        let view = self.with(py, embed::map(&self.inner, mode.parse()?, nbytes, timeout, host)?);
         if !self.inner.memory().is_host_visible() && !view.inner.is_readonly() {
             // The collector does not see this reference, so it cannot take the backend apart first.
             embed::keep_until_written(&view.inner, self.memory.clone_ref(py));

@@ -41,8 +41,8 @@ impl Wrapped<'_, '_> {
     /// Keeps `view`, which was derived from this one.
     pub fn keep(self, py: Python, view: View) -> Result<PyView> {
         match self {
-            Self::Same(same) => same.with(py, view),
-            Self::Traced(_, origin) => origin.get().with(py, view),
+            Self::Same(same) => Ok(same.with(py, view)),
+            Self::Traced(_, origin) => Ok(origin.get().with(py, view)),
             Self::New(_, lender) => PyView::new(py, view, lender),
         }
     }

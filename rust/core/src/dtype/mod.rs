@@ -56,6 +56,19 @@ impl DType {
         }
     }
 
+    /// Whether one is a clone of the other, which is quicker to tell than equality.
+    #[inline(always)]
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        match (&self.0, &other.0) {
+            (Repr::Scalar { scalar: a, swapped: x }, Repr::Scalar { scalar: b, swapped: y }) => {
+                (a, x) == (b, y)
+            }
+            (Repr::Block(a), Repr::Block(b)) => std::ptr::eq(*a, *b),
+            (Repr::Opaque(a), Repr::Opaque(b)) => Arc::ptr_eq(a, b),
+            _ => false,
+        }
+    }
+
     /// The numeric type, whatever its byte order.
     #[inline]
     pub fn scalar(&self) -> Option<Scalar> {

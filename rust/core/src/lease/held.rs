@@ -187,7 +187,7 @@ impl<'a> Held<'a> {
         counts: bool,
     ) -> Result<Self, Refusal> {
         let mut held = Self::new(table, std::slice::from_ref(request), Sort::Window)?;
-        let mut lease = Lease::of(request);
+        let mut lease = Lease::of_window(request);
         lease.memory.take_if(|_| !counts);
         held.window = Some(table.insert_window(held.id, lease));
         Ok(held)

@@ -161,7 +161,7 @@ impl<'a> Waiter<'a> {
             // With no slot free, it waits without a place in the other processes' eyes.
             let entry = self.request.ledger().map(|ledger| ledger.propose(Sort::Waiter, claim));
             self.listed = Some((id, entry.transpose()?.flatten()));
-            table.waiters.push((id, Lease::of(self.request), self.standing));
+            table.waiters.push((id, Lease::of_window(self.request), self.standing));
         }
         let Some((id, entry)) = &self.listed else { return Ok(()) };
         table.waiters.iter_mut().filter(|own| own.0 == *id).for_each(|own| own.2 = self.standing);

@@ -35,7 +35,8 @@ impl Pace {
     #[inline]
     pub fn of(bytes: usize) -> Self {
         const SLOW: usize = 128 << 10;
-        const LONG: usize = 128 << 20;
+        // Starting a thread costs up to a millisecond, and this many bytes take at most 0.2 s.
+        const LONG: usize = 256 << 20;
         match bytes {
             ..SLOW => Self::Quick,
             SLOW..LONG => Self::Slow,

@@ -31,7 +31,7 @@ pub(super) struct Lease {
     mode: Mode,
     /// `None` for the CPU's side of a window, which is not one more lease.
     pub memory: Option<usize>,
-    /// The [`this_thread`] that asked for it.
+    /// For a window or a waiter, the [`this_thread`] that asked for it.
     pub taker: usize,
 }
 
@@ -48,7 +48,12 @@ impl Lease {
         let (Claim { layout, place, mode }, memory) = (request.claim(), request.home.id());
         let counts = request.through.is_none_or(|scope| scope.home().id() == memory);
         let memory = counts.then_some(memory);
-        Self { layout: layout.clone(), place, mode, memory, taker: this_thread() }
+        Self { layout: layout.clone(), place, mode, memory, taker: 0 }
+    }
+
+    #[inline]
+    pub fn of_window(request: &Request) -> Self {
+        Self { taker: this_thread(), ..Self::of(request) }
     }
 
     #[inline]

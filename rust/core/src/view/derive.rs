@@ -8,7 +8,7 @@ use crate::{
     formats::pixels::PixelFormat,
     layout::{Index, Layout, Order},
     lease::Scope,
-    overlap,
+    overlap, reserve,
 };
 
 /// Methods that are [`Layout`]'s, applied to the view's own.
@@ -47,7 +47,7 @@ impl View {
 
     #[inline]
     fn retyped(&self, dtype: DType, layout: Layout) -> Result<Self> {
-        self.check_open()?;
+        self.check_open().and_then(|()| reserve::check())?;
         Ok(self.derived(dtype, layout))
     }
 
@@ -71,16 +71,23 @@ impl View {
         build: impl FnOnce(&Layout, &mut Layout) -> Result<()>,
     ) -> Result<()> {
         self.check_open()?;
-        let scope = |view: &Self| view.scope().map(std::ptr::from_ref);
-        let item =
-            |view: &Self| (view.layout.offset(), view.layout.itemsize(), view.layout.block_size());
-        let is_blank = out.memory.id() == self.memory.id()
-            && (scope(out), out.writable, item(out)) == (scope(self), self.writable, item(self))
-            && out.dtype == self.dtype;
-        if !is_blank {
-            *out = self.blank();
+        reserve::check()?;
+        let scope = |view: &Self| view.scope().map_or(0, |scope| std::ptr::from_ref(scope).addr());
+        // A view's layout always has its type's items, so the offset is all that is left.
+        let is_blank = (out.memory.id() == self.memory.id())
+            & (scope(out) == scope(self))
+            & (out.writable == self.writable)
+            & (out.layout.offset() == self.layout.offset());
+        if !(is_blank && out.dtype.is(&self.dtype)) {
+            self.overwrite_with_blank(out);
         }
         build(&self.layout, &mut out.layout).inspect_err(|_| out.layout = self.layout.blank())
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn overwrite_with_blank(&self, out: &mut Self) {
+        *out = self.blank();
     }
 
     /// Like [`within`](Self::within), for a layout that may reach a byte twice.

@@ -87,7 +87,7 @@ impl PyView {
         py: Python<'py>,
         build: impl Fn(&mut View) -> strideview::Result<()>,
     ) -> Result<Bound<'py, Self>> {
-        let made = Bound::new(py, self.with(py, embed::blank(&self.inner))?)?;
+        let made = Bound::new(py, self.with(py, embed::blank(&self.inner)))?;
         let offset = std::ptr::from_ref(&made.get().inner).addr() - made.as_ptr().addr();
         // SAFETY: this is the only reference to the object, and `build` runs no Python code, so
         // nothing else can reach the field. The pointer comes from the object's own.

@@ -122,8 +122,14 @@ impl Ledger {
     /// Tells the other processes that a window's slot has changed. The order is the reverse of
     /// the readers', so one that sees a counter change finds the change below it.
     pub(super) fn count_change(&self, index: usize) {
-        for (first, covered) in CHANGES.into_iter().rev() {
-            self.near[first + index / covered].fetch_add(1, SeqCst);
+        let mut mirror = self.mirror();
+        mirror.forget(index);
+        for (level, (first, covered)) in CHANGES.into_iter().enumerate().rev() {
+            let before = self.near[first + index / covered].fetch_add(1, SeqCst);
+            // This process need not reread a change of its own.
+            if let Some(count) = mirror.counts[level].get_mut(index / covered) {
+                *count += u64::from(*count == before);
+            }
         }
     }
 

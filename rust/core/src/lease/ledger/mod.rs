@@ -15,7 +15,7 @@ use std::{
     fs::File,
     sync::{
         Mutex, OnceLock,
-        atomic::{AtomicU64, Ordering::SeqCst},
+        atomic::{AtomicU32, AtomicU64, Ordering::SeqCst},
     },
 };
 
@@ -41,6 +41,8 @@ pub(crate) struct Ledger {
     near: Words,
     /// This process's token, above the fork generation that took it. Zero before the first.
     token: AtomicU64,
+    /// The id of the process that took the token, since asking for it is a system call.
+    pid: AtomicU32,
     // These two are used only under the lease table's lock, so a fork never catches them busy.
     /// The rest of the words, mapped once some process has many leases.
     far: OnceLock<Words>,
@@ -60,8 +62,8 @@ impl Ledger {
 
     pub fn open(file: File) -> Result<Self> {
         let near = Words::map(&file, 0..format::FAR)?;
-        let (token, far, mirror) = Default::default();
-        Ok(Self { file, near, token, far, mirror })
+        let (token, pid, far, mirror) = Default::default();
+        Ok(Self { file, near, token, pid, far, mirror })
     }
 
     pub fn file(&self) -> &File {
@@ -84,6 +86,7 @@ impl Ledger {
             let token = count % (u64::MAX >> SERIAL_BITS) + 1;
             locks::lock_byte(&self.file, token)
                 .map_err(|cause| Error::os("cannot join a shared segment", cause))?;
+            self.pid.store(std::process::id(), SeqCst);
             let word = token << 16 | u64::from(fork::generation() as u16);
             let _ = self.token.compare_exchange(before, word, SeqCst, SeqCst);
         };

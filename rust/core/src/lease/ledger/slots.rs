@@ -137,7 +137,7 @@ impl Ledger {
             self.near[USED + sort as usize].fetch_max(index as u64 + 1, SeqCst);
         }
         let (body, Claim { layout, mode, .. }) = (self.body(sort, index)?, claim);
-        let (pid, writes) = (std::process::id() as usize, usize::from(mode == Mode::Write));
+        let (pid, writes) = (self.pid.load(SeqCst) as usize, usize::from(mode == Mode::Write));
         let item = [layout.offset(), layout.itemsize(), layout.block_size()];
         let header = [[pid, writes, layout.ndim()], item, [0; 3]];
         let axes = layout.shape().iter().zip(layout.strides());
