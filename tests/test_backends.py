@@ -211,3 +211,55 @@ def test_unmap_waits_for_a_write_back_on_another_thread(store, view):
     begun.wait()
     lease.unmap()
     assert store.data == b"\7" * 24
+
+
+HOOKED = """
+    import contextlib, threading, time
+    class Hooked:
+        name, nbytes, data, hooks = "hooked", 4, bytearray(b"abcd"), []
+        @contextlib.contextmanager
+        def map(self, offset, nbytes, mode):
+            if self.hooks:
+                self.hooks.pop()()
+            yield memoryview(self.data)[offset : offset + nbytes]
+    remote, inside = sv.from_backend(Hooked()), threading.Event()
+    def in_a_slow_transfer(work):
+        Hooked.hooks.append(lambda: (inside.set(), time.sleep(0.3)))
+        threading.Thread(target=work).start()
+        inside.wait()
+"""
+
+
+def test_a_save_and_a_copy_of_the_same_views_do_not_deadlock(tmp_path):
+    code = """
+    host = sv.zeros(4, "uint8")
+    in_a_slow_transfer(lambda: sv.copyto(host, remote))
+    sv.save(sys.argv[1], {"first": remote[::-1], "host": host[:0], "h": host, "last": remote[1:]})
+    saved = sv.load(sys.argv[1])
+    print(saved["first"].tobytes(), saved["last"].tobytes(), len(set(saved["h"])) in (1, 4))
+    """
+    assert run(HOOKED + code, tmp_path / "a", timeout=20) == "b'dcba' b'bcd' True"
+
+
+def test_a_child_forked_during_another_threads_transfer_can_make_its_own():
+    code = """
+    in_a_slow_transfer(remote.tolist)
+    if not os.fork():
+        os.write(1, remote.tobytes())
+        os._exit(0)
+    os.wait()
+    """
+    assert run(HOOKED + code, timeout=20) == "abcd"
+
+
+@pytest.mark.parametrize("use", ["window.tolist", "window.map", "window.unmap"])
+def test_code_that_interrupts_a_transfer_is_refused_its_bytes(use):
+    code = f"""
+    window = remote.map("w", host=False)
+    Hooked.hooks.append({use})
+    try:
+        window.fill(1)
+    except sv.DeviceError as error:
+        print("in the middle" in str(error), window.tobytes())
+    """
+    assert run(HOOKED + code, timeout=20) == "True b'abcd'"

@@ -8,6 +8,7 @@ import signal
 import struct
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 
@@ -280,6 +281,8 @@ def test_save_follows_links_that_lead_nowhere_yet(tmp_path):
     (tmp_path / "loop").symlink_to("loop")
     with pytest.raises(OSError, match="symbolic links"):
         sv.save(tmp_path / "loop", {})
+    with tempfile.TemporaryFile(dir=tmp_path) as nameless, pytest.raises(FileNotFoundError):
+        sv.save(f"/dev/fd/{nameless.fileno()}", {})
 
 
 def test_bad_metadata_is_named_in_a_line(path):

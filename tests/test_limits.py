@@ -94,6 +94,7 @@ LIMIT = """
         "[sv.view(b'x') for _ in itertools.count()]",
         "[sv.AxisMap('A, B', A=2, B=3) for _ in itertools.count()]",
         "sv.load(sys.argv[1])",
+        "sv.save(sys.argv[1], {}, {'k': 'x' * (15 << 20)})",
         "flat.broadcast_to((9, 4096, 4096)).tobytes()",
     ],
 )

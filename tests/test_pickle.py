@@ -111,3 +111,15 @@ def test_the_lease_ends_with_the_views_own_part_of_a_pickle_and_adds_nothing_to_
     assert not any("APPEND" in op.name for op, *_ in pickletools.genops(file.getvalue()))
     with view.map("w"), pytest.raises(sv.AliasError):
         pickle.dumps(view, 5)
+
+
+@pytest.mark.parametrize("dump", [pickle.dump, pickle._dump])
+def test_a_failed_pickle_keeps_no_lease(dump):
+    class Full:
+        def write(self, data):
+            if memoryview(data).nbytes > 1000:
+                raise OSError("no space left")
+
+    with pytest.raises(OSError) as kept:
+        dump(sv.zeros(1 << 17), Full(), 5)
+    assert kept.value and sv.lease_stats().leases == 0

@@ -2,6 +2,8 @@
 
 import contextlib
 import multiprocessing
+import os
+import signal
 import threading
 import time
 
@@ -139,3 +141,23 @@ def test_windows_of_another_process_are_seen_as_they_come_and_go(rng):
     holder.kill()
     holder.join()
     assert cells.conflicts() == []
+
+
+def test_a_copy_waits_for_the_writers_of_both_of_its_segments():
+    def stop_in_the_middle_of_a_fill(view):
+        (writer := FORK.Process(target=view.fill, args=[1], daemon=True)).start()
+        while not view.numpy()[0]:
+            pass
+        os.kill(writer.pid, signal.SIGSTOP)
+        return writer
+
+    # Two segments that have been used alike have leases with the same numbers.
+    out, source = (sv.zeros(200 << 20, "uint8", memory="shared") for _ in range(2))
+    writers = [*map(stop_in_the_middle_of_a_fill, [out, source])]
+    (copier := threading.Thread(target=sv.copyto, args=[out, source])).start()
+    for writer in writers:
+        copier.join(0.5)
+        os.kill(writer.pid, signal.SIGCONT)
+        writer.join()
+    copier.join()
+    assert out.numpy().all()

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import operator
 import warnings
+from collections import deque
 
 import ml_dtypes
 import numpy as np
@@ -19,7 +20,17 @@ COMPARISONS = [operator.eq, operator.ne, operator.lt, operator.le, operator.gt, 
 @pytest.mark.parametrize("dtype", ["i8", ">u2", "f4", ml_dtypes.bfloat16])
 def test_comparisons_are_numpys(compare, dtype):
     array = np.array([[5, 7, 0], [0, 1, 5]], dtype)[:, ::-1]
-    others = [0, 5.0, True, np.int8(7), [0, 7, 1], (5,), range(3), np.arange(2)[:, None]]
+    others = [
+        0,
+        5.0,
+        True,
+        np.int8(7),
+        [0, 7, 1],
+        (5,),
+        range(3),
+        deque([7]),
+        np.arange(2)[:, None],
+    ]
     with sv.view(array).map() as window:
         for view, other in itertools.product([sv.view(array), window], others):
             np.testing.assert_array_equal(compare(view, other), compare(array, other), strict=True)
@@ -79,6 +90,8 @@ READERS = {
     "objects": lambda x: sv.copyto(sv.zeros(2), x.astype(object), casting="unsafe"),
     "contiguous": sv.ascontiguousarray,
     "contiguous list": lambda x: sv.ascontiguousarray([x]),
+    "contiguous deque": lambda x: sv.ascontiguousarray(deque([x])),
+    "read behind __array__": lambda x: sv.copyto(sv.zeros(2), Holder(x)),
     "named": lambda x: sv.NamedView(x, "A"),
     "save": lambda x: sv.save("a.safetensors", {"a": x}),
     "behind __array__": lambda x: sv.view(Holder(x)),
@@ -158,3 +171,21 @@ def test_the_array_interface_is_numpys_or_is_absent():
         assert window.__array_interface__["data"][1] is True
     for view in (window, sv.zeros(1, "bfloat16"), sv.zeros(32, "q4_0")):
         assert not hasattr(view, "__array_interface__")
+
+
+def test_a_source_is_asked_for_the_destinations_dtype(tmp_path):
+    class Exact:
+        def __array__(self, dtype=None, copy=None):
+            return np.array([2**60 + 1], dtype or float)
+
+    out = sv.zeros(1, "int64")
+    out[:] = Exact()
+    assert out.tolist() == sv.ascontiguousarray(Exact(), "int64").tolist() == [2**60 + 1]
+    sv.save(tmp_path / "a", {"a": Exact()})
+    assert sv.load(tmp_path / "a")["a"].dtype == "float64"
+
+
+@pytest.mark.parametrize("shape", [(300_001,), (2, 140_000), (70_000, 3)])
+def test_long_lists_are_numpys(shape):
+    array = np.arange(np.prod(shape)).reshape(shape)
+    assert sv.view(array).tolist() == array.tolist()

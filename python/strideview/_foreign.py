@@ -48,9 +48,8 @@ def show(source: Any, purpose: int) -> object:
 
 def _of_array_like(source: Any, purpose: int) -> object:
     if purpose == READ:
-        array = np.asanyarray(source)
-        # NumPy converts objects one by one.
-        return None if array.dtype.hasobject else array
+        # Its values may depend on the dtype that it is asked for, so it is converted like a list.
+        return None
     # Many classes take `copy=False` and copy all the same. Only a second array shows that.
     first, second = _lent(source), _lent(source)
     if first is None or second is None or (first.size and first.ctypes.data != second.ctypes.data):

@@ -2,9 +2,12 @@
 
 import sys
 import warnings
+from collections import deque
 from typing import Any
 
 from strideview._warnings import outside_level
+
+NESTS = list, tuple, deque
 
 
 def warn() -> None:
@@ -20,9 +23,9 @@ def _hides(value: Any, masked: type) -> bool:
         mask = sys.modules["numpy.ma"].getmask(value)
         # A record's mask has a flag for each field.
         return any(mask.tobytes()) if mask.dtype.names else bool(mask.any())
-    if not isinstance(value, list | tuple):
+    if not isinstance(value, NESTS):
         return False
-    nests = any(issubclass(kind, list | tuple | masked) for kind in set(map(type, value)))
+    nests = any(issubclass(kind, (*NESTS, masked)) for kind in set(map(type, value)))
     return nests and any(_hides(item, masked) for item in value)
 
 

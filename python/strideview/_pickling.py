@@ -30,7 +30,8 @@ def restore(version: int, kind: str, *state: Any) -> Any:
     return RESTORERS[kind](*state)
 
 
-def reduce_view(source: View, protocol: int) -> tuple[Any, ...]:
+def reduce_view(source: View, protocol: int, copies: bool = False) -> tuple[Any, ...]:
+    """Unless it `copies`, protocol 5 lends the view's own bytes if it can."""
     source._check_travels()
     # A write to the copy of a shared view would be lost to the other processes.
     readonly = source.readonly or source.memory._has_handle
@@ -40,11 +41,12 @@ def reduce_view(source: View, protocol: int) -> tuple[Any, ...]:
     state = "view", source.dtype, rows.shape, transposed
     if protocol < 5:
         return reduced(*state, rows.tobytes(), readonly, False)
-    if not rows.c_contiguous or not rows.memory.host_visible:
-        rows = rows.copy(memory="heap")
-    flat = rows.byte_view()
-    data = pickle.PickleBuffer(flat.as_readonly() if readonly else flat)
-    return *reduced(*state, data, readonly, True), None, _until_written(flat._hold())
+    is_lent = not copies and rows.c_contiguous and rows.memory.host_visible
+    flat = (rows if is_lent else rows.copy(memory="heap")).byte_view()
+    parts = reduced(
+        *state, pickle.PickleBuffer(flat.as_readonly() if readonly else flat), readonly, True
+    )
+    return (*parts, None, _until_written(flat._hold())) if is_lent else parts
 
 
 def _until_written(hold: object) -> Iterator[Never]:

@@ -7,7 +7,7 @@ import threading
 import warnings
 import weakref
 from dataclasses import dataclass, field
-from multiprocessing import util
+from multiprocessing import current_process, util
 from multiprocessing.reduction import ForkingPickler
 from types import FrameType
 from typing import Any
@@ -89,11 +89,15 @@ def reduce(source: View, protocol: int) -> tuple[Any, ...]:
     Asking who is pickling works for all of them, with no hook on imports.
     """
     frame: FrameType | None = sys._getframe().f_back
+    # A pickler written in Python copies the bytes anyway. If it fails, its frames live on in the
+    # traceback, and would keep a lease on them.
+    pickler = frame.f_locals.get("self") if frame and _module(frame) == "pickle" else None
+    copies = getattr(pickler, "_buffer_callback", False) is None
     while frame and _module(frame).split(".")[0] in PICKLERS:
         frame = frame.f_back
     if frame and _module(frame).endswith(SENDERS):
         return _reduce_for_process(source)
-    return reduce_view(source, protocol)
+    return reduce_view(source, protocol, copies)
 
 
 def _module(frame: FrameType) -> str:
@@ -113,9 +117,9 @@ def _receive(token: bytes) -> Memory:
 
 def _wait() -> None:
     # A DataLoader stops its workers only once it wants nothing more from them.
-    if getattr(sys.modules.get("torch.utils.data"), "get_worker_info", bool)():
-        return
-    _native.wait_for_receivers(EXIT_WAIT_SECONDS)
+    target = getattr(current_process(), "_target", None)
+    if not str(getattr(target, "__module__", "")).startswith("torch.utils.data."):
+        _native.wait_for_receivers(EXIT_WAIT_SECONDS)
 
 
 def _wait_at_exit(_: Any = None) -> None:

@@ -13,24 +13,31 @@ from typing import Any
 from strideview._errors import LayoutError
 
 
+def _refuse_resize(_: int) -> None:
+    raise RuntimeError("Trying to resize storage that is not resizable: a strideview.View has it")
+
+
 class _Guard:
     """One storage at one address, and how many exports of it there are."""
 
     def __init__(self, storage: Any, key: tuple[int, int]) -> None:
         self.storage, self.key, self.users = storage, key, 0
         self.keeper: Any = None
-        self.mover: str | None = None
+        self.hooks: dict[str, Any] = {}
+        # The bytes that a tensor was left claiming by a refused resize.
+        self.claimed = 0
         if storage.device.type != "cpu" or not storage.is_shared():
             self.take()
             return
-        # A borrowed storage would no longer count as shared, and sending it would copy it. Only the
-        # other way of sharing can move it, so that call is made to take the allocation first.
+        # A borrowed storage would no longer count as shared, and sending it would copy it. So the
+        # two calls that can free a shared one are intercepted: resizing, and sharing another way.
         try:
             storage._get_shared_fd()
-            self.mover = "_share_filename_cpu_"
+            mover = "_share_filename_cpu_"
         except RuntimeError:
-            self.mover = "_share_fd_cpu_"
-        setattr(storage, self.mover, self.move)
+            mover = "_share_fd_cpu_"
+        self.hooks = {"resize_": _refuse_resize, mover: lambda: self.move(mover)}
+        vars(storage).update(self.hooks)
 
     def take(self) -> None:
         # Without this call, which older versions lack, the storage is only kept alive.
@@ -39,16 +46,14 @@ class _Guard:
             self.storage._swap_data_ptr_(keeper)
             self.keeper = keeper
 
-    def move(self) -> Any:
-        name = self.unhook()
+    def move(self, mover: str) -> Any:
+        self.unhook()
         self.take()
-        return getattr(self.storage, str(name))()
+        return getattr(self.storage, mover)()
 
-    def unhook(self) -> str | None:
-        name, self.mover = self.mover, None
-        if name:
-            delattr(self.storage, name)
-        return name
+    def unhook(self) -> None:
+        while self.hooks:
+            delattr(self.storage, self.hooks.popitem()[0])
 
     def end(self, torch: Any) -> None:
         self.unhook()
@@ -59,6 +64,8 @@ class _Guard:
             torch.cuda.synchronize(self.keeper.device if self.keeper.is_cuda else None)
         if self.storage.data_ptr() == self.key[1]:
             self.storage._swap_data_ptr_(self.keeper)
+            if self.claimed > self.storage.nbytes() and self.storage.resizable():
+                self.storage.resize_(self.claimed)
 
 
 class _Guards:
@@ -108,6 +115,7 @@ class Export:
             self._address = 0
         self._nbytes = storage.nbytes() if self._address else 0
         if self._nbytes:
+            self._sizes = [(t, t.numel()) for t in (tensor, tensor._base) if t is not None]
             self._guard = self._guards.enter(storage, self._address)
 
     def _refusal(self) -> LayoutError:
@@ -131,5 +139,13 @@ class Export:
         return self._writable
 
     def __del__(self) -> None:
-        if self._guard:
-            self._guards.leave(self._guard, self._torch)
+        if not self._guard:
+            return
+        # A refused `resize_` has set the new shape already, and a second one then does nothing.
+        with self._torch._C.DisableTorchFunctionSubclass():
+            for tensor, size in self._sizes:
+                is_resized = tensor.numel() != size and tensor.is_contiguous()
+                if is_resized and tensor.untyped_storage() is self._guard.storage:
+                    claimed = (tensor.storage_offset() + tensor.numel()) * tensor.element_size()
+                    self._guard.claimed = max(self._guard.claimed, claimed)
+        self._guards.leave(self._guard, self._torch)

@@ -3,25 +3,27 @@
 import datetime
 import numbers
 import operator
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from strideview import _masks
+from strideview import _masks, _native
 from strideview._errors import DTypeError, Error, LayoutError
-from strideview._native import View
+from strideview._native import View, ascontiguousarray
 
 # In the order of CPython's numbers for them.
 COMPARISONS = operator.lt, operator.le, operator.eq, operator.ne, operator.gt, operator.ge
-VALUES = numbers.Number, list, tuple, range, datetime.date, datetime.timedelta
+VALUES = numbers.Number, Sequence, datetime.date, datetime.timedelta
+LISTED_AT_ONCE = 1 << 17
 
 
 def as_array(value: Any, dtype: Any = None) -> NDArray[Any]:
-    array = np.asarray(value, dtype)
+    array = np.asanyarray(value, dtype)
     if not isinstance(value, np.ndarray) and not array.dtype.hasobject:
-        _masks.check(value)
-    return array
+        _masks.check(value if isinstance(value, Sequence) else array)
+    return np.asarray(array)
 
 
 def contiguous(value: Any, dtype: Any) -> NDArray[Any]:
@@ -65,12 +67,42 @@ def _snapshot(view: View) -> NDArray[Any]:
     return view.copy(memory="heap").numpy()
 
 
+def listed(array: NDArray[Any]) -> Any:
+    """`tolist`, in steps between which Ctrl-C is answered."""
+    if array.size <= LISTED_AT_ONCE:
+        return array.tolist()
+    if not (rows := LISTED_AT_ONCE * len(array) // array.size):
+        return [listed(row) for row in array]
+    items = []
+    for start in range(0, len(array), rows):
+        items += array[start : start + rows].tolist()
+    return items
+
+
 def compared(view: View, other: Any, number: int) -> Any:
-    is_text = isinstance(other, str | bytes) and getattr(view.dtype, "kind", "V") in "SUMm"
-    if not (is_text or isinstance(other, VALUES) or hasattr(type(other), "__array__")):
+    if isinstance(other, str | bytes):
+        if getattr(view.dtype, "kind", "V") not in "SUMm":
+            return NotImplemented
+    elif isinstance(other, bytearray | memoryview):
+        # They compare with any buffer by themselves.
         return NotImplemented
-    other = _snapshot(other) if isinstance(other, View) else other
+    elif isinstance(other, View):
+        other = _snapshot(other)
+    elif hasattr(other, "__dlpack__") and not isinstance(other, np.ndarray):
+        other = ascontiguousarray(other).reshape(getattr(other, "shape", -1))
+    elif not (isinstance(other, VALUES) or hasattr(type(other), "__array__")):
+        other = _shown(other)
+        if other is None:
+            return NotImplemented
     return COMPARISONS[number](_snapshot(view), other)
+
+
+def _shown(value: object) -> NDArray[Any] | None:
+    """The values of whatever else can be viewed, such as an image."""
+    try:
+        return _snapshot(_native.view(value))
+    except TypeError:
+        return None
 
 
 def printed(view: View) -> str:

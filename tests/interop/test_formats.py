@@ -88,9 +88,8 @@ def has_whole_samples(name):
         return format.is_bayer
     packed = ("rgb4", "bgr4", "rgb5", "bgr5", "rgb8", "bgr8", "x2", "xv30", "v30x")
     is_packed = name.startswith(packed) and "48" not in name
-    is_wide = any(c.bits == 32 for c in format.components) and "f32" not in name
-    is_odd = format.has_palette or format.is_bit_stream or "msb" in name
-    return bool(format.components) and not (is_packed or is_wide or is_odd)
+    is_odd = format.has_palette or format.is_bit_stream
+    return bool(format.components) and not (is_packed or is_odd)
 
 
 @pytest.mark.parametrize("size", [(64, 48), (53, 31)])

@@ -40,8 +40,8 @@ CHANGES = """
         lambda: torch.full([N], 7.0): changes + resizes,
         lambda: torch.from_numpy(np.full(N, 7, "f4")): changes + resizes,
         lambda: torch.full([N], 7.0)._lazy_clone(): changes + resizes,
-        # PyTorch itself crashes if a shared storage is resized.
-        lambda: torch.full([N], 7.0).share_memory_(): changes,
+        # PyTorch itself crashes if a shared storage grows.
+        lambda: torch.full([N], 7.0).share_memory_(): changes + resizes[:2],
     }
     for make, all_changes in makers.items():
         for change in all_changes:
@@ -58,7 +58,7 @@ CHANGES = """
 
 
 def test_a_view_keeps_its_values_whatever_is_done_to_the_tensor():
-    assert run(CHANGES, PYTHONWARNINGS="ignore").split() == ["7.0"] * 72
+    assert run(CHANGES, PYTHONWARNINGS="ignore").split() == ["7.0"] * 76
 
 
 def test_a_tensor_can_be_resized_again_once_no_view_lives():
@@ -139,3 +139,15 @@ def test_a_read_only_wrapper_gives_a_read_only_view():
 def test_a_view_compares_with_a_tensor_from_either_side():
     view, tensor = sv.view(bytes([1, 2])), torch.tensor([1, 3])
     assert (view == tensor).tolist() == (tensor == view).tolist() == [True, False]
+    assert (sv.view(tensor.bfloat16()) == tensor.bfloat16()).all()
+    assert (sv.view(tensor).copy(dtype=">i4") < torch.tensor(2.0, requires_grad=True)).sum() == 1
+
+
+@pytest.mark.parametrize("part", [..., slice(1, 3)])
+def test_a_refused_resize_can_be_tried_again_once_the_view_has_gone(part):
+    tensor = torch.ones(4)
+    view = sv.view(tensor[part])
+    with pytest.raises(RuntimeError, match="not resizable"):
+        tensor.resize_(1 << 20)
+    del view
+    assert tensor.resize_(1 << 20).untyped_storage().nbytes() == 4 << 20 and tensor[:4].sum() == 4

@@ -38,21 +38,21 @@ def test_joblib_workers_write_shared_views_and_are_refused_others(backend, order
 
 def test_a_dataloaders_workers_exit_by_themselves_after_a_break():
     code = """
-        import torch
-        from torch.utils.data import DataLoader, IterableDataset, _utils
+        from multiprocessing import util
+        from torch.utils.data import DataLoader, IterableDataset
         from strideview import _processes
-        # A worker that waited for its views to be received would be terminated.
+        # A worker that waited for its views to be received would be terminated, and not sign off.
         _processes.EXIT_WAIT_SECONDS = 100
+        def start(_):
+            util.Finalize(None, os.write, [1, b"left "], exitpriority=-999)
         class Frames(IterableDataset):
             def __iter__(self):
                 return (sv.view(bytes([i])).copy(memory="shared") for i in range(9))
-        loader = DataLoader(Frames(), None, num_workers=2, collate_fn=lambda view: view)
-        print(sum(view.item() for view in loader))
-        batches = iter(loader)
-        first, workers = next(batches), batches._workers
-        del batches
-        for worker in workers:
-            worker.join()
-        print(first.item(), [worker.exitcode for worker in workers], sep="")
+        options = {"num_workers": 2, "collate_fn": lambda view: view, "worker_init_fn": start}
+        loader = DataLoader(Frames(), None, **options)
+        total = sum(view.item() for view in loader)
+        for first in loader:
+            break
+        print(total, first.item())
     """
-    assert run(code).splitlines() == ["72", "0[0, 0]"]
+    assert run(code) == "left " * 4 + "72 0"

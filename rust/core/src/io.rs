@@ -2,7 +2,7 @@
 
 use std::{
     cmp::Reverse,
-    io::{self, BufReader, BufWriter, Read, Write},
+    io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write},
     path::Path,
     sync::Arc,
 };
@@ -99,10 +99,25 @@ impl Tensors {
 
         let draft = Draft::new(path).map_err(failed)?;
         let file = Arc::new(draft.file().try_clone().map_err(failed)?);
-        let write = || {
+        // Where each tensor's next bytes go.
+        let mut end = header.len() as u64;
+        let place = |(view, _): &(&View, _)| {
+            let after = end.saturating_add(view.layout().nbytes() as u64);
+            std::mem::replace(&mut end, after)
+        };
+        let mut next: Vec<_> = views.iter().map(place).collect();
+        let mut write = || {
             let mut writer = BufWriter::new(&*file);
             writer.write_all(&header).map_err(failed)?;
-            View::stream_all(&views, &mut |bytes| writer.write_all(bytes).map_err(failed))?;
+            let mut position = header.len() as u64;
+            View::stream_all(&views, &mut |i, bytes| {
+                if position != next[i] {
+                    writer.seek(SeekFrom::Start(next[i])).map_err(failed)?;
+                }
+                next[i] += bytes.len() as u64;
+                position = next[i];
+                writer.write_all(bytes).map_err(failed)
+            })?;
             writer.flush().map_err(failed)?;
             let file = file.clone();
             blocking::abandonable(move || file.sync_all())?.map_err(failed)

@@ -1,6 +1,10 @@
 //! Typed access through windows.
 
-use std::{ops::Range, time::Duration};
+use std::{
+    ops::Range,
+    sync::atomic::{AtomicUsize, Ordering},
+    time::Duration,
+};
 
 use strideview::{
     Allocation, Backend, DType, ErrorKind, Layout, Memory, Mode, Order, Result, View, embed,
@@ -185,5 +189,42 @@ fn deriving_into_any_other_view_gives_what_deriving_does() -> Result<()> {
     }
     let bytes = Layout::contiguous(&[48], 1, Order::C)?;
     assert_eq!(kind(embed::relay(&bottom, DType::of::<u64>(), bytes)), ErrorKind::Layout);
+    Ok(())
+}
+
+#[test]
+fn a_backend_that_changes_its_answer_is_held_to_its_first() -> Result<()> {
+    struct Fickle(Memory, AtomicUsize);
+
+    impl Backend for Fickle {
+        fn nbytes(&self) -> usize {
+            4
+        }
+
+        fn pin(&self, _: Range<usize>, _: Mode) -> Result<Memory> {
+            Ok(self.0.clone())
+        }
+
+        fn lends(&self) -> bool {
+            self.1.fetch_add(1, Ordering::Relaxed) < 2
+        }
+    }
+
+    let bytes = Memory::heap(4)?;
+    let _lent = View::from(bytes.clone()).map(Mode::Read)?;
+    let remote = View::from(Memory::from_backend(Fickle(bytes, 0.into())));
+    assert_eq!(kind(embed::map(&remote, Mode::Write, None, None, true)), ErrorKind::Alias);
+    Ok(())
+}
+
+#[test]
+fn a_view_joins_only_a_window_on_its_own_memory() -> Result<()> {
+    let whole = View::from(Memory::heap(4)?);
+    let _lent = whole.index(&[(2..).into()])?.map(Mode::Read)?;
+    let device = Device { bytes: whole.memory().clone(), lends: true };
+    let outer = embed::map(&Memory::from_backend(device).into(), Mode::Write, None, None, false)?;
+    let mut ended = outer.index(&[(..2).into()])?.map(Mode::Write)?;
+    ended.unmap()?;
+    assert_eq!(kind(embed::inside(whole, &ended.into_view()).fill(9_u8)), ErrorKind::Alias);
     Ok(())
 }

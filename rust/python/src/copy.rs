@@ -251,7 +251,8 @@ impl PyView {
 
     /// The elements as nested lists of Python scalars.
     fn tolist<'py>(&self, py: Python<'py>) -> Result<Any<'py>> {
-        Ok(scalar::snapshot(py, &self.inner)?.call_method0("tolist")?)
+        Ok(imported!(py, "strideview._values", "listed")
+            .call1((scalar::snapshot(py, &self.inner)?,))?)
     }
 
     /// The only element, as a Python scalar.

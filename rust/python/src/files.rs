@@ -4,6 +4,7 @@ use pyo3::{
     IntoPyObjectExt,
     exceptions::PyTypeError,
     prelude::*,
+    pybacked::PyBackedStr,
     types::{PyBytes, PyDict, PyMapping, PyString},
 };
 use strideview::{Tensors, Value};
@@ -67,7 +68,7 @@ pub(crate) fn read_tensors<'py>(
     Ok((views, metadata))
 }
 
-fn metadata_entry((key, value): (Any, Any)) -> PyResult<(String, String)> {
+fn metadata_entry((key, value): (Any, Any)) -> PyResult<(PyBackedStr, PyBackedStr)> {
     if key.is_instance_of::<PyString>() && value.is_instance_of::<PyString>() {
         return Ok((key.extract()?, value.extract()?));
     }
@@ -89,7 +90,7 @@ pub(crate) fn save(
     tensors: &Bound<PyMapping>,
     metadata: Option<&Bound<PyMapping>>,
 ) -> Result<()> {
-    let objects: Vec<(String, Any)> = tensors.items()?.extract()?;
+    let objects: Vec<(PyBackedStr, Any)> = tensors.items()?.extract()?;
     let wrapped = objects
         .iter()
         .map(|(_, object)| wrap(object, Purpose::Read))

@@ -64,6 +64,11 @@ pub(crate) enum Purpose {
 pub(crate) fn wrap<'a, 'py>(object: &'a Any<'py>, purpose: Purpose) -> Result<Wrapped<'a, 'py>> {
     match try_wrap(object, purpose)? {
         Some(wrapped) => Ok(wrapped),
+        None if purpose == Purpose::Read && object.get_type().hasattr("__array__")? => {
+            let array =
+                imported!(object.py(), "strideview._values", "as_array").call1((object,))?;
+            Ok(Wrapped::New(wrap(&array, purpose)?.clone(), None))
+        }
         None => Err(PyTypeError::new_err(format!(
             "cannot view a {}: it offers no buffer, DLPack or array interface. Use np.asarray \
              first.",

@@ -35,9 +35,10 @@ const FAMILIES: [(&str, &[Plane]); 11] = [
 ];
 
 /// The first depth is the empty one.
-const DEPTHS: [(&str, Scalar); 4] = [
+const DEPTHS: [(&str, Scalar); 5] = [
     (" 8", Scalar::U8),
-    ("9 10 12 14 16", Scalar::U16),
+    ("9 10 12 14 16 10msb 12msb", Scalar::U16),
+    ("32", Scalar::U32),
     ("f16", Scalar::F16),
     ("f32", Scalar::F32),
 ];
@@ -46,11 +47,13 @@ const DEPTHS: [(&str, Scalar); 4] = [
 const PAIRED: [&str; 2] = ["yuyv yuyv422 uyvy422 yvyu422", "y210 y212 y216"];
 
 /// Formats whose names fix their samples.
-const FIXED: [(&str, Scalar, &[Plane]); 16] = [
+const FIXED: [(&str, Scalar, &[Plane]); 18] = [
     ("rgb bgr rgb24 bgr24 vyu444", Scalar::U8, &[Plane(1, 1, 3)]),
     ("rgba bgra argb abgr rgb0 bgr0 0rgb 0bgr vuya vuyx ayuv uyva", Scalar::U8, &[Plane(1, 1, 4)]),
     ("rgb48 bgr48 xyz12", Scalar::U16, &[Plane(1, 1, 3)]),
     ("rgba64 bgra64 ayuv64 xv36 xv48", Scalar::U16, &[Plane(1, 1, 4)]),
+    ("rgb96", Scalar::U32, &[Plane(1, 1, 3)]),
+    ("rgba128", Scalar::U32, &[Plane(1, 1, 4)]),
     ("rgbf16", Scalar::F16, &[Plane(1, 1, 3)]),
     ("rgbaf16", Scalar::F16, &[Plane(1, 1, 4)]),
     ("rgbf32", Scalar::F32, &[Plane(1, 1, 3)]),

@@ -126,6 +126,8 @@ pub(crate) fn write<'a>(
             TensorInfo { dtype: theirs, shape: shape.into(), data_offsets },
         ));
     }
+    let text: usize = metadata.iter().map(|(key, value)| key.len() + value.len()).sum();
+    reserve::require(6 * text + 1024 * table.len(), "a safetensors header")?;
     let metadata: HashMap<_, _> =
         metadata.iter().map(|&(k, v)| (k.to_owned(), v.to_owned())).collect();
     let invalid =

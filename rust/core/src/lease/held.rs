@@ -140,7 +140,10 @@ fn announce<'a>(requests: &'a [Request<'a>], sort: Sort) -> Result<Box<Shared<'a
         check_elsewhere(i, request)?;
         ledger.visit(Sort::Short, request.claim(), |record, seen| {
             raced |= seen == Seen::Proposed;
-            if shared.ahead.last().is_none_or(|&(_, last)| last != record.slot) {
+            let is_same = |&(other, slot): &(&Ledger, Slot)| {
+                std::ptr::eq(other, ledger) && slot == record.slot
+            };
+            if !shared.ahead.last().is_some_and(is_same) {
                 shared.ahead.push((ledger, record.slot));
             }
         })?;
@@ -163,9 +166,10 @@ impl<'a> Held<'a> {
         Ok(Self { requests, id, generation: fork::generation(), window: None, behind, shared })
     }
 
+    /// `taker` is as on a [`Lease`].
     #[inline]
-    pub fn short(requests: &'a [Request<'a>]) -> Result<Self, Refusal> {
-        let crowd = if requests.len() > MANY { Some(Crowd::of(requests)?) } else { None };
+    pub fn short(requests: &'a [Request<'a>], taker: usize) -> Result<Self, Refusal> {
+        let crowd = if requests.len() > MANY { Some(Crowd::of(requests, taker)?) } else { None };
         let mut table = Table::lock();
         for (i, request) in requests.iter().enumerate() {
             check_here(&table, i, request)?;
@@ -173,7 +177,9 @@ impl<'a> Held<'a> {
         let held = Self::new(&mut table, requests, Sort::Short)?;
         match crowd {
             Some(crowd) => table.crowds.push((held.id, crowd)),
-            None => table.shorts.extend(requests.iter().map(|one| (held.id, Lease::of(one)))),
+            None => {
+                table.shorts.extend(requests.iter().map(|one| (held.id, Lease::of(one, taker))))
+            }
         }
         scopes(requests).for_each(|scope| _ = scope.running.fetch_add(1, Relaxed));
         Ok(held)
@@ -187,7 +193,7 @@ impl<'a> Held<'a> {
         counts: bool,
     ) -> Result<Self, Refusal> {
         let mut held = Self::new(table, std::slice::from_ref(request), Sort::Window)?;
-        let mut lease = Lease::of_window(request);
+        let mut lease = Lease::of(request, table::this_thread());
         lease.memory.take_if(|_| !counts);
         held.window = Some(table.insert_window(held.id, lease));
         Ok(held)

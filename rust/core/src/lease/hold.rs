@@ -42,7 +42,8 @@ impl Hold {
         reserve::require_for_thread()?;
         let request = Request { home: (*keeper).as_ref(), through: None, layout, mode: Mode::Read };
         let mut state = None;
-        in_turn(&[request], Pace::Slow, &mut |held| {
+        // On another thread it could be granted while a signal handler here waits behind it.
+        in_turn(&[request], Pace::OnThisThread, &mut |held| {
             let (kept, ended) = (held.keep_short(), false.into());
             state = Some(Arc::new(State { keeper: keeper.clone(), kept, ended }));
         })?;

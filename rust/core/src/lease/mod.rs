@@ -33,4 +33,5 @@ pub(crate) use ledger::{Ledger, Ticket, VERSION};
 pub(crate) use request::{Home, Keeper, Request};
 pub(crate) use scope::{Scope, Terms};
 pub(crate) use short::{Pace, briefly};
+pub(crate) use table::this_thread;
 pub use table::{LeaseStats, lease_stats};

@@ -161,7 +161,7 @@ impl<'a> Waiter<'a> {
             // With no slot free, it waits without a place in the other processes' eyes.
             let entry = self.request.ledger().map(|ledger| ledger.propose(Sort::Waiter, claim));
             self.listed = Some((id, entry.transpose()?.flatten()));
-            table.waiters.push((id, Lease::of_window(self.request), self.standing));
+            table.waiters.push((id, Lease::of(self.request, this_thread()), self.standing));
         }
         let Some((id, entry)) = &self.listed else { return Ok(()) };
         table.waiters.iter_mut().filter(|own| own.0 == *id).for_each(|own| own.2 = self.standing);
@@ -207,6 +207,7 @@ fn wait<'a>(
     drop(waiter);
     // It is a window already, so a signal handler that wants the bytes is refused and does not hang.
     while !held.is_first() && !blocking::detached(|| held.wait_for_turn(POLL_EVERY)) {
+        Table::lock().check_not_own(|own| own.clashes(request.claim()))?;
         blocking::poll()?;
     }
     Ok(held.keep_window())

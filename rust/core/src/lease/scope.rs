@@ -12,7 +12,7 @@ use std::{
 };
 
 use super::{
-    claim::Mode,
+    claim::{Mode, Place},
     held::Kept,
     queue,
     request::{Home, Keeper, Request},
@@ -115,7 +115,7 @@ impl Scope {
     }
 
     #[inline]
-    pub(super) fn home(&self) -> &Home {
+    pub fn home(&self) -> &Home {
         (*self.keeper).as_ref()
     }
 
@@ -176,9 +176,12 @@ impl Scope {
     }
 
     /// Refuses new access, waits for running operations, and ends the lease and those inside it.
-    /// It fails only if a backend does, and the lease ends all the same.
+    /// If a backend fails, the lease ends all the same.
     #[inline]
     pub fn unmap(&self) -> Result<()> {
+        if self.running.load(Ordering::Relaxed) > 0 && !self.is_inherited() {
+            Table::lock().check_not_own(|own| Place::is_nested(own.place.domain))?;
+        }
         if self.hosts.load(Ordering::Acquire) {
             return self.unmap_hosted();
         }

@@ -53,7 +53,7 @@ pub(crate) fn briefly<T: Send>(
     work: impl FnOnce() -> Result<T> + Send,
 ) -> Result<T> {
     if pace == Pace::Quick
-        && let Ok(held) = Held::short(requests)
+        && let Ok(held) = Held::short(requests, 0)
         && held.is_first()
     {
         return work();
@@ -77,6 +77,7 @@ pub(super) fn in_turn(
         // It gives up its turn now and then, so that the wait can be interrupted.
         while !blocking::detached(|| attempt(requests, 4 * POLL_EVERY, then))? {
             hold::make_way();
+            Table::lock().check_not_own(|own| requests.iter().any(|r| own.clashes(r.claim())))?;
             blocking::poll()?;
         }
         return Ok(());
@@ -97,7 +98,7 @@ fn attempt(
     let (mut held, mut start) = (None, None);
     loop {
         let mut waited = || start.get_or_insert_with(Instant::now).elapsed();
-        match held.take().map_or_else(|| Held::short(requests), Ok) {
+        match held.take().map_or_else(|| Held::short(requests, table::this_thread()), Ok) {
             Ok(mut ours) => {
                 if ours.is_first() || (waited() < patience && ours.wait_for_turn(POLL_EVERY)) {
                     then(ours);

@@ -16,7 +16,7 @@ use super::{
     tree::{Key, Tree},
 };
 use crate::{
-    error::Result,
+    error::{Result, bail},
     layout::Layout,
     raw::sys::fork::{Global, global},
     reserve,
@@ -31,29 +31,24 @@ pub(super) struct Lease {
     mode: Mode,
     /// `None` for the CPU's side of a window, which is not one more lease.
     pub memory: Option<usize>,
-    /// For a window or a waiter, the [`this_thread`] that asked for it.
+    /// The [`this_thread`] that asked for it; 0 for a quick operation, which nothing interrupts.
     pub taker: usize,
 }
 
 /// A number that no other live thread has.
 #[inline]
-pub(super) fn this_thread() -> usize {
+pub(crate) fn this_thread() -> usize {
     thread_local!(static MARK: u8 = const { 0 });
     MARK.with(|mark| std::ptr::from_ref(mark).addr())
 }
 
 impl Lease {
     #[inline]
-    pub fn of(request: &Request) -> Self {
+    pub fn of(request: &Request, taker: usize) -> Self {
         let (Claim { layout, place, mode }, memory) = (request.claim(), request.home.id());
         let counts = request.through.is_none_or(|scope| scope.home().id() == memory);
         let memory = counts.then_some(memory);
-        Self { layout: layout.clone(), place, mode, memory, taker: 0 }
-    }
-
-    #[inline]
-    pub fn of_window(request: &Request) -> Self {
-        Self { taker: this_thread(), ..Self::of(request) }
+        Self { layout: layout.clone(), place, mode, memory, taker }
     }
 
     #[inline]
@@ -70,9 +65,12 @@ pub(super) struct Crowd {
 }
 
 impl Crowd {
-    pub fn of(requests: &[Request]) -> Result<Self> {
+    pub fn of(requests: &[Request], taker: usize) -> Result<Self> {
         reserve::require(2 * requests.len() * size_of::<Lease>(), "an operation's leases")?;
-        Ok(Self { leases: requests.iter().map(Lease::of).collect(), index: OnceCell::new() })
+        Ok(Self {
+            leases: requests.iter().map(|one| Lease::of(one, taker)).collect(),
+            index: OnceCell::new(),
+        })
     }
 
     fn clashes(&self, claim: Claim) -> bool {
@@ -163,6 +161,21 @@ impl Table {
                 .crowds
                 .iter()
                 .any(|(other, all)| *other < id && claims().any(|c| all.clashes(c)))
+    }
+
+    /// Refuses to wait for a short lease of this very thread that `is_awaited`. It has one only
+    /// while it calls a backend, which may run a signal handler or a finalizer.
+    pub fn check_not_own(&self, is_awaited: impl Fn(Claim) -> bool) -> Result<()> {
+        let crowded = self.crowds.iter().flat_map(|(_, crowd)| &crowd.leases);
+        let (mut all, this) =
+            (self.shorts.iter().map(|(_, lease)| lease).chain(crowded), this_thread());
+        if all.any(|lease| lease.taker == this && is_awaited(lease.claim())) {
+            bail!(
+                Device,
+                "a view was used in the middle of this thread's own transfer of its bytes"
+            );
+        }
+        Ok(())
     }
 
     #[inline]

@@ -2,15 +2,19 @@
 
 use std::{
     ops::Range,
-    sync::{Arc, Condvar, Mutex, PoisonError},
-    thread::{self, ThreadId},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::SeqCst},
+    },
+    thread,
+    time::Duration,
 };
 
 use super::{Inner, Memory, MemoryKind};
 use crate::{
     error::{Error, ErrorKind, Result, bail},
-    lease::{Mode, Place},
-    raw::Region,
+    lease::{Mode, Place, this_thread},
+    raw::{Region, sys::fork},
 };
 
 /// The owner of bytes that need a call before and after the CPU touches them.
@@ -59,7 +63,7 @@ pub trait Backend: Send + Sync + 'static {
 
     /// Whether pins are the bytes themselves, can be held several at once and for long, and stay
     /// valid memory afterwards. Then a window is a pin. Otherwise there is one pin at a time, for
-    /// the length of one transfer, and a window is a copy that is written back.
+    /// the length of one transfer, and a window is a copy that is written back. It is asked once.
     fn lends(&self) -> bool {
         false
     }
@@ -74,9 +78,31 @@ impl Error {
 
 pub(super) struct Device {
     backend: Box<dyn Backend>,
-    /// The thread that has the one pin of a backend that does not lend.
-    holder: Mutex<Option<ThreadId>>,
-    freed: Condvar,
+    /// Asked once, since leases are taken on the strength of the answer.
+    lends: bool,
+    /// The thread that has the one pin of a backend that does not lend, below its fork generation;
+    /// or zero. A fork could catch a mutex locked.
+    holder: AtomicU64,
+}
+
+impl Device {
+    fn wait_for_pin(&self) -> Result<()> {
+        let own = u64::from(fork::generation()) << 48 | this_thread() as u64;
+        loop {
+            let holder = self.holder.load(SeqCst);
+            if holder == own {
+                bail!(
+                    Device,
+                    "a backend used a view of its own memory in the middle of a transfer"
+                );
+            }
+            let is_free = holder == 0 || holder >> 48 != own >> 48;
+            if is_free && self.holder.compare_exchange(holder, own, SeqCst, SeqCst).is_ok() {
+                return Ok(());
+            }
+            thread::sleep(Duration::from_micros(100));
+        }
+    }
 }
 
 /// An access that has begun. Dropping it ends the access too, but cannot report a failure.
@@ -110,22 +136,14 @@ impl Memory {
     }
 
     pub(crate) fn lends(&self) -> bool {
-        self.0.device.as_ref().is_some_and(|device| device.backend.lends())
+        self.0.device.as_ref().is_some_and(|device| device.lends)
     }
 
     /// Begins an access. It may wait for another thread's, so the caller runs detached.
     pub(crate) fn pin(&self, bytes: Range<usize>, mode: Mode) -> Result<Pin> {
         let device = self.0.device.as_ref().expect("only a backend is pinned");
-        if !device.backend.lends() {
-            let holder = device.holder.lock().unwrap_or_else(PoisonError::into_inner);
-            if *holder == Some(thread::current().id()) {
-                bail!(
-                    Device,
-                    "a backend used a view of its own memory in the middle of a transfer"
-                );
-            }
-            let holder = device.freed.wait_while(holder, |holder| holder.is_some());
-            *holder.unwrap_or_else(PoisonError::into_inner) = Some(thread::current().id());
+        if !device.lends {
+            device.wait_for_pin()?;
         }
         let mut pin = Pin { owner: self.clone(), host: None, bytes: bytes.clone(), mode };
         let host = pin.host.insert(device.backend.pin(bytes.clone(), mode)?);
@@ -149,9 +167,9 @@ impl Inner {
         let mut inner = Self::new(Region::from_vec(Vec::<u8>::new()), kind, None);
         inner.len = backend.nbytes().min(isize::MAX as usize);
         inner.device = Some(Box::new(Device {
+            lends: backend.lends(),
             backend: Box::new(backend),
-            holder: Mutex::new(None),
-            freed: Condvar::new(),
+            holder: AtomicU64::new(0),
         }));
         inner
     }
@@ -177,10 +195,8 @@ impl Pin {
 impl Drop for Pin {
     fn drop(&mut self) {
         let _ = self.unpin();
-        if let Some(device) = self.owner.0.device.as_ref().filter(|device| !device.backend.lends())
-        {
-            *device.holder.lock().unwrap_or_else(PoisonError::into_inner) = None;
-            device.freed.notify_one();
+        if let Some(device) = &self.owner.0.device {
+            device.holder.store(0, SeqCst);
         }
     }
 }

@@ -85,25 +85,39 @@ impl View {
         blocking::with_stack(|| part(self, to).transfer(&[&part(src, from)]))
     }
 
-    /// Hands `sink` the elements of each view in turn, in C order and as its `dtype`, a few
-    /// megabytes at a time. All are leased in one step, so they show one moment.
-    pub(crate) fn stream_all(views: &[(&Self, DType)], sink: &mut Sink) -> Result<()> {
-        let whole =
-            |(view, _): &(&'_ Self, DType)| (view.layout.nbytes(), view.memory.has_backend());
-        let (nbytes, has_backend) = views
-            .iter()
-            .map(whole)
-            .fold((0_usize, false), |a, b| (a.0.saturating_add(b.0), a.1 | b.1));
-        let requests: Vec<_> =
-            views.iter().map(|(view, _)| view.request(&view.layout, Mode::Read)).collect();
+    /// Hands `sink` each view's number and its elements, in C order and as its `dtype`, a few
+    /// megabytes at a time. All show one moment.
+    pub(crate) fn stream_all(
+        views: &[(&Self, DType)],
+        sink: &mut (dyn FnMut(usize, &[u8]) -> Result<()> + Send),
+    ) -> Result<()> {
+        let group = |remote: bool| {
+            views
+                .iter()
+                .enumerate()
+                .filter(move |(_, (view, _))| view.memory.has_backend() == remote)
+        };
+        let [local, remote] = [false, true].map(|remote| {
+            Vec::from_iter(
+                group(remote).map(|(_, (view, _))| view.request(&view.layout, Mode::Read)),
+            )
+        });
         let mut buffer = Vec::new();
-        let mut work =
-            || views.iter().try_for_each(|(view, dtype)| view.stream(dtype, &mut buffer, sink));
-        if has_backend {
-            return Scope::transferring(|| lease::briefly(&requests, Pace::OnThisThread, work));
-        }
+        let mut stream = |remote: bool| {
+            group(remote).try_for_each(|(i, (view, dtype))| {
+                view.stream(dtype, &mut buffer, &mut |bytes| sink(i, bytes))
+            })
+        };
         // A sink may be as slow as a disk, so even a few chunks are a long operation.
-        lease::briefly(&requests, if nbytes > CHUNK { Pace::Long } else { Pace::Slow }, &mut work)
+        let nbytes = local.iter().fold(0_usize, |sum, one| sum.saturating_add(one.layout.nbytes()));
+        let pace = if nbytes > CHUNK { Pace::Long } else { Pace::Slow };
+        if remote.is_empty() {
+            return lease::briefly(&local, pace, || stream(false));
+        }
+        // Every transfer takes a backend's lease, then its pin, then the host's lease. So no pin is
+        // taken here until the host's leases have ended.
+        let both = || lease::briefly(&local, pace, || stream(false)).and_then(|()| stream(true));
+        Scope::transferring(|| lease::briefly(&remote, Pace::OnThisThread, both))
     }
 
     /// Streams elements that the caller has leased.

@@ -232,7 +232,7 @@ impl View {
         let Some(scope) = origin.scope.as_ref().and_then(Scope::innermost_open) else {
             return self;
         };
-        if self.memory.id() == origin.memory.id() && overlap::is_within(&self.layout, &scope.layout)
+        if self.memory.id() == scope.home().id() && overlap::is_within(&self.layout, &scope.layout)
         {
             self.writable &= origin.writable;
             self.scope = Some(scope.clone());

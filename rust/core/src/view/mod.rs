@@ -166,7 +166,7 @@ impl View {
         } else if self.memory.came_by_value() {
             "it came by value, so a write would never reach the original. A worker can write \
              views that were allocated with memory=\"shared\", and sent by multiprocessing, \
-             joblib or a handle"
+             joblib or a handle. Otherwise write to a .copy()"
         } else if !self.memory.is_writable() {
             "its memory is read-only. Write to a .copy()"
         } else {

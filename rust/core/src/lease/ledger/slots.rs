@@ -76,6 +76,10 @@ impl Entry<'_> {
 
     /// Rewrites a waiter's times. Each is valid alone, so a reader may mix old and new.
     pub fn stand(&self, Standing { since, seen, stuck_from }: Standing) -> Result<()> {
+        // A signal handler may have forked, and the slot is then the parent's.
+        if !self.ledger.is_own(self.slot.stamp) {
+            return Ok(());
+        }
         let words = &self.ledger.body(self.slot.sort, self.slot.index)?[TIMES];
         for (word, time) in words.iter().zip([since, seen, stuck_from]) {
             word.store(time.as_nanos().try_into().unwrap_or(u64::MAX), SeqCst);

@@ -90,6 +90,10 @@ impl Draft {
     pub fn new(path: &Path) -> io::Result<Self> {
         let target = follow_links(path)?;
         let old = target.metadata().ok();
+        // A link of procfs can lead to a file that has no name to take.
+        if old.is_none() && path.exists() {
+            return Err(Errno::NOENT.into());
+        }
         old.as_ref().map_or(Ok(()), unix::require_regular)?;
         let draft = match system::unnamed_file(target.parent().unwrap_or(&target)) {
             Ok(file) => Self { file, target, hidden: None },
