@@ -18,7 +18,7 @@ build: .venv/test.installed
 	. $(BIN)/activate && maturin develop --release --locked
 
 test: build
-	cargo test --locked -p strideview
+	cargo test --locked --all-features -p strideview -p strideview-model
 	$(BIN)/pytest --ignore tests/interop
 
 # Against the real PyTorch, JAX, PyAV, Dask, Ray and others: several GB.
@@ -36,7 +36,7 @@ ptx: .venv/ptx.installed
 lint: build .venv/lint.installed .venv/ptx.installed
 	$(BIN)/python rust/core/src/raw/cuda/compile.py --check
 	cargo fmt --all --check
-	. $(BIN)/activate && cargo clippy --locked --workspace --all-targets -- -D warnings
+	. $(BIN)/activate && cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy

@@ -6,7 +6,7 @@ use std::hint::black_box;
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use ndarray::{Array, ArrayD, Dimension, IntoDimension, s};
-use strideview::{DEFAULT_MAX_WORK, DType, Element, Mode, Slice, View};
+use strideview::{DEFAULT_MAX_WORK, DType, Element, Mode, Slice, SliceView, SliceViewMut, View};
 
 fn permuted<T, D>(criterion: &mut Criterion, name: &str, shape: D, axes: D)
 where
@@ -32,7 +32,15 @@ where
         b.iter(|| out.as_slice_mut().unwrap().copy_from_slice(&items))
     });
     group.bench_function("strideview", |b| b.iter(|| dst.copy_from(&src).unwrap()));
-    group.bench_function("ndarray", |b| b.iter(|| out.assign(&theirs)));
+    group.bench_function("strideview, slices", |b| {
+        let from = SliceView::new(&items, src.layout().clone()).unwrap();
+        let mut to = SliceViewMut::new(out.as_slice_mut().unwrap(), dst.layout().clone()).unwrap();
+        b.iter(|| black_box(&mut to).copy_from(black_box(&from)).unwrap())
+    });
+    group.bench_function("strideview, assign", |b| {
+        b.iter(|| strideview::ndarray::assign(black_box(&mut out), black_box(&theirs)).unwrap())
+    });
+    group.bench_function("ndarray", |b| b.iter(|| black_box(&mut out).assign(black_box(&theirs))));
 }
 
 fn copies(criterion: &mut Criterion) {

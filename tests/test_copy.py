@@ -390,3 +390,24 @@ def test_no_kernel_touches_the_page_before_or_after_a_span(simd):
         print(done)
     """
     assert int(run(code, ROOT / "tests", STRIDEVIEW_SIMD=simd)) > 1400
+
+
+def test_explain_prints_each_new_plan_once():
+    code = """
+        import tempfile
+        with tempfile.TemporaryFile() as log:
+            os.dup2(log.fileno(), 2)
+            sv.set_num_threads(2)
+            src, dst = np.ones((1000, 1000), "f4").T, np.empty((1000, 1000), "f4")
+            for _ in range(5):
+                sv.copyto(dst, src)
+            log.seek(0)
+            print(log.read().decode(), end="")
+    """
+    assert run(code) == ""
+    # A hasty plan, and then the thorough one that is kept.
+    _, _, kept = run(code, STRIDEVIEW_EXPLAIN="1").split("strideview: ")
+    head, axes, tile, *passes = kept.splitlines()
+    assert head.startswith("(1000, 1000) float32 to float32") and head.endswith("2 threads")
+    assert axes.split(",")[:3] == ["  axes (4", " 1000", " 1000)"] and tile.startswith("  tile (4,")
+    assert passes[0].startswith("  pass from source to ") and "to destination: " in passes[-1]

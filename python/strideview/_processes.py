@@ -71,14 +71,14 @@ class _Parcel:
 
 
 # Only the memo of a pickler at work keeps a parcel alive.
-_parcels: "weakref.WeakValueDictionary[int, _Parcel]" = weakref.WeakValueDictionary()
+_parcels: "weakref.WeakValueDictionary[Memory, _Parcel]" = weakref.WeakValueDictionary()
 
 
 def _reduce_for_process(source: View) -> tuple[Any, ...]:
     source._check_travels()
     if not source.memory._has_handle:
         return reduce_view(source.as_readonly(), 4)
-    parcel = _parcels.setdefault(hash(source.memory), _Parcel(source.memory))
+    parcel = _parcels.setdefault(source.memory, _Parcel(source.memory))
     return reduced("sent view", parcel, *_geometry(source))
 
 

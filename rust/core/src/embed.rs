@@ -1,10 +1,15 @@
-//! What the Python binding needs beyond the public API. It changes without notice.
+//! What a binding to an interpreter needs beyond the public API. It changes without notice.
 
 use std::{ops::Range, time::Duration};
 
 use crate::{
-    Casting, DEFAULT_MAX_WORK, DType, Handle, Index, Layout, Memory, Mode, Result, View,
-    overlap::{self, Placed},
+    dtype::DType,
+    error::Result,
+    layout::{Index, Layout},
+    lease::{self, Mode},
+    memory::Memory,
+    overlap::{self, DEFAULT_MAX_WORK, Placed},
+    view::View,
 };
 pub use crate::{
     lease::Hold,
@@ -12,8 +17,11 @@ pub use crate::{
         allocator::WithReserve,
         blocking::{Blocking, set_blocking},
     },
+    remedy::Remedy,
     reserve::check as check_memory,
 };
+
+// Leases that a garbage collector, and not a borrow checker, is in charge of.
 
 /// A view inside a new lease that [`unmap`] can end at any time.
 #[inline]
@@ -43,6 +51,18 @@ pub fn keep_until_written(window: &View, value: impl Send + 'static) {
     }
 }
 
+/// Makes writers of the view's bytes wait, while code outside the library reads them.
+pub fn hold(view: &View) -> Result<Hold> {
+    lease::hold(view.memory().keeper(), view.layout())
+}
+
+// Addresses that have been handed to other libraries, and that come back.
+
+/// Makes it harmless to write a view of a file that was opened to read.
+pub fn tolerate_writes(view: &View) -> Result<()> {
+    view.memory().tolerate_writes(view.layout().span())
+}
+
 /// The span of a host view, as a memory of its own.
 pub fn span_as_memory(view: &View) -> Memory {
     let memory = view.memory();
@@ -54,130 +74,14 @@ pub fn span_as_memory(view: &View) -> Memory {
     }
 }
 
-/// Waits until the CUDA device that has the memory, if one does, has finished all its work.
-pub fn wait_for_device(memory: &Memory) -> Result<()> {
-    memory.wait_for_device()
-}
-
-/// Whether the view lies inside a window.
-pub fn is_in_window(view: &View) -> bool {
-    view.scope().is_some()
-}
-
-/// Fails if the view's window has ended or its memory was lost.
-#[inline]
-pub fn check_open(view: &View) -> Result<()> {
-    view.check_open()
-}
-
-/// Fails unless `casting` allows the cast.
-pub fn check_cast(casting: Casting, from: &DType, to: &DType) -> Result<()> {
-    casting.check(from, to)
-}
-
-/// Sets every element to `item`, the bytes of one of the view's own type.
-pub fn fill(view: &View, item: &[u8]) -> Result<()> {
-    view.fill_with(item, view.dtype())
-}
-
 /// This library's memory that holds all of `addresses`, and where in it they start.
 pub fn memory_containing(addresses: &Range<usize>) -> Option<(Memory, usize)> {
     Memory::containing(addresses)
 }
 
-/// Where `addresses` start in `memory`, if they all lie in it.
-pub fn position_in(memory: &Memory, addresses: &Range<usize>) -> Option<usize> {
-    let own = memory.addresses();
-    addresses.start.checked_sub(own.start).filter(|_| addresses.end <= own.end)
-}
-
-/// The same bytes as items of `dtype`.
-pub fn reinterpret(layout: &Layout, dtype: &DType) -> Result<Layout> {
-    layout.reinterpret_blocks(dtype.itemsize(), dtype.block_size())
-}
-
-/// A number that no other live memory has.
-pub fn memory_id(memory: &Memory) -> usize {
-    memory.id()
-}
-
 /// `view`, inside the window that its address was exported from.
 pub fn inside(view: View, origin: &View) -> View {
     view.inside(origin)
-}
-
-/// Lays out anew the bytes of `view`, which has no gaps. `layout` counts from its lowest byte.
-pub fn relay(view: &View, dtype: DType, layout: Layout) -> Result<View> {
-    view.relaid(dtype, layout)
-}
-
-/// Whether other processes can attach the memory.
-pub fn has_handle(memory: &Memory) -> bool {
-    memory.has_handle()
-}
-
-/// A handle that holds the memory until it is received.
-pub fn send(memory: &Memory) -> Result<Handle> {
-    memory.send()
-}
-
-/// Attaches the bytes of a handle from [`send`]. If that fails, the sender is told to let go.
-pub fn receive(handle: &[u8]) -> Result<Memory> {
-    let handle = Handle::from_bytes(handle)?;
-    Memory::attach(&handle).inspect_err(|_| handle.decline())
-}
-
-/// Stands in for memory that could not be received. Its every use fails with `why`.
-pub fn lost(why: String) -> Memory {
-    Memory::lost(why)
-}
-
-/// Makes the refusal to write this memory say that it is a copy of another process's.
-pub fn note_came_by_value(memory: &Memory) {
-    memory.note_came_by_value();
-}
-
-/// Makes writers of the view's bytes wait, while code outside the library reads them.
-pub fn hold(view: &View) -> Result<Hold> {
-    Hold::new(view.memory().keeper(), view.layout())
-}
-
-/// Makes it harmless to write a view of a file that was opened to read.
-pub fn tolerate_writes(view: &View) -> Result<()> {
-    view.memory().region().tolerate_writes(view.layout().span())
-}
-
-/// Waits, for at most `patience`, until all that [`send`] gave out has been received.
-pub fn wait_for_receivers(patience: Duration) -> Result<()> {
-    crate::memory::wait_for_receivers(patience)
-}
-
-/// An empty view of the same memory, for one of the functions below to overwrite.
-#[inline(always)]
-pub fn blank(view: &View) -> View {
-    view.blank()
-}
-
-/// [`View::index`], into `out`, which is best the view's [`blank`].
-#[inline(always)]
-pub fn index_into(view: &View, index: &[Index], out: &mut View) -> Result<()> {
-    view.derive_into(
-        out,
-        #[inline(always)]
-        |layout, out| layout.index_into(index, out),
-    )
-}
-
-/// [`View::transpose`], into `out`, which is best the view's [`blank`].
-#[inline]
-pub fn transpose_into(view: &View, axes: &[isize], out: &mut View) -> Result<()> {
-    view.derive_into(out, |layout, out| layout.transpose_into(axes, out))
-}
-
-/// [`View::reshape`], into `out`, which is best the view's [`blank`].
-#[inline]
-pub fn reshape_into(view: &View, shape: &[isize], out: &mut View) -> Result<()> {
-    view.derive_into(out, |layout, out| layout.reshape_into(shape, out))
 }
 
 /// Whether two layouts at these addresses share a byte, if addresses settle that quickly.
@@ -191,13 +95,69 @@ pub fn share_addresses(
     (shares || Memory::containing(&a.1).is_none()).then_some(shares)
 }
 
-/// How far after byte 0 of `a` that of `b` lies, for memories that share bytes.
-pub fn distance(a: &Memory, b: &Memory) -> isize {
-    b.place().base.wrapping_sub(a.place().base) as isize
+// Views inside pickled messages.
+
+/// The bytes of a handle that holds the memory until it is received.
+#[cfg(feature = "shared")]
+pub fn send(memory: &Memory) -> Result<Vec<u8>> {
+    Ok(memory.send()?.to_bytes())
 }
 
-/// [`View::reinterpret`], into `out`, which is best the view's [`blank`].
-#[inline]
-pub fn reinterpret_into(view: &View, dtype: &DType, out: &mut View) -> Result<()> {
-    view.reinterpret_into(dtype, out)
+/// Attaches what [`send`] gave. If that fails, the sender is told to let go, and the error comes
+/// with a memory whose every use repeats it.
+#[cfg(feature = "shared")]
+pub fn receive(handle: &[u8]) -> (Memory, Option<crate::Error>) {
+    let attach = |handle: crate::Handle| Memory::attach(&handle).inspect_err(|_| handle.decline());
+    match crate::Handle::from_bytes(handle).and_then(attach) {
+        Ok(memory) => (memory, None),
+        Err(error) => (Memory::lost(error.to_string()), Some(error)),
+    }
+}
+
+/// Waits, for at most `patience`, until all that [`send`] gave out has been received.
+#[cfg(feature = "shared")]
+pub fn wait_for_receivers(patience: Duration) -> Result<()> {
+    crate::memory::wait_for_receivers(patience)
+}
+
+/// Makes the refusal to write this memory say that it is a copy of another process's.
+pub fn note_came_by_value(memory: &Memory) {
+    memory.note_came_by_value();
+}
+
+// Views that are built inside an object of the interpreter's, since moving one doubles the cost.
+
+/// The most frequent of [`View`]'s methods of those names.
+#[derive(Clone, Copy)]
+#[allow(missing_docs)]
+pub enum Derivation<'a> {
+    Index(&'a [Index]),
+    Transpose(&'a [isize]),
+    Reshape(&'a [isize]),
+    Reinterpret(&'a DType),
+}
+
+/// An empty view of the same memory, for [`derive_into`] to overwrite.
+#[inline(always)]
+pub fn blank(view: &View) -> View {
+    view.blank()
+}
+
+/// Derives a view into `out`. If that is the view's [`blank`], nothing is dropped.
+#[inline(always)]
+pub fn derive_into(view: &View, derivation: Derivation, out: &mut View) -> Result<()> {
+    match derivation {
+        Derivation::Index(index) => view.derive_into(
+            out,
+            #[inline(always)]
+            |layout, out| layout.index_into(index, out),
+        ),
+        Derivation::Transpose(axes) => {
+            view.derive_into(out, |layout, out| layout.transpose_into(axes, out))
+        }
+        Derivation::Reshape(shape) => {
+            view.derive_into(out, |layout, out| layout.reshape_into(shape, out))
+        }
+        Derivation::Reinterpret(dtype) => view.reinterpret_into(dtype, out),
+    }
 }

@@ -2,6 +2,8 @@
 
 use std::{any::Any, fmt, io};
 
+use crate::remedy::Remedy;
+
 /// The result of every fallible operation in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -46,7 +48,7 @@ pub enum ErrorKind {
     OutOfMemory,
     /// The operating system refused; [`Error::os_error`] has its code.
     Os,
-    /// The embedding program asked a wait to stop.
+    /// The embedding program asked a wait, or long work, to stop.
     Interrupted,
 }
 
@@ -55,7 +57,8 @@ pub struct Error(Box<Parts>);
 
 struct Parts {
     kind: ErrorKind,
-    message: String,
+    cause: String,
+    remedy: Option<Remedy>,
     /// What a higher layer attaches, so that this module need not know its types.
     detail: Option<Box<dyn Any + Send + Sync>>,
 }
@@ -74,7 +77,7 @@ impl Error {
     #[cold]
     #[doc(hidden)]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new(Parts { kind, message: abridged(message.into()), detail: None }))
+        Self(Box::new(Parts { kind, cause: abridged(message.into()), remedy: None, detail: None }))
     }
 
     #[doc(hidden)]
@@ -86,6 +89,23 @@ impl Error {
     #[doc(hidden)]
     pub fn detail<T: Any>(&self) -> Option<&T> {
         self.0.detail.as_ref()?.downcast_ref()
+    }
+
+    pub(crate) fn with_remedy(mut self, remedy: Remedy) -> Self {
+        self.0.remedy = Some(remedy);
+        self
+    }
+
+    /// Says what was being done, ahead of the cause.
+    pub(crate) fn within(mut self, doing: impl fmt::Display) -> Self {
+        self.0.cause = abridged(format!("{doing}: {}", self.0.cause));
+        self
+    }
+
+    /// The message in two parts, for a binding that words the second its own way.
+    #[doc(hidden)]
+    pub fn cause_and_remedy(&self) -> (&str, Option<&Remedy>) {
+        (&self.0.cause, self.0.remedy.as_ref())
     }
 
     #[cold]
@@ -107,22 +127,29 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.message)
+        f.write_str(&self.0.cause)?;
+        self.0.remedy.as_ref().map_or(Ok(()), |remedy| remedy.fmt(f))
     }
 }
 
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}: {}", self.0.kind, self.0.message)
+        write!(f, "{:?}: {self}", self.0.kind)
     }
 }
 
 impl std::error::Error for Error {}
 
-/// Builds an [`Error`] from a kind and a format string.
+/// Builds an [`Error`] from a kind, perhaps `+` a [`Remedy`], and a format string.
 macro_rules! error {
+    ($kind:ident + $remedy:expr, $($message:tt)+) => {
+        $crate::error::error!($kind, $($message)+).with_remedy({
+            use $crate::remedy::Remedy::*;
+            $remedy
+        })
+    };
     ($kind:ident, $($message:tt)+) => {
-        $crate::Error::new($crate::ErrorKind::$kind, format!($($message)+))
+        $crate::error::Error::new($crate::error::ErrorKind::$kind, format!($($message)+))
     };
 }
 

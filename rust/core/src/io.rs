@@ -8,12 +8,13 @@ use std::{
 };
 
 use crate::{
-    error::{Error, ErrorKind, Result, error},
+    error::{Error, ErrorKind, Result},
     formats::{self, Value, safetensors},
     layout::Layout,
     memory::{FileMode, Memory},
     raw::{blocking, sys::Draft},
     reserve,
+    transfer::{self, Elements},
     view::View,
 };
 
@@ -60,7 +61,9 @@ impl Tensors {
     /// Maps a file and reads its header, and none of its data. The content tells the format.
     pub fn load(path: impl AsRef<Path>, mode: FileMode) -> Result<Self> {
         Self::parse(Memory::map_file(&path, mode)?).map_err(|why| match why.kind() {
-            ErrorKind::Format => error!(Format, "cannot load '{}': {why}", path.as_ref().display()),
+            ErrorKind::Format => {
+                why.within(format_args!("cannot load '{}'", path.as_ref().display()))
+            }
             _ => why,
         })
     }
@@ -94,15 +97,17 @@ impl Tensors {
         let entries = views.iter().map(|&(name, view)| (name, view.dtype(), view.shape()));
         let header = safetensors::write(entries, metadata)?;
 
-        let views: Vec<_> =
-            views.iter().map(|&(_, view)| (view, safetensors::stored(view.dtype()))).collect();
+        let views: Vec<_> = views
+            .iter()
+            .map(|&(_, view)| (view.elements(), view.dtype().little_endian()))
+            .collect();
 
         let draft = Draft::new(path).map_err(failed)?;
         let file = Arc::new(draft.file().try_clone().map_err(failed)?);
         // Where each tensor's next bytes go.
         let mut end = header.len() as u64;
-        let place = |(view, _): &(&View, _)| {
-            let after = end.saturating_add(view.layout().nbytes() as u64);
+        let place = |(tensor, _): &(&Elements, _)| {
+            let after = end.saturating_add(tensor.layout.nbytes() as u64);
             std::mem::replace(&mut end, after)
         };
         let mut next: Vec<_> = views.iter().map(place).collect();
@@ -110,7 +115,7 @@ impl Tensors {
             let mut writer = BufWriter::new(&*file);
             writer.write_all(&header).map_err(failed)?;
             let mut position = header.len() as u64;
-            View::stream_all(&views, &mut |i, bytes| {
+            transfer::stream(&views, &mut |i, bytes| {
                 if position != next[i] {
                     writer.seek(SeekFrom::Start(next[i])).map_err(failed)?;
                 }

@@ -7,7 +7,8 @@ use std::{
 };
 
 use strideview::{
-    Allocation, Backend, DType, ErrorKind, Layout, Memory, Mode, Order, Result, View, embed,
+    Allocation, Backend, DType, ErrorKind, Layout, Memory, Mode, Order, Result, View,
+    embed::{self, Derivation::*},
 };
 
 fn kind<T>(result: Result<T>) -> ErrorKind {
@@ -174,21 +175,16 @@ fn deriving_into_any_other_view_gives_what_deriving_does() -> Result<()> {
     let top = whole.index(&[(..2).into()])?.map(Mode::Write)?.into_view();
     let bottom = whole.index(&[(2..).into()])?.as_readonly();
     let others = [top, whole.index(&[3.into()])?, whole.reinterpret(DType::of::<f32>())?, matrix()];
-    type Derive = fn(&View, &mut View) -> Result<()>;
-    let derivations: [Derive; 4] = [
-        |view, out| embed::index_into(view, &[], out),
-        |view, out| embed::transpose_into(view, &[0, 1], out),
-        |view, out| embed::reshape_into(view, &[2, 6], out),
-        |view, out| embed::reinterpret_into(view, &DType::of::<u32>(), out),
-    ];
+    let same = DType::of::<u32>();
+    let derivations = [Index(&[]), Transpose(&[0, 1]), Reshape(&[2, 6]), Reinterpret(&same)];
     for (derive, other) in derivations.iter().flat_map(|d| others.iter().map(move |o| (d, o))) {
         let mut out = other.clone();
-        derive(&bottom, &mut out)?;
+        embed::derive_into(&bottom, *derive, &mut out)?;
         assert_eq!((out.layout(), out.to_vec::<u32>()?), (bottom.layout(), bottom.to_vec()?));
-        assert!(out.is_readonly() && !embed::is_in_window(&out));
+        assert!(out.is_readonly() && !out.is_in_window());
     }
     let bytes = Layout::contiguous(&[48], 1, Order::C)?;
-    assert_eq!(kind(embed::relay(&bottom, DType::of::<u64>(), bytes)), ErrorKind::Layout);
+    assert_eq!(kind(bottom.lay_out(DType::of::<u64>(), bytes)), ErrorKind::Layout);
     Ok(())
 }
 

@@ -1,28 +1,17 @@
 //! The `strideview._native` module. It converts arguments and delegates to the core crate.
 
-mod alias;
-mod args;
-mod backend;
-mod copy;
-mod dtype;
-mod error;
-mod export;
-mod ffi;
-mod files;
-mod geometry;
-mod glue;
-mod index;
-mod layout;
-mod make;
-mod memory;
-mod named;
-mod pattern;
-mod scalar;
-mod settings;
-mod share;
-mod view;
-mod window;
-mod wrap;
+// A folder imports only those above it, as the core's `tests/structure.rs` checks.
+mod capi;
+
+mod base;
+
+mod classes;
+
+mod protocols;
+
+mod convert;
+
+mod ops;
 
 #[global_allocator]
 static ALLOCATOR: strideview::embed::WithReserve = strideview::embed::WithReserve;
@@ -31,21 +20,25 @@ static ALLOCATOR: strideview::embed::WithReserve = strideview::embed::WithReserv
 mod _native {
     #[pymodule_export]
     use crate::{
-        alias::{overlap, shares_memory},
-        backend::backend_bytes,
-        copy::{ascontiguousarray, copyto},
-        dtype::{PyDType, describe_opaque, is_scalar},
-        ffi::Pin,
-        files::{read_tensors, save},
-        layout::PyLayout,
-        make::{empty, from_fd, map_file, planes, view, zeros},
-        memory::PyMemory,
-        named::{PyAxisMap, PyNamedView},
-        pattern::PyPattern,
-        settings::{get_num_threads, instruction_set, set_num_threads},
-        share::{PyHold, open_handle, receive, wait_for_receivers},
-        view::PyView,
-        window::{PyWindow, lease_stats},
+        base::layout::PyLayout,
+        classes::{
+            dtype::{PyDType, describe_opaque, is_scalar},
+            memory::PyMemory,
+            pattern::PyPattern,
+            view::PyView,
+        },
+        ops::{
+            alias::{overlap, shares_memory},
+            backend::backend_bytes,
+            copy::{ascontiguousarray, copyto},
+            files::{read_tensors, save},
+            make::{empty, from_fd, map_file, planes, view, zeros},
+            named::{PyAxisMap, PyNamedView},
+            settings::{get_num_threads, instruction_set, set_num_threads},
+            share::{PyHold, open_handle, receive, wait_for_receivers},
+            window::{PyWindow, lease_stats},
+        },
+        protocols::ArrayBase,
     };
 
     #[pymodule_export]
@@ -57,6 +50,6 @@ mod _native {
 
     #[pymodule_init]
     fn init() {
-        crate::settings::release_the_gil_when_blocking();
+        crate::ops::settings::release_the_gil_when_blocking();
     }
 }

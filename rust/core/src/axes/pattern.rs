@@ -206,13 +206,12 @@ impl Layout {
             let (text, shape) = (&pattern.text, Tuple(self.shape()));
             match why.kind() {
                 ErrorKind::NeedsCopy => error!(
-                    NeedsCopy,
+                    NeedsCopy + CopyThenMerge,
                     "cannot rearrange {shape} with strides {} by '{text}' without copying: it \
-                     merges axes that are not adjacent in memory. Rearrange without the merge, \
-                     .copy(), and then merge.",
+                     merges axes that are not adjacent in memory",
                     Tuple(self.strides())
                 ),
-                kind => Error::new(kind, format!("cannot rearrange {shape} by '{text}': {why}")),
+                _ => why.within(format_args!("cannot rearrange {shape} by '{text}'")),
             }
         })
     }

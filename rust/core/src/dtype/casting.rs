@@ -68,20 +68,32 @@ impl Casting {
         })
     }
 
+    /// Fails unless this rule allows the cast, naming the rule that would.
     #[inline]
-    pub(crate) fn check(self, from: &DType, to: &DType) -> Result<()> {
+    pub fn check(self, from: &DType, to: &DType) -> Result<()> {
         match Self::needed(from, to) {
             Some(needed) if needed <= self => Ok(()),
             Some(needed) => bail!(
-                DType,
-                "cannot cast {from} to {to} under casting='{self}'. Pass casting='{needed}'."
+                DType + Cast { rule: self.to_string(), needed: needed.to_string() },
+                "cannot cast {from} to {to}"
             ),
             None => bail!(
-                DType,
-                "cannot cast {from} to {to}: only numeric types convert. \
-                 Use .reinterpret('uint8') to copy the bytes."
+                DType + ReinterpretAsBytes,
+                "cannot cast {from} to {to}: only numeric types convert"
             ),
         }
+    }
+}
+
+/// Fails unless `src * scale + bias` can be computed from these three types, and written as `dst`.
+pub(crate) fn check_scaling(dst: &DType, sources: [&DType; 3]) -> Result<()> {
+    let class = |dtype: &DType| dtype.scalar().map(|scalar| scalar.class());
+    if class(dst) != Some(Class::Float) {
+        bail!(DType, "scale and bias need a float destination, not {dst}");
+    }
+    match sources.iter().find(|dtype| class(dtype).is_none_or(|class| class > Class::Float)) {
+        Some(dtype) => bail!(DType, "scale and bias work on real numbers, not {dtype}"),
+        None => Ok(()),
     }
 }
 

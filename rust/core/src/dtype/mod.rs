@@ -10,8 +10,9 @@ use std::{fmt, str::FromStr, sync::Arc};
 
 pub(crate) use block::{BLOCKS, Block};
 pub use casting::Casting;
+pub(crate) use casting::check_scaling;
 pub use opaque::Field;
-pub(crate) use scalar::Class;
+use scalar::Class;
 pub use scalar::Scalar;
 
 use crate::{
@@ -120,6 +121,34 @@ impl DType {
         offset: usize,
     ) -> Result<Layout> {
         Layout::blocked(shape, (self.itemsize(), self.block_size()), strides, offset)
+    }
+
+    /// Fails unless `layout` is one of this type's items.
+    #[inline(always)]
+    pub(crate) fn check_items(&self, layout: &Layout) -> Result<()> {
+        if (layout.itemsize(), layout.block_size()) != (self.itemsize(), self.block_size()) {
+            bail!(Layout, "{layout:?} does not have the items of {self}. Use DType::layout.");
+        }
+        Ok(())
+    }
+
+    /// The same type in the byte order that files and video frames have.
+    pub(crate) fn little_endian(&self) -> Self {
+        if self.is_swapped() == cfg!(target_endian = "big") {
+            self.clone()
+        } else {
+            self.byte_swapped()
+        }
+    }
+
+    /// A number that tells it from every other type that is not copied in the same way.
+    #[inline]
+    pub(crate) fn key(&self) -> isize {
+        match &self.0 {
+            &Repr::Scalar { scalar, swapped } => 2 * scalar as isize + isize::from(swapped),
+            &Repr::Block(block) => std::ptr::from_ref(block).addr() as isize,
+            Repr::Opaque(opaque) => -(opaque.size as isize),
+        }
     }
 
     /// Whether some bytes of an item belong to no field, and so are never written.

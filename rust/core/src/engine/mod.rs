@@ -1,62 +1,43 @@
 //! Runs copies: picks a strategy, and deals the tiles to threads.
 
+mod explain;
+mod operand;
 mod plans;
 #[cfg(test)]
 mod tests;
 mod threads;
 mod worker;
 
-use std::{
-    cell::Cell,
-    ops::RangeInclusive,
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
-};
+use std::cell::Cell;
 
 use smallvec::SmallVec;
 
+pub(crate) use operand::Operand;
 use plans::Plan;
 pub use threads::{num_threads, set_num_threads};
 use worker::Worker;
 
 use crate::{
-    dtype::DType,
     error::{Result, bail},
     layout::{Layout, Order},
-    plan::{self, Axis, Effort, Pass},
+    plan::{
+        self, Axis, Effort, LANE, Pass,
+        tuning::{self, caches},
+    },
     raw::{
-        Span,
-        blocking::{self, Stop},
-        kernel::{Background, Cursor, Isa, Measured, Runner},
-        pool,
+        blocking,
+        kernel::{Background, Isa, Measured, Runner, items},
     },
     reserve,
 };
 
-/// A plain copy of at most this many bytes is done by one thread, and in one piece if it is new.
-const ONE_TILE: usize = 128 << 10;
-
-/// Plans are remembered for sources of this many bytes. Smaller ones take as long to look up as to
-/// plan, and the tiles of larger ones depend on their address.
-const REMEMBERED: RangeInclusive<usize> = 512..=plan::FAR;
-
-/// From this many bytes, read and written, a thorough plan repays itself in one run.
-const THOROUGH_FROM: usize = 4 << 20;
-
-/// The bytes, read and written, that make one more thread worth waking.
-const PER_THREAD: usize = 192 << 10;
-
-/// From this many bytes, read and written, the output would not stay in the cache anyway.
-const STREAM_FROM: usize = 44 << 20;
-
-/// The most tiles that a thread copies before it looks whether the copy is still wanted.
-const MAX_BATCH: usize = 256;
-
-/// Elements in memory, already broadcast to the destination's shape.
-#[derive(Clone, Copy)]
-pub(crate) struct Operand<'a> {
-    pub span: Span<'a>,
-    pub layout: &'a Layout,
-    pub dtype: &'a DType,
+/// When a geometry gets a plan that is kept.
+#[derive(Clone, Copy, PartialEq)]
+enum Remember {
+    /// Once its copies have cost as much as a thorough plan.
+    WhenRepaid,
+    /// At its first copy, so that later ones allocate nothing.
+    AtOnce,
 }
 
 /// The name of the instruction set that copies use: the best that the CPU has and
@@ -69,37 +50,106 @@ pub fn instruction_set() -> Result<&'static str> {
 /// there. The destination shares no byte with the others or itself.
 #[inline]
 pub(crate) fn copy(operands: &[Operand]) -> Result<()> {
-    blocking::with_stack(|| copy_here(operands))
+    copy_items(operands, Remember::WhenRepaid)
+}
+
+/// Like [`copy`], but a record's holes are not written: a hole may be another view's field.
+#[inline]
+pub(crate) fn copy_fields(operands: &[Operand]) -> Result<()> {
+    by_fields(operands, Remember::WhenRepaid)
+}
+
+/// Like [`copy_fields`], and allocates nothing for a geometry that this thread has just copied.
+#[inline]
+pub(crate) fn copy_borrowed(operands: &[Operand]) -> Result<()> {
+    by_fields(operands, Remember::AtOnce)
+}
+
+#[inline(always)]
+fn by_fields(operands: &[Operand], remember: Remember) -> Result<()> {
+    if operands[0].dtype.has_holes() {
+        // Records nest, and each level takes a frame.
+        blocking::with_stack(|| each_field(operands, remember))
+    } else {
+        copy_items(operands, remember)
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn each_field(operands: &[Operand], remember: Remember) -> Result<()> {
+    let (dst, src) = (operands[0], operands[1]);
+    dst.dtype.as_opaque().iter().flat_map(|record| &record.fields).try_for_each(|field| {
+        let dtype = &field.dtype;
+        let part = |of: Operand| of.layout.part(field.offset, &field.shape, dtype.itemsize());
+        let (to, from) = (part(dst)?, part(src)?);
+        by_fields(
+            &[Operand { layout: &to, dtype, ..dst }, Operand { layout: &from, dtype, ..src }],
+            remember,
+        )
+    })
+}
+
+#[inline(always)]
+fn copy_items(operands: &[Operand], remember: Remember) -> Result<()> {
+    let few =
+        if remember == Remember::AtOnce { tuning::FEW_BORROWED_ITEMS } else { tuning::FEW_ITEMS };
+    let isa = Isa::chosen()?;
+    match operands {
+        [dst, src]
+            if dst.layout.size() <= few
+                && dst.dtype.is(src.dtype)
+                && dst.layout.itemsize() <= LANE
+                && !(has_rows(dst.layout) && has_rows(src.layout)) =>
+        {
+            items::copy((dst.span, dst.layout), (src.span, src.layout));
+            Ok(())
+        }
+        _ => blocking::with_stack(|| copy_planned(operands, isa, remember)),
+    }
 }
 
 // Its frame is large, and must not be entered before the stack has been looked at.
 #[inline(never)]
-fn copy_here(operands: &[Operand]) -> Result<()> {
+fn copy_planned(operands: &[Operand], isa: Isa, remember: Remember) -> Result<()> {
     let (dst, src) = (&operands[0], &operands[1]);
-    let (isa, bytes) = (Isa::chosen()?, dst.layout.nbytes());
-    if bytes == 0 {
+    let (written, read) = (dst.layout.nbytes(), src.layout.nbytes());
+    if written == 0 {
         return Ok(());
     }
     let is_plain = operands.len() == 2 && dst.dtype == src.dtype;
-    // Whole rows move several times faster than items do, so more of them repay tiles and threads.
-    let is_easy = is_plain && bytes > 256 && moves_rows(dst.layout, src.layout);
-    let ease = if is_easy { 3 } else { 1 };
-    let is_small = is_plain && bytes <= ease * ONE_TILE;
-    let traffic = bytes.saturating_add(src.layout.nbytes());
-    let streams = traffic >= STREAM_FROM;
-    let remembers = REMEMBERED.contains(&src.layout.nbytes()) && !streams && !(is_small && is_easy);
+    let is_easy = is_plain && written > tuning::EASY_ROW && moves_long_rows(dst.layout, src.layout);
+    let ease = if is_easy { tuning::EASE_OF_ROWS } else { 1 };
+    let is_small = is_plain && written <= ease * tuning::ONE_THREAD;
+    let traffic = written.saturating_add(read);
+    let streams = traffic >= caches::stream_from();
+    let remembers = match remember {
+        // The best tiles for a source that is in no cache depend on its address.
+        Remember::WhenRepaid => {
+            (tuning::REMEMBER_FROM..=caches::far()).contains(&read)
+                && !streams
+                && !(is_small && is_easy)
+        }
+        Remember::AtOnce => !(is_small && is_one_run(dst.layout, src.layout)),
+    };
     if remembers || !is_small {
         prepare_thread()?;
     }
-    let known = if remembers { plans::recall(operands, isa) } else { None };
+    let thorough = || Plan::new(operands, isa, streams, Effort::Thorough);
+    let known = remembers
+        .then(|| plans::recall(operands, remember == Remember::AtOnce, thorough))
+        .flatten();
     if is_small && known.is_none() {
-        copy_small(dst, src, isa);
+        copy_untiled(dst, src, isa);
         return Ok(());
     }
     let threads =
-        if is_small { 1 } else { (traffic / (ease * PER_THREAD)).clamp(1, num_threads()?) };
-    let effort = if traffic < THOROUGH_FROM { Effort::Quick } else { Effort::Thorough };
+        if is_small { 1 } else { (traffic / (ease * tuning::PER_THREAD)).clamp(1, num_threads()?) };
+    let effort = if traffic < tuning::THOROUGH_FROM { Effort::Hasty } else { Effort::Thorough };
     let plan = known.unwrap_or_else(|| Plan::new(operands, isa, streams, effort).into());
+    if explain::is_wanted() && plan.is_first_use() {
+        explain::print(operands, isa, threads.min(plan.job.tiles()), &plan.job);
+    }
     copy_tiled(&plan, operands, isa, threads)
 }
 
@@ -115,46 +165,47 @@ fn prepare_thread() -> Result<()> {
     Ok(())
 }
 
-/// Whether both sides hold long runs along the last axis.
-fn moves_rows(dst: &Layout, src: &Layout) -> bool {
-    let packed = |layout: &Layout| layout.strides().last() == Some(&(layout.itemsize() as isize));
-    packed(dst) && packed(src) && (src.is_contiguous(Order::C) || dst.shape().last() >= Some(&256))
+/// Whether the items along the last axis follow each other.
+#[inline]
+fn has_rows(layout: &Layout) -> bool {
+    layout.strides().last() == Some(&(layout.itemsize() as isize))
+}
+
+fn moves_long_rows(dst: &Layout, src: &Layout) -> bool {
+    let is_long = || src.is_contiguous(Order::C) || dst.shape().last() >= Some(&tuning::EASY_ROW);
+    has_rows(dst) && has_rows(src) && is_long()
 }
 
 #[inline]
-fn cursor<'a>(operand: &Operand<'a>) -> Cursor<'a> {
-    (operand.span.within(operand.layout.span()), operand.layout.offset() as isize)
+fn is_one_run(dst: &Layout, src: &Layout) -> bool {
+    dst.is_contiguous(Order::C) && src.is_contiguous(Order::C)
 }
 
+/// A small, plain copy, by passes that are planned in haste and not kept.
 #[inline]
-fn copy_small(dst: &Operand, src: &Operand, isa: Isa) {
-    let axes = dst.layout.axes().zip(src.layout.strides());
-    let axes = axes.map(|((len, dst), &src)| Axis { len, strides: [dst, src] });
-    let bytes = Axis { len: dst.layout.itemsize(), strides: [1, 1] };
-    let ends = [dst, src].map(cursor);
+fn copy_untiled(dst: &Operand, src: &Operand, isa: Isa) {
+    let ends = [dst, src].map(Operand::cursor);
     let run = |pass: &Pass| {
         Runner::new(isa).run(&Measured::new(pass), ends, None, &mut Background::default())
     };
-    if dst.layout.is_contiguous(Order::C) && src.layout.is_contiguous(Order::C) {
+    if is_one_run(dst.layout, src.layout) {
         return run(&plan::run(dst.layout.nbytes()));
     }
-    if let (&[rows, columns], &[a, b], &[c, d], 1) =
-        (dst.layout.shape(), dst.layout.strides(), src.layout.strides(), dst.layout.block_size())
-        && let Some(pass) = &plan::tiny(
-            bytes.len,
-            [Axis { len: rows, strides: [a, c] }, Axis { len: columns, strides: [b, d] }],
-        )
-    {
-        return run(pass);
+    let axes = dst.layout.axes().zip(src.layout.strides());
+    let axes = axes.map(|((len, dst), &src)| Axis { len, strides: [dst, src] });
+    let bytes = Axis { len: dst.layout.itemsize(), strides: [1, 1] };
+    let passes =
+        plan::permute([bytes].into_iter().chain(axes.rev()), [0, 0], isa.caps(), Effort::Hasty);
+    if explain::is_wanted() {
+        explain::print_untiled(&[*dst, *src], isa, &passes);
     }
-    let axes = [bytes].into_iter().chain(axes.rev());
-    plan::permute(axes, [0, 0], isa.caps(), Effort::Quick).iter().for_each(run);
+    passes.iter().for_each(run);
 }
 
 fn copy_tiled(plan: &Plan, operands: &[Operand], isa: Isa, threads: usize) -> Result<()> {
     if let Some((steps, origin)) = plan.direct() {
         let ends = [0, 1]
-            .map(|i| (cursor(&operands[i]), origin[i]))
+            .map(|i| (operands[i].cursor(), origin[i]))
             .map(|((span, at), by)| (span, at + by));
         let mut runner = Runner::new(isa);
         steps
@@ -162,51 +213,19 @@ fn copy_tiled(plan: &Plan, operands: &[Operand], isa: Isa, threads: usize) -> Re
             .for_each(|step| runner.run(&step.pass, ends, None, &mut Background::default()));
         return Ok(());
     }
-    let cursors: SmallVec<[_; 4]> = operands.iter().map(cursor).collect();
+    let cursors: SmallVec<[_; 4]> = operands.iter().map(Operand::cursor).collect();
     let tiles = plan.job.tiles();
     let worker = || Worker::new(plan, &cursors, isa);
     let ran = match threads.min(tiles) {
-        1 if tiles <= MAX_BATCH => worker().is_some_and(|mut worker| {
+        1 if tiles <= tuning::MAX_BATCH => worker().is_some_and(|mut worker| {
             worker.run(0..tiles, tiles);
             worker.flush();
             true
         }),
-        threads => deal(tiles, threads, worker)?,
+        threads => worker::deal(tiles, threads, worker)?,
     };
     if !ran {
         bail!(OutOfMemory, "cannot allocate {} bytes of scratch for a copy", plan::SCRATCH_BYTES);
     }
     Ok(())
-}
-
-/// A counter in a cache line of its own.
-#[repr(align(64))]
-struct Alone(AtomicUsize);
-
-/// Each thread starts on a share of its own, which its cache may still hold from the last copy,
-/// and then helps with the others' shares. Returns whether any thread could get a worker.
-fn deal<'a>(
-    tiles: usize,
-    threads: usize,
-    worker: impl Fn() -> Option<Worker<'a>> + Sync,
-) -> Result<bool> {
-    let share = tiles.div_ceil(threads);
-    let (batch, stop) = (share.div_ceil(16).min(MAX_BATCH), Stop::current());
-    let taken: SmallVec<[_; 8]> = (0..threads).map(|_| Alone(AtomicUsize::new(0))).collect();
-    let arrived = AtomicUsize::new(0);
-    pool::run(threads - 1, &|| {
-        let Some(mut worker) = worker() else { return };
-        let first = arrived.fetch_add(1, Relaxed);
-        for owner in (first..first + threads).map(|i| i % threads) {
-            let end = tiles.min((owner + 1) * share);
-            while let start = owner * share + taken[owner].0.fetch_add(batch, Relaxed)
-                && start < end
-                && !stop.as_ref().is_some_and(Stop::is_set)
-            {
-                worker.run(start..end.min(start + batch), end);
-            }
-        }
-        worker.flush();
-    });
-    blocking::check_stop().map(|()| arrived.into_inner() > 0)
 }

@@ -4,27 +4,31 @@
 //! Once its copies have taken about as long as thorough planning does, it gets that, and the plan is
 //! kept.
 
-use std::{cell::RefCell, rc::Rc, sync::OnceLock};
+use std::{
+    cell::RefCell,
+    rc::Rc,
+    sync::{
+        OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
 
 use smallvec::SmallVec;
 
 use super::Operand;
 use crate::{
-    plan::{self, Effort, Job, Pass, Program, Step},
+    plan::{
+        self, Effort, Job, Pass, Program, Step,
+        tuning::{HASTY_PLAN_BYTES, REMEMBERED, THOROUGH_PLAN_BYTES},
+    },
     raw::kernel::{Isa, Measured},
 };
-
-/// How many geometries a thread remembers.
-const REMEMBERED: usize = 16;
-
-/// Copying this many bytes takes about as long as a thorough plan, and this many as a hasty one.
-const THOROUGH_COST: usize = 64 << 10;
-const QUICK_COST: usize = 4 << 10;
 
 /// A job, with a program for each kind of tile that has been met.
 pub(super) struct Plan {
     pub job: Job,
     programs: Vec<OnceLock<Program<Measured>>>,
+    is_used: AtomicBool,
 }
 
 impl Plan {
@@ -33,7 +37,15 @@ impl Plan {
             operands.iter().map(|o| plan::Operand { layout: o.layout, dtype: o.dtype }).collect();
         let addresses = [0, 1].map(|i| operands[i].span.address() + operands[i].layout.offset());
         let job = Job::new(&planned, addresses, isa.caps(), streams, effort);
-        Self { programs: (0..job.kinds()).map(|_| OnceLock::new()).collect(), job }
+        Self {
+            programs: (0..job.kinds()).map(|_| OnceLock::new()).collect(),
+            job,
+            is_used: false.into(),
+        }
+    }
+
+    pub fn is_first_use(&self) -> bool {
+        !self.is_used.swap(true, Relaxed)
     }
 
     /// The steps and their origin, if the copy is one tile that needs no scratch, and so no worker.
@@ -56,7 +68,7 @@ impl Plan {
 }
 
 /// All that a plan depends on, apart from addresses, which only ever tune it.
-type Geometry = SmallVec<[isize; 32]>;
+type Geometry = SmallVec<[isize; 48]>;
 
 pub(super) struct Entry {
     geometry: Geometry,
@@ -70,15 +82,18 @@ thread_local! {
     pub(super) static RECENT: RefCell<Vec<Entry>> = const { RefCell::new(Vec::new()) };
 }
 
-/// The plan for these operands, if this thread has copied their geometry often enough.
-pub(super) fn recall(operands: &[Operand], isa: Isa) -> Option<Rc<Plan>> {
+/// The kept plan for these operands. `make` is called for it `at_once`, or else when this thread has
+/// copied their geometry often enough.
+pub(super) fn recall(
+    operands: &[Operand],
+    at_once: bool,
+    make: impl FnOnce() -> Plan,
+) -> Option<Rc<Plan>> {
     let (first, mut geometry) = (operands[0].layout, Geometry::new());
     geometry.push((operands.len() << 8 | first.ndim()) as isize);
     geometry.extend(first.axes().map(|(len, _)| len as isize));
     for Operand { layout, dtype, .. } in operands {
-        let scalar = dtype.scalar().map_or(-1, |scalar| scalar as isize);
-        geometry.push(layout.itemsize() as isize);
-        geometry.push(2 * scalar + isize::from(dtype.is_swapped()));
+        geometry.push(dtype.key());
         layout.strides().iter().for_each(|&stride| geometry.push(stride));
     }
     let recall = |recent: &RefCell<Vec<Entry>>| {
@@ -91,12 +106,11 @@ pub(super) fn recall(operands: &[Operand], isa: Isa) -> Option<Rc<Plan>> {
             }
         }
         let entry = &mut recent[0];
-        if entry.spent < THOROUGH_COST {
-            entry.spent += QUICK_COST + first.nbytes();
+        if entry.plan.is_none() && !at_once && entry.spent < THOROUGH_PLAN_BYTES {
+            entry.spent += HASTY_PLAN_BYTES + first.nbytes();
             return None;
         }
-        let plan = || Rc::new(Plan::new(operands, isa, false, Effort::Thorough));
-        Some(Rc::clone(entry.plan.get_or_insert_with(plan)))
+        Some(Rc::clone(entry.plan.get_or_insert_with(|| make().into())))
     };
     RECENT.try_with(recall).ok().flatten()
 }

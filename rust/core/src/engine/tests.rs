@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use fastrand::Rng;
 
-use super::{Operand, Plan, copy_small, copy_tiled};
+use super::{Operand, Plan, copy_tiled, copy_untiled};
 use crate::{
     DType, Layout, Order, Scalar,
     plan::{Effort, Kernel},
@@ -91,13 +91,13 @@ fn check(
             }));
             match way {
                 Some((threads, streams)) => {
-                    let effort = if threads == 1 { Effort::Thorough } else { Effort::Quick };
+                    let effort = if threads == 1 { Effort::Thorough } else { Effort::Hasty };
                     let plan = Plan::new(&operands, isa, streams, effort);
                     copy_tiled(&plan, &operands, isa, threads).unwrap();
                     note_kernels(&plan, isa, kernels);
                 }
                 None if sources.len() == 1 && dtype == sources[0].1 => {
-                    copy_small(&operands[0], &operands[1], isa)
+                    copy_untiled(&operands[0], &operands[1], isa)
                 }
                 None => continue,
             }
@@ -128,7 +128,7 @@ fn note_kernels(Plan { job, .. }: &Plan, isa: Isa, kernels: &mut HashSet<String>
             Kernel::Repeat { .. } => "repeat".into(),
             Kernel::Transpose(matrix) if matrix.tall => format!("tall {}", matrix.size),
             Kernel::Transpose(matrix) => format!("transpose {}", matrix.size),
-            Kernel::Weave(weave) => format!("weave {}", weave.round.cells),
+            Kernel::Weave(weave) => format!("weave {}", weave.form.cells),
             Kernel::Braid(braid) if braid.masks[0].count_ones() < braid.spans()[0] as u32 => {
                 "braid with gaps".into()
             }

@@ -1,7 +1,6 @@
-//! Reads file headers and pixel formats into descriptions. Nothing here maps or opens anything.
+//! Reads file headers into descriptions. Nothing here maps or opens anything.
 
 mod gguf;
-pub(crate) mod pixels;
 pub(crate) mod safetensors;
 
 use std::io::Read;
@@ -43,10 +42,7 @@ pub(crate) struct Header {
 /// How other files that people mistake for these begin.
 const OTHERS: [(&[u8], &str); 9] = [
     (b"version https://git-lfs", "a Git LFS pointer, not the data. Run `git lfs pull`"),
-    (
-        b"PK\x03\x04",
-        "a zip archive, such as an .npz or a PyTorch checkpoint. Use np.load or torch.load",
-    ),
+    (b"PK\x03\x04", "a zip archive, such as an .npz or a PyTorch checkpoint"),
     (b"PK\x05\x06", "an empty zip archive, such as an .npz"),
     (b"\x93NUMPY", "a .npy file, which only the Python package reads"),
     (b"\x89HDF", "an HDF5 file"),
@@ -67,8 +63,9 @@ pub(crate) fn read_header(mut file: impl Read, len: usize) -> Result<Header> {
     if safetensors::is_likely(&start) {
         return safetensors::read(file, len);
     }
-    match OTHERS.iter().find(|(magic, _)| start.trim_ascii_start().starts_with(magic)) {
+    match OTHERS.into_iter().find(|(magic, _)| start.trim_ascii_start().starts_with(magic)) {
         _ if len < 16 => bail!(Format, "it is empty or truncated: it has {len} bytes"),
+        Some((b"PK\x03\x04", what)) => bail!(Format + LoadZipElsewhere, "it is {what}"),
         Some((_, what)) => bail!(Format, "it is {what}"),
         None => bail!(
             Format,

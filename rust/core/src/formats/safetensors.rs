@@ -48,15 +48,6 @@ pub(super) fn is_likely(start: &[u8]) -> bool {
     })
 }
 
-/// `dtype` in the byte order that files have.
-pub(crate) fn stored(dtype: &DType) -> DType {
-    if dtype.is_swapped() == cfg!(target_endian = "big") {
-        dtype.clone()
-    } else {
-        dtype.byte_swapped()
-    }
-}
-
 pub(super) fn read(mut file: impl Read, len: usize) -> Result<Header> {
     let mut length = [0; 8];
     file.read_exact(&mut length).map_err(unreadable)?;
@@ -85,7 +76,7 @@ pub(super) fn read(mut file: impl Read, len: usize) -> Result<Header> {
         };
         header.push(
             name,
-            stored(&known.parse()?),
+            known.parse::<DType>()?.little_endian(),
             shape,
             start.saturating_add(data_offsets.0),
             len,
@@ -112,8 +103,8 @@ pub(crate) fn write<'a>(
         let is_same = |known: &str| known.parse::<DType>().is_ok_and(|known| known == native);
         let Some(&(theirs, _)) = DTYPES.iter().find(|(_, known)| is_same(known)) else {
             bail!(
-                DType,
-                "safetensors has no type for '{name}', which is {dtype}. Use .reinterpret('uint8')."
+                DType + ReinterpretAsBytes,
+                "safetensors has no type for '{name}', which is {dtype}"
             );
         };
         if name == "__metadata__" || !names.insert(name) {

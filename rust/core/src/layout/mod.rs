@@ -5,7 +5,7 @@ mod index;
 mod pieces;
 mod reshape;
 
-use std::{fmt, ops::Range};
+use std::{borrow::Cow, fmt, ops::Range};
 
 use smallvec::SmallVec;
 
@@ -274,7 +274,7 @@ impl Layout {
 
     /// The number of items along `axis`: its length, or its blocks.
     #[inline]
-    fn count(&self, axis: usize) -> usize {
+    pub(crate) fn count(&self, axis: usize) -> usize {
         if self.is_block_axis(axis) { self.shape[axis] / self.block } else { self.shape[axis] }
     }
 
@@ -282,7 +282,7 @@ impl Layout {
     #[inline]
     pub(crate) fn axes(
         &self,
-    ) -> impl DoubleEndedIterator<Item = (usize, isize)> + ExactSizeIterator {
+    ) -> impl DoubleEndedIterator<Item = (usize, isize)> + ExactSizeIterator + Clone {
         let last = self.ndim().wrapping_sub(1);
         self.shape.iter().zip(self.strides()).enumerate().map(move |(axis, (&len, &stride))| {
             (if self.block > 1 && axis == last { len / self.block } else { len }, stride)
@@ -334,6 +334,16 @@ impl Layout {
     pub(crate) fn counted_from(&self, start: usize) -> Self {
         assert!(start <= self.span().start);
         Self { offset: self.offset - start, ..self.clone() }
+    }
+
+    /// This layout as the source of a copy to `dst`: itself, or broadcast.
+    #[inline(always)]
+    pub(crate) fn as_source_for(&self, dst: &Self) -> Result<Cow<'_, Self>> {
+        // Shapes are too short to repay a call to `memcmp`.
+        if self.ndim() == dst.ndim() && self.shape().iter().zip(dst.shape()).all(|(a, b)| a == b) {
+            return Ok(Cow::Borrowed(self));
+        }
+        self.assigned_to(dst.shape()).map(Cow::Owned)
     }
 
     /// A layout with this one's items and offset, and no axes yet.

@@ -74,9 +74,9 @@ impl Layout {
                 } else if stride.checked_mul(left as isize) != Some(outer_stride) {
                     let run = stride as i128 * left as i128;
                     bail!(
-                        NeedsCopy,
+                        NeedsCopy + CopyThenReshape(Tuple(shape).to_string()),
                         "cannot reshape {} with strides {} to {} without copying: runs are \
-                         {outer_stride} bytes apart but {run} long. Use .copy().reshape{2}.",
+                         {outer_stride} bytes apart but {run} long",
                         Tuple(&self.shape),
                         Tuple(&self.strides),
                         Tuple(shape)
@@ -97,8 +97,9 @@ impl Layout {
         self.reinterpret_blocks(itemsize, 1)
     }
 
+    /// The same, as items that are blocks of `block` elements, as in [`Layout::blocked`].
     #[inline]
-    pub(crate) fn reinterpret_blocks(&self, itemsize: usize, block: usize) -> Result<Self> {
+    pub fn reinterpret_blocks(&self, itemsize: usize, block: usize) -> Result<Self> {
         self.built(|out| self.reinterpret_into(itemsize, block, out))
     }
 
@@ -117,9 +118,8 @@ impl Layout {
         }
         let Some((count, stride)) = self.axes().next_back() else {
             bail!(
-                Layout,
-                "cannot reinterpret a 0-d item of {} bytes as items of {itemsize}. \
-                 Use .reshape(1) first.",
+                Layout + ReshapeToOne,
+                "cannot reinterpret a 0-d item of {} bytes as items of {itemsize}",
                 self.itemsize
             );
         };
@@ -127,9 +127,9 @@ impl Layout {
         if itemsize != self.itemsize {
             if count != 1 && stride != self.itemsize as isize && !self.is_empty() {
                 bail!(
-                    NeedsCopy,
+                    NeedsCopy + CopyFirst,
                     "cannot reinterpret {}-byte items as {itemsize}-byte ones: the last axis has \
-                     stride {stride}, so it is not contiguous. Use .copy() first.",
+                     stride {stride}, so it is not contiguous",
                     self.itemsize
                 );
             }

@@ -45,14 +45,14 @@ impl fmt::Display for Mode {
 
 /// Where a memory's byte 0 lies. Bytes with the same domain and position are the same bytes.
 #[derive(Clone, Copy)]
-pub(crate) struct Place {
+pub(crate) struct Location {
     /// 0 for this process's addresses, a hash with its top bit set for a file or a backend, and
     /// otherwise the number of the window that the bytes are reached through.
     pub domain: u64,
     pub base: usize,
 }
 
-impl Place {
+impl Location {
     pub fn at_address(base: usize) -> Self {
         Self { domain: 0, base }
     }
@@ -74,27 +74,28 @@ impl Place {
 #[derive(Clone, Copy)]
 pub(super) struct Claim<'a> {
     pub layout: &'a Layout,
-    pub place: Place,
+    pub location: Location,
     pub mode: Mode,
 }
 
 impl Claim<'_> {
     #[inline]
     pub fn placed(&self) -> Placed<'_> {
-        Placed { layout: self.layout, base: self.place.base }
+        Placed { layout: self.layout, base: self.location.base }
     }
 
     /// Whether the two cannot be held at once. In doubt, they cannot.
     #[inline]
     pub fn clashes(self, other: Claim) -> bool {
         (self.mode == Mode::Write || other.mode == Mode::Write)
-            && self.place.domain == other.place.domain
+            && self.location.domain == other.location.domain
             && overlap::may_share(self.placed(), other.placed())
     }
 
     /// The report on a window of process `pid` that clashes with this claim.
     pub fn conflict(self, window: Claim, pid: u32) -> Conflict {
-        let (own, theirs, base) = (self.placed().span(), window.placed().span(), self.place.base);
+        let (own, theirs, base) =
+            (self.placed().span(), window.placed().span(), self.location.base);
         let common = overlap::intersection(&own, &theirs).expect("they share a byte");
         let (span, partial) =
             (common.start - base..common.end - base, overlap::is_partial(&own, &theirs));

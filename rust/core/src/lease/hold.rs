@@ -8,19 +8,8 @@ use std::{
     },
 };
 
-use super::{
-    claim::Mode,
-    held::Kept,
-    request::{Keeper, Request},
-    short::{Pace, in_turn},
-    table::Table,
-};
-use crate::{
-    error::Result,
-    layout::Layout,
-    raw::sys::fork::{self, Global},
-    reserve,
-};
+use super::{registration::Kept, request::Keeper, table::Table};
+use crate::raw::sys::fork::{self, Global};
 
 /// Makes writers wait until it is dropped. It ends early if its own thread has to wait.
 pub struct Hold(#[expect(dead_code, reason = "it is there to be dropped")] Arc<State>);
@@ -38,23 +27,16 @@ thread_local! {
 }
 
 impl Hold {
-    pub(crate) fn new(keeper: Keeper, layout: &Layout) -> Result<Self> {
-        reserve::require_for_thread()?;
-        let request = Request { home: (*keeper).as_ref(), through: None, layout, mode: Mode::Read };
-        let mut state = None;
-        // On another thread it could be granted while a signal handler here waits behind it.
-        in_turn(&[request], Pace::OnThisThread, &mut |held| {
-            let (kept, ended) = (held.keep_short(), false.into());
-            state = Some(Arc::new(State { keeper: keeper.clone(), kept, ended }));
-        })?;
-        let state = state.expect("its turn came");
+    /// For a lease that has just been granted on `keeper`'s memory.
+    pub(super) fn new(keeper: Keeper, kept: Kept<u64>) -> Self {
+        let state = Arc::new(State { keeper, kept, ended: false.into() });
         EVER_TAKEN.set(true);
         let _ = TAKEN.try_with(|taken| {
             let mut taken = taken.borrow_mut();
             taken.retain(|other| other.strong_count() > 0);
             taken.push(Arc::downgrade(&state));
         });
-        Ok(Self(state))
+        Self(state)
     }
 }
 

@@ -7,31 +7,33 @@
 //!
 //! | File | Job |
 //! |---|---|
-//! | `claim`, `request` | The values |
-//! | `hull`, `tree` | Finding the few leases that come near a request |
+//! | `claim`, `tenure`, `request` | The values |
+//! | `outline`, `tree` | Finding the few leases that come near a request |
 //! | `table`, `ledger/` | This process's leases, and those that it shares with others |
-//! | `held` | Checking and registering a request in one step |
+//! | `registration` | Checking and registering a request in one step |
 //! | `short`, `hold` | Waiting for short leases |
-//! | `queue`, `scope` | Waiting for a window, and ending one |
+//! | `queue`, `scope`, `postponed` | Waiting for a window, and ending one |
 
 mod claim;
-mod held;
 mod hold;
-mod hull;
 mod ledger;
+mod outline;
+mod postponed;
 mod queue;
+mod registration;
 mod request;
 mod scope;
 mod short;
 mod table;
+mod tenure;
 mod tree;
 
-pub(crate) use claim::Place;
+pub(crate) use claim::Location;
 pub use claim::{Conflict, Mode};
 pub use hold::Hold;
 pub(crate) use ledger::{Ledger, Ticket, VERSION};
+pub(crate) use postponed::{Finish, transferring};
 pub(crate) use request::{Home, Keeper, Request};
 pub(crate) use scope::{Scope, Terms};
-pub(crate) use short::{Pace, briefly};
-pub(crate) use table::this_thread;
+pub(crate) use short::{Pace, briefly, hold};
 pub use table::{LeaseStats, lease_stats};

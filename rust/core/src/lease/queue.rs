@@ -16,17 +16,18 @@ use std::{
 
 use super::{
     claim::{Claim, Standing},
-    held::{self, Blocker, Held, Kept, Refusal},
     hold,
     ledger::{Entry, Seen, Sort},
+    registration::{self, Blocker, Kept, Refusal, Registration},
     request::Request,
-    table::{self, Lease, Table, this_thread},
+    table::{self, Lease, Table},
     tree::Key,
 };
 use crate::{
     error::Result,
     raw::{
         blocking::{self, POLL_EVERY},
+        sync::this_thread,
         sys::{self, fork::Global},
     },
 };
@@ -64,15 +65,15 @@ fn register<'a>(
     request: &'a Request<'a>,
     since: Option<Duration>,
     counts: bool,
-) -> Result<Held<'a>, Refusal> {
-    held::check_here(table, 0, request)?;
+) -> Result<Registration<'a>, Refusal> {
+    registration::check_here(table, 0, request)?;
     if let Some(since) = since.filter(|_| !table.waiters.is_empty() || request.ledger().is_some())
         && must_stand_back(table, request, since)?
     {
-        held::check_elsewhere(0, request)?;
+        registration::check_elsewhere(0, request)?;
         return Err(Refusal::Later);
     }
-    Held::window(table, request, counts)
+    Registration::window(table, request, counts)
 }
 
 fn must_stand_back(table: &Table, request: &Request, since: Duration) -> Result<bool> {
@@ -103,7 +104,7 @@ fn must_stand_back(table: &Table, request: &Request, since: Duration) -> Result<
         others.extend((seen == Seen::Held).then_some(record))
     })?;
     for waiter in others {
-        if is_ahead(waiter.claim(claim.place), ledger.standing(waiter.slot)?)? {
+        if is_ahead(waiter.claim(claim.location), ledger.standing(waiter.slot)?)? {
             return Ok(true);
         }
     }
@@ -127,7 +128,7 @@ impl<'a> Waiter<'a> {
     }
 
     /// Tries again, unless the window that refused it is still there.
-    fn retry(&mut self, defers: bool, counts: bool) -> Result<Held<'a>, Refusal> {
+    fn retry(&mut self, defers: bool, counts: bool) -> Result<Registration<'a>, Refusal> {
         let (mut table, request) = (Table::lock(), self.request);
         request.check_open()?;
         self.standing.seen = sys::now();
@@ -183,7 +184,7 @@ impl Drop for Waiter<'_> {
 #[cold]
 fn wait<'a>(
     request: &'a Request<'a>,
-    mut attempt: Result<Held<'a>, Refusal>,
+    mut attempt: Result<Registration<'a>, Refusal>,
     timeout: Duration,
     counts: bool,
 ) -> Result<Kept<Key>> {

@@ -3,18 +3,18 @@
 use std::sync::Arc;
 
 use super::{
-    claim::{Claim, Conflict, Mode, Place},
+    claim::{Claim, Location, Mode},
     ledger::{Ledger, Slot},
-    scope::Scope,
+    tenure::Tenure,
 };
 use crate::{
-    error::{Error, ErrorKind, Result, bail},
+    error::{Result, bail},
     layout::Layout,
 };
 
 /// All that leases know of a memory.
 pub(crate) struct Home {
-    pub place: Place,
+    pub location: Location,
     /// Set if leases on it cross processes.
     pub ledger: Option<Arc<Ledger>>,
     /// Why the bytes never arrived, if it stands in for another process's memory.
@@ -25,8 +25,8 @@ pub(crate) struct Home {
 pub(crate) type Keeper = Arc<dyn AsRef<Home> + Send + Sync>;
 
 impl Home {
-    pub fn at(place: Place) -> Self {
-        Self { place, ledger: None, lost: None }
+    pub fn at(location: Location) -> Self {
+        Self { location, ledger: None, lost: None }
     }
 
     /// A number that no other live memory has.
@@ -57,7 +57,7 @@ impl Home {
 pub(crate) struct Request<'a> {
     pub home: &'a Home,
     /// The window that they are reached through, whose lease already covers them.
-    pub through: Option<&'a Scope>,
+    pub through: Option<&'a Tenure>,
     pub layout: &'a Layout,
     pub mode: Mode,
 }
@@ -66,9 +66,12 @@ impl<'a> Request<'a> {
     /// Requests through a window compete only with each other.
     #[inline]
     pub(super) fn claim(&self) -> Claim<'a> {
-        let place = self.home.place;
-        let place = Place { domain: self.through.map_or(place.domain, Scope::domain), ..place };
-        Claim { layout: self.layout, place, mode: self.mode }
+        let location = self.home.location;
+        let location = Location {
+            domain: self.through.map_or(location.domain, |tenure| tenure.number),
+            ..location
+        };
+        Claim { layout: self.layout, location, mode: self.mode }
     }
 
     /// The ledger in which the request must be announced, if it must.
@@ -80,32 +83,6 @@ impl<'a> Request<'a> {
     #[inline]
     pub(super) fn check_open(&self) -> Result<()> {
         self.home.check_present()?;
-        self.through.map_or(Ok(()), Scope::check_open)
-    }
-
-    /// Fails with the windows in the way, unless they have just ended.
-    #[cold]
-    pub(super) fn refuse(&self, window: bool) -> Result<()> {
-        let conflicts = self.conflicts()?;
-        let Some(Conflict { layout, mode, pid, span, .. }) = conflicts.first() else {
-            return Ok(());
-        };
-        let action = match (window, self.mode) {
-            (true, mode) => format!("map '{mode}'"),
-            (false, Mode::Read) => "read".into(),
-            (false, Mode::Write) => "write".into(),
-        };
-        let whose = if *pid == std::process::id() { " (this one)" } else { "" };
-        let more = match conflicts.len() - 1 {
-            0 => String::new(),
-            more => format!(", and {more} more"),
-        };
-        let remedy = if window { "pass timeout= to wait" } else { "go through the window" };
-        let message = format!(
-            "cannot {action} {}: process {pid}{whose} holds a '{mode}' window on {layout} that \
-             meets it within bytes {span:?}{more}. Unmap that first, or {remedy}.",
-            self.layout
-        );
-        Err(Error::new(ErrorKind::Alias, message).with_detail(conflicts))
+        self.through.map_or(Ok(()), Tenure::check_open)
     }
 }

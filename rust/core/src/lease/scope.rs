@@ -1,31 +1,28 @@
 //! A window's lease, shared by every view derived from the window.
 
 use std::{
-    cell::RefCell,
-    mem::ManuallyDrop,
     sync::{
         Arc, Mutex, MutexGuard, PoisonError, Weak,
-        atomic::{AtomicBool, AtomicUsize, Ordering},
+        atomic::{AtomicBool, Ordering},
     },
     thread::{self, ThreadId},
     time::Duration,
 };
 
 use super::{
-    claim::{Mode, Place},
-    held::Kept,
+    claim::{Location, Mode},
+    postponed::{self, Finish},
     queue,
+    registration::Kept,
     request::{Home, Keeper, Request},
     table::{self, Table},
+    tenure::Tenure,
     tree::Key,
 };
 use crate::{
     error::{Result, bail},
     layout::Layout,
-    raw::{
-        blocking,
-        sys::fork::{self, Global},
-    },
+    raw::{blocking, sync, sys::fork::Global},
     reserve,
 };
 
@@ -33,16 +30,12 @@ use crate::{
 const MAX_DEPTH: usize = 256;
 
 pub(crate) struct Scope {
+    tenure: Tenure,
     lease: Kept<Key>,
     keeper: Keeper,
+    /// The same window as the tenure's `outer`.
     parent: Option<Arc<Scope>>,
-    /// The leased bytes.
-    pub layout: Layout,
     pub mode: Mode,
-    /// Set only under the table's lock.
-    unmapped: AtomicBool,
-    /// The short leases held through this window or one inside it. Changed only under that lock.
-    pub(super) running: AtomicUsize,
     /// Whether [`unmap`](Self::unmap) may end it while views still refer to it.
     pub revocable: bool,
     /// Only windows on a backend's memory have these, so others never take the lock.
@@ -61,8 +54,6 @@ pub(crate) struct Terms {
     pub counts: bool,
 }
 
-pub(crate) type Finish = Box<dyn FnOnce() -> Result<()> + Send>;
-
 #[derive(Default)]
 struct Endings {
     /// Set if this is the CPU's side of its parent, which then ends with it.
@@ -73,10 +64,11 @@ struct Endings {
     runner: Option<ThreadId>,
 }
 
-thread_local! {
-    /// The write-backs of windows that were dropped during this thread's transfer, if it is in one.
-    /// It is empty by the time that the thread ends, and a destructor would allocate on first use.
-    static POSTPONED: ManuallyDrop<RefCell<Option<Vec<Finish>>>> = const { ManuallyDrop::new(RefCell::new(None)) };
+impl AsRef<Tenure> for Scope {
+    #[inline]
+    fn as_ref(&self) -> &Tenure {
+        &self.tenure
+    }
 }
 
 impl Scope {
@@ -91,27 +83,31 @@ impl Scope {
             bail!(Layout, "windows nest at most {MAX_DEPTH} deep");
         }
         reserve::check()?;
-        let (home, through) = ((*keeper).as_ref(), parent.map(Arc::as_ref));
+        let (home, through) = ((*keeper).as_ref(), parent.map(|parent| &parent.tenure));
         let lease =
             queue::open(&Request { home, through, layout: &layout, mode }, timeout, counts)?;
-        Ok(Arc::new(Self {
-            lease,
-            keeper,
-            parent: parent.cloned(),
+        let tenure = Tenure {
+            number: lease.name.number,
+            memory: home.id(),
+            generation: lease.generation,
             layout,
-            mode,
-            unmapped: AtomicBool::new(false),
-            running: AtomicUsize::new(0),
-            revocable,
-            hosts: AtomicBool::new(false),
-            endings: Mutex::default(),
-        }))
+            unmapped: false.into(),
+            running: 0.into(),
+            outer: parent.map(|parent| parent.clone() as _),
+        };
+        let (parent, hosts, endings) = (parent.cloned(), false.into(), Mutex::default());
+        Ok(Arc::new(Self { tenure, lease, keeper, parent, mode, revocable, hosts, endings }))
     }
 
-    /// The domain of the requests that go through it.
     #[inline]
-    pub(super) fn domain(&self) -> u64 {
-        self.lease.name.number
+    pub fn tenure(&self) -> &Tenure {
+        &self.tenure
+    }
+
+    /// The leased bytes.
+    #[inline]
+    pub fn layout(&self) -> &Layout {
+        &self.tenure.layout
     }
 
     #[inline]
@@ -126,33 +122,14 @@ impl Scope {
 
     /// This window and those around it.
     #[inline]
-    pub(super) fn chain(&self) -> impl Iterator<Item = &Self> {
+    fn chain(&self) -> impl Iterator<Item = &Self> {
         std::iter::successors(Some(self), |scope| scope.parent.as_deref())
     }
 
     /// This window, or else the nearest one around it that is still open.
     pub fn innermost_open(self: &Arc<Self>) -> Option<&Arc<Self>> {
-        std::iter::successors(Some(self), |scope| scope.parent.as_ref()).find(|s| !s.is_closed())
-    }
-
-    #[inline]
-    fn is_inherited(&self) -> bool {
-        self.lease.generation != fork::generation()
-    }
-
-    #[inline]
-    pub fn is_closed(&self) -> bool {
-        self.is_inherited() || self.chain().any(|scope| scope.unmapped.load(Ordering::Acquire))
-    }
-
-    #[inline]
-    pub fn check_open(&self) -> Result<()> {
-        if self.is_closed() {
-            let why =
-                if self.is_inherited() { "belongs to the parent process" } else { "was unmapped" };
-            bail!(Closed, "the window on {} {why}. Map the view again.", self.layout);
-        }
-        Ok(())
+        std::iter::successors(Some(self), |scope| scope.parent.as_ref())
+            .find(|s| !s.tenure.is_closed())
     }
 
     fn endings(&self) -> MutexGuard<'_, Endings> {
@@ -179,13 +156,13 @@ impl Scope {
     /// If a backend fails, the lease ends all the same.
     #[inline]
     pub fn unmap(&self) -> Result<()> {
-        if self.running.load(Ordering::Relaxed) > 0 && !self.is_inherited() {
-            Table::lock().check_not_own(|own| Place::is_nested(own.place.domain))?;
+        if self.tenure.running.load(Ordering::Relaxed) > 0 && !self.tenure.is_inherited() {
+            Table::lock().check_not_own(|own| Location::is_nested(own.location.domain))?;
         }
         if self.hosts.load(Ordering::Acquire) {
             return self.unmap_hosted();
         }
-        if !self.is_inherited() {
+        if !self.tenure.is_inherited() {
             self.end();
         }
         Ok(())
@@ -194,15 +171,15 @@ impl Scope {
     /// Ends the lease once the operations that go through it have finished.
     #[inline]
     fn end(&self) {
-        let is_running = || self.running.load(Ordering::Relaxed) > 0;
-        let remove = |mut table: MutexGuard<Table>| {
+        let is_running = || self.tenure.running.load(Ordering::Relaxed) > 0;
+        let remove = |mut table: sync::MutexGuard<Table>| {
             if table.remove_window(&self.lease.name) {
                 self.home().withdraw(self.lease.slot);
             }
             table.wake();
         };
         let table = Table::lock();
-        self.unmapped.store(true, Ordering::Release);
+        self.tenure.unmapped.store(true, Ordering::Release);
         if !is_running() {
             return remove(table);
         }
@@ -217,7 +194,7 @@ impl Scope {
     }
 
     fn unmap_hosted(&self) -> Result<()> {
-        if self.is_inherited() {
+        if self.tenure.is_inherited() {
             // The access is the parent process's to end.
             std::mem::forget(self.endings.try_lock().map(|mut endings| endings.own.take()).ok());
             return Ok(());
@@ -254,49 +231,14 @@ impl Scope {
         }
     }
 
-    /// Runs a transfer. A backend has one at a time, so a window that a garbage collector drops in
-    /// the middle of it is written back afterwards.
-    pub fn transferring<T>(work: impl FnOnce() -> T) -> T {
-        struct Outermost;
-
-        impl Drop for Outermost {
-            fn drop(&mut self) {
-                POSTPONED
-                    .with(|queue| queue.take())
-                    .into_iter()
-                    .flatten()
-                    .for_each(|finish| _ = finish());
-            }
-        }
-
-        let is_first = |queue: &ManuallyDrop<RefCell<Option<_>>>| {
-            queue.borrow().is_none() && queue.replace(Some(Vec::new())).is_none()
-        };
-        let _outermost = POSTPONED.with(is_first).then(|| Outermost);
-        work()
-    }
-
-    /// Whether this thread is inside [`transferring`](Self::transferring).
-    pub(super) fn is_transferring() -> bool {
-        POSTPONED.with(|queue| queue.borrow().is_some())
-    }
-
-    fn postpone_finish(&self) {
-        POSTPONED.with(|queue| {
-            if let Some(queue) = queue.borrow_mut().as_mut().filter(|_| !self.is_inherited()) {
-                // The finish holds a view in the parent's lease, which so lasts until it has run.
-                queue.extend(self.endings().own.take());
-            }
-        });
-    }
-
     /// Ends a window that nothing refers to any more.
     #[inline]
     fn close(&mut self) {
-        if *self.hosts.get_mut() {
-            self.postpone_finish();
+        if *self.hosts.get_mut() && !self.tenure.is_inherited() {
+            // The finish holds a view in the parent's lease, which so lasts until it has run.
+            postponed::postpone(|| self.endings().own.take());
         }
-        if !*self.unmapped.get_mut() {
+        if !*self.tenure.unmapped.get_mut() {
             let _ = self.unmap();
         }
     }
@@ -307,9 +249,11 @@ impl Drop for Scope {
     fn drop(&mut self) {
         self.close();
         // A loop, since dropping a long chain by recursion would need a deep stack.
+        self.tenure.outer = None;
         let mut parent = self.parent.take();
         while let Some(mut last) = parent.and_then(Arc::into_inner) {
             last.close();
+            last.tenure.outer = None;
             parent = last.parent.take();
         }
     }

@@ -3,18 +3,22 @@
 use std::time::{Duration, Instant};
 
 use super::{
-    held::{Held, Refusal},
-    hold,
-    request::Request,
-    scope::Scope,
+    claim::Mode,
+    hold::{self, Hold},
+    postponed,
+    registration::{Refusal, Registration},
+    request::{Keeper, Request},
     table::{self, Table},
 };
 use crate::{
     error::Result,
+    layout::Layout,
     raw::{
         blocking::{self, POLL_EVERY},
+        sync::this_thread,
         sys::fork::Global,
     },
+    reserve,
 };
 
 /// How long an operation takes, which decides how it treats the embedding program.
@@ -53,7 +57,7 @@ pub(crate) fn briefly<T: Send>(
     work: impl FnOnce() -> Result<T> + Send,
 ) -> Result<T> {
     if pace == Pace::Quick
-        && let Ok(held) = Held::short(requests, 0)
+        && let Ok(held) = Registration::short(requests, 0)
         && held.is_first()
     {
         return work();
@@ -63,17 +67,27 @@ pub(crate) fn briefly<T: Send>(
     result.expect("its turn came")
 }
 
+/// Takes a lease to read that lasts until the [`Hold`] is dropped.
+pub(crate) fn hold(keeper: Keeper, layout: &Layout) -> Result<Hold> {
+    reserve::require_for_thread()?;
+    let request = Request { home: (*keeper).as_ref(), through: None, layout, mode: Mode::Read };
+    let mut kept = None;
+    // On another thread it could be granted while a signal handler here waits behind it.
+    in_turn(&[request], Pace::OnThisThread, &mut |held| kept = Some(held.keep_short()))?;
+    Ok(Hold::new(keeper, kept.expect("its turn came")))
+}
+
 /// Calls `then` once with the leases, when no window refuses them and those ahead have ended.
 ///
 /// It runs detached, so that a short lease is never held by a thread that is waiting for the
 /// embedding program's lock: at shutdown such a thread never gets it.
 #[inline(never)]
-pub(super) fn in_turn(
+fn in_turn(
     requests: &[Request],
     pace: Pace,
-    then: &mut (dyn FnMut(Held) + Send),
+    then: &mut (dyn FnMut(Registration) + Send),
 ) -> Result<()> {
-    if pace == Pace::OnThisThread || Scope::is_transferring() {
+    if pace == Pace::OnThisThread || postponed::is_transferring() {
         // It gives up its turn now and then, so that the wait can be interrupted.
         while !blocking::detached(|| attempt(requests, 4 * POLL_EVERY, then))? {
             hold::make_way();
@@ -93,12 +107,12 @@ pub(super) fn in_turn(
 fn attempt(
     requests: &[Request],
     patience: Duration,
-    then: &mut (dyn FnMut(Held) + Send),
+    then: &mut (dyn FnMut(Registration) + Send),
 ) -> Result<bool> {
     let (mut held, mut start) = (None, None);
     loop {
         let mut waited = || start.get_or_insert_with(Instant::now).elapsed();
-        match held.take().map_or_else(|| Held::short(requests, table::this_thread()), Ok) {
+        match held.take().map_or_else(|| Registration::short(requests, this_thread()), Ok) {
             Ok(mut ours) => {
                 if ours.is_first() || (waited() < patience && ours.wait_for_turn(POLL_EVERY)) {
                     then(ours);

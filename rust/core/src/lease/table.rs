@@ -4,21 +4,25 @@ use std::{
     cell::OnceCell,
     collections::HashSet,
     ops::ControlFlow::{self, Break, Continue},
-    sync::{Condvar, MutexGuard, PoisonError},
+    sync::PoisonError,
     time::Duration,
 };
 
 use super::{
-    claim::{Claim, Conflict, Mode, Place, Standing},
-    hull::Hull,
+    claim::{Claim, Conflict, Location, Mode, Standing},
     ledger::Seen,
+    outline::Outline,
     request::Request,
     tree::{Key, Tree},
 };
 use crate::{
-    error::{Result, bail},
+    error::{Error, ErrorKind, Result, bail},
     layout::Layout,
-    raw::sys::fork::{Global, global},
+    raw::{
+        sync::{Condvar, MutexGuard, this_thread},
+        sys::fork::{Global, global},
+    },
+    remedy::Remedy,
     reserve,
 };
 
@@ -27,7 +31,7 @@ pub(super) const MANY: usize = 128;
 
 pub(super) struct Lease {
     layout: Layout,
-    place: Place,
+    location: Location,
     mode: Mode,
     /// `None` for the CPU's side of a window, which is not one more lease.
     pub memory: Option<usize>,
@@ -35,25 +39,18 @@ pub(super) struct Lease {
     pub taker: usize,
 }
 
-/// A number that no other live thread has.
-#[inline]
-pub(crate) fn this_thread() -> usize {
-    thread_local!(static MARK: u8 = const { 0 });
-    MARK.with(|mark| std::ptr::from_ref(mark).addr())
-}
-
 impl Lease {
     #[inline]
     pub fn of(request: &Request, taker: usize) -> Self {
-        let (Claim { layout, place, mode }, memory) = (request.claim(), request.home.id());
-        let counts = request.through.is_none_or(|scope| scope.home().id() == memory);
+        let (Claim { layout, location, mode }, memory) = (request.claim(), request.home.id());
+        let counts = request.through.is_none_or(|window| window.memory == memory);
         let memory = counts.then_some(memory);
-        Self { layout: layout.clone(), place, mode, memory, taker }
+        Self { layout: layout.clone(), location, mode, memory, taker }
     }
 
     #[inline]
     pub fn claim(&self) -> Claim<'_> {
-        Claim { layout: &self.layout, place: self.place, mode: self.mode }
+        Claim { layout: &self.layout, location: self.location, mode: self.mode }
     }
 }
 
@@ -77,7 +74,7 @@ impl Crowd {
         let index = self.index.get_or_init(|| {
             let mut tree = Tree::EMPTY;
             for (i, lease) in self.leases.iter().enumerate() {
-                tree.insert(i as u64, Hull::of(lease.claim()), i);
+                tree.insert(i as u64, Outline::of(lease.claim()), i);
             }
             tree
         });
@@ -85,7 +82,7 @@ impl Crowd {
             true => Break(()),
             false => Continue(()),
         };
-        index.visit(&Hull::of(claim), clashes).is_break()
+        index.visit(&Outline::of(claim), clashes).is_break()
     }
 }
 
@@ -148,7 +145,7 @@ impl Table {
             true => each(key, lease),
             false => Continue(()),
         };
-        self.windows.visit(&Hull::of(claim), &mut clashing).break_value()
+        self.windows.visit(&Outline::of(claim), &mut clashing).break_value()
     }
 
     /// Whether a short lease from before number `id` stands in the way of `requests`.
@@ -180,8 +177,8 @@ impl Table {
 
     #[inline]
     pub fn insert_window(&mut self, id: u64, lease: Lease) -> Key {
-        self.nested += usize::from(Place::is_nested(lease.place.domain));
-        self.windows.insert(id, Hull::of(lease.claim()), lease)
+        self.nested += usize::from(Location::is_nested(lease.location.domain));
+        self.windows.insert(id, Outline::of(lease.claim()), lease)
     }
 
     /// Removes a window and those inside it. Returns whether it was there.
@@ -197,7 +194,7 @@ impl Table {
     fn remove_inside(&mut self, outermost: Key) {
         let mut removed = vec![outermost];
         while let Some(key) = removed.pop() {
-            self.nested -= usize::from(Place::is_nested(key.domain()));
+            self.nested -= usize::from(Location::is_nested(key.domain()));
             // In batches, so that ending a window takes little memory however many are inside.
             while let children = self.windows.first_in(key.number, 256)
                 && !children.is_empty()
@@ -225,7 +222,7 @@ impl Table {
         let mut failure = self.visit_windows(claim, |_, lease| note(lease.claim(), pid));
         if let (None, Some(ledger)) = (&failure, request.ledger()) {
             failure = ledger.visit_windows(claim, |record, seen| match seen {
-                Seen::Held => note(record.claim(claim.place), record.pid),
+                Seen::Held => note(record.claim(claim.location), record.pid),
                 _ => Continue(()),
             })?;
         }
@@ -239,6 +236,32 @@ impl Request<'_> {
         let table = Table::lock();
         self.check_open()?;
         table.conflicts(self)
+    }
+
+    /// Fails with the windows in the way, unless they have just ended.
+    #[cold]
+    pub(super) fn refuse(&self, window: bool) -> Result<()> {
+        let conflicts = self.conflicts()?;
+        let Some(Conflict { layout, mode, pid, span, .. }) = conflicts.first() else {
+            return Ok(());
+        };
+        let action = match (window, self.mode) {
+            (true, mode) => format!("map '{mode}'"),
+            (false, Mode::Read) => "read".into(),
+            (false, Mode::Write) => "write".into(),
+        };
+        let whose = if *pid == std::process::id() { " (this one)" } else { "" };
+        let more = match conflicts.len() - 1 {
+            0 => String::new(),
+            more => format!(", and {more} more"),
+        };
+        let remedy = if window { Remedy::WaitForWindow } else { Remedy::GoThroughWindow };
+        let message = format!(
+            "cannot {action} {}: process {pid}{whose} holds a '{mode}' window on {layout} that \
+             meets it within bytes {span:?}{more}",
+            self.layout
+        );
+        Err(Error::new(ErrorKind::Alias, message).with_remedy(remedy).with_detail(conflicts))
     }
 }
 

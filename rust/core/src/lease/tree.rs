@@ -5,7 +5,7 @@
 
 use std::ops::ControlFlow;
 
-use super::hull::Hull;
+use super::outline::Outline;
 
 /// Where an item is in the tree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,10 +22,10 @@ impl Key {
 }
 
 struct Node<T> {
-    all: Hull,
+    all: Outline,
     children: [Tree<T>; 2],
     key: Key,
-    own: Hull,
+    own: Outline,
     item: T,
 }
 
@@ -62,7 +62,7 @@ impl<T> Tree<T> {
     }
 
     #[inline]
-    pub fn insert(&mut self, number: u64, own: Hull, item: T) -> Key {
+    pub fn insert(&mut self, number: u64, own: Outline, item: T) -> Key {
         let (key, all) = (Key { order: own.order(), number }, own.clone());
         self.place(Box::new(Node { all, children: [Self::EMPTY; 2], key, own, item }));
         key
@@ -127,10 +127,10 @@ impl<T> Tree<T> {
     /// Visits every item that clashes with `near`, and a few that come close, until `each` breaks.
     pub fn visit<B>(
         &self,
-        near: &Hull,
+        near: &Outline,
         each: &mut impl FnMut(&Key, &T) -> ControlFlow<B>,
     ) -> ControlFlow<B> {
-        self.walk(&|hull| hull.may_clash(near), each)
+        self.walk(&|outline| outline.may_clash(near), each)
     }
 
     pub fn for_each(&self, mut each: impl FnMut(&T)) {
@@ -143,7 +143,7 @@ impl<T> Tree<T> {
     /// The first items of a domain, up to `most` of them.
     pub fn first_in(&self, domain: u64, most: usize) -> Vec<Key> {
         let mut keys = Vec::new();
-        let _ = self.walk(&|hull| hull.may_be_in(domain), &mut |key, _| {
+        let _ = self.walk(&|outline| outline.may_be_in(domain), &mut |key, _| {
             keys.push(*key);
             if keys.len() < most { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         });
@@ -152,7 +152,7 @@ impl<T> Tree<T> {
 
     fn walk<B>(
         &self,
-        is_near: &impl Fn(&Hull) -> bool,
+        is_near: &impl Fn(&Outline) -> bool,
         each: &mut impl FnMut(&Key, &T) -> ControlFlow<B>,
     ) -> ControlFlow<B> {
         if let Some(node) = self.0.as_ref().filter(|node| is_near(&node.all)) {
@@ -173,21 +173,26 @@ mod tests {
     use super::*;
     use crate::{
         layout::{Index, Layout, Order, Slice},
-        lease::claim::{Claim, Mode, Place},
+        lease::claim::{Claim, Location, Mode},
     };
 
     fn claim(layout: &Layout, mode: Mode) -> Claim<'_> {
-        Claim { layout, place: Place::at_address(0x1_2345), mode }
+        Claim { layout, location: Location::at_address(0x1_2345), mode }
     }
 
     /// Inserts claims that do not clash, and returns the mean number of outlines that a search for
     /// each then looks at. The search must find no other.
     fn steps(layouts: &[Layout], mode: Mode) -> usize {
-        let hulls: Vec<_> = layouts.iter().map(|layout| Hull::of(claim(layout, mode))).collect();
+        let outlines: Vec<_> =
+            layouts.iter().map(|layout| Outline::of(claim(layout, mode))).collect();
         let (mut tree, steps) = (Tree::EMPTY, Cell::new(0));
-        hulls.iter().enumerate().for_each(|(i, hull)| _ = tree.insert(i as u64, hull.clone(), i));
-        for (i, near) in hulls.iter().enumerate() {
-            let is_near = |hull: &Hull| (steps.set(steps.get() + 1), hull.may_clash(near)).1;
+        outlines
+            .iter()
+            .enumerate()
+            .for_each(|(i, outline)| _ = tree.insert(i as u64, outline.clone(), i));
+        for (i, near) in outlines.iter().enumerate() {
+            let is_near =
+                |outline: &Outline| (steps.set(steps.get() + 1), outline.may_clash(near)).1;
             let other = &mut |_: &Key, &item: &usize| match item == i {
                 true => ControlFlow::Continue(()),
                 false => ControlFlow::Break(item),
@@ -231,14 +236,14 @@ mod tests {
         for number in 0..3000 {
             let (layout, mode) = random();
             let (new, mut found) = (claim(&layout, mode), Vec::new());
-            let _ = tree.visit(&Hull::of(new), &mut |key, ()| {
+            let _ = tree.visit(&Outline::of(new), &mut |key, ()| {
                 found.push(*key);
                 ControlFlow::<()>::Continue(())
             });
             for (key, layout, mode) in &live {
                 assert!(found.contains(key) || !new.clashes(claim(layout, *mode)));
             }
-            live.push_back((tree.insert(number, Hull::of(new), ()), layout, mode));
+            live.push_back((tree.insert(number, Outline::of(new), ()), layout, mode));
             if live.len() > 60 {
                 let (oldest, ..) = live.pop_front().unwrap();
                 assert!(tree.contains(&oldest) && tree.remove(&oldest) && !tree.contains(&oldest));

@@ -2,19 +2,16 @@
 
 use std::{
     ops::Range,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::SeqCst},
-    },
+    sync::atomic::{AtomicU64, Ordering::SeqCst},
     thread,
     time::Duration,
 };
 
-use super::{Inner, Memory, MemoryKind};
+use super::{Inner, Memory, Site, Storage};
 use crate::{
     error::{Error, ErrorKind, Result, bail},
-    lease::{Mode, Place, this_thread},
-    raw::{Region, sys::fork},
+    lease::{Location, Mode},
+    raw::{sync::this_thread, sys::fork},
 };
 
 /// The owner of bytes that need a call before and after the CPU touches them.
@@ -76,8 +73,10 @@ impl Error {
     }
 }
 
-pub(super) struct Device {
+/// A backend, and whose turn it is to use it.
+pub(crate) struct Gate {
     backend: Box<dyn Backend>,
+    pub(super) nbytes: usize,
     /// Asked once, since leases are taken on the strength of the answer.
     lends: bool,
     /// The thread that has the one pin of a backend that does not lend, below its fork generation;
@@ -85,7 +84,12 @@ pub(super) struct Device {
     holder: AtomicU64,
 }
 
-impl Device {
+impl Gate {
+    pub(super) fn new(backend: impl Backend) -> Self {
+        let (nbytes, lends) = (backend.nbytes().min(isize::MAX as usize), backend.lends());
+        Self { backend: Box::new(backend), nbytes, lends, holder: AtomicU64::new(0) }
+    }
+
     fn wait_for_pin(&self) -> Result<()> {
         let own = u64::from(fork::generation()) << 48 | this_thread() as u64;
         loop {
@@ -117,41 +121,35 @@ pub(crate) struct Pin {
 impl Memory {
     /// Memory that `backend` owns. Views of it are read and written by copies and through windows.
     pub fn from_backend(backend: impl Backend) -> Self {
-        let mut inner = Arc::new(Inner::remote(backend, MemoryKind::Foreign));
+        let gate = Box::new(Gate::new(backend));
         // Its own address tells its bytes from all others.
-        let place = Place::of(Arc::as_ptr(&inner));
-        Arc::get_mut(&mut inner).expect("it is new").home.place = place;
-        Self(inner)
+        let location = Location::of(&raw const *gate);
+        let mut inner = Inner::new(Storage::Backend(gate));
+        inner.home.location = location;
+        inner.into()
     }
 
-    /// Whether the CPU can reach the bytes without a window.
-    #[inline]
-    pub fn is_host_visible(&self) -> bool {
-        !self.has_backend() && self.0.cuda.is_none()
-    }
-
-    #[inline]
-    pub(crate) fn has_backend(&self) -> bool {
-        self.0.device.is_some()
+    fn gate(&self) -> Option<&Gate> {
+        if let Site::Backend(gate) = self.site() { Some(gate) } else { None }
     }
 
     pub(crate) fn lends(&self) -> bool {
-        self.0.device.as_ref().is_some_and(|device| device.lends)
+        self.gate().is_some_and(|gate| gate.lends)
     }
 
     /// Begins an access. It may wait for another thread's, so the caller runs detached.
     pub(crate) fn pin(&self, bytes: Range<usize>, mode: Mode) -> Result<Pin> {
-        let device = self.0.device.as_ref().expect("only a backend is pinned");
-        if !device.lends {
-            device.wait_for_pin()?;
+        let gate = self.gate().expect("only a backend is pinned");
+        if !gate.lends {
+            gate.wait_for_pin()?;
         }
         let mut pin = Pin { owner: self.clone(), host: None, bytes: bytes.clone(), mode };
-        let host = pin.host.insert(device.backend.pin(bytes.clone(), mode)?);
+        let host = pin.host.insert(gate.backend.pin(bytes.clone(), mode)?);
         if host.nbytes() < bytes.len() || !host.is_host_visible() {
             bail!(
                 Device,
                 "a backend gave {} bytes of host memory for {}",
-                host.region().len(),
+                host.span().len(),
                 bytes.len()
             );
         }
@@ -159,19 +157,6 @@ impl Memory {
             bail!(Device, "a backend gave read-only memory for writing");
         }
         Ok(pin)
-    }
-}
-
-impl Inner {
-    pub(super) fn remote(backend: impl Backend, kind: MemoryKind) -> Self {
-        let mut inner = Self::new(Region::from_vec(Vec::<u8>::new()), kind, None);
-        inner.len = backend.nbytes().min(isize::MAX as usize);
-        inner.device = Some(Box::new(Device {
-            lends: backend.lends(),
-            backend: Box::new(backend),
-            holder: AtomicU64::new(0),
-        }));
-        inner
     }
 }
 
@@ -185,8 +170,8 @@ impl Pin {
     }
 
     fn unpin(&mut self) -> Result<()> {
-        match self.host.take().zip(self.owner.0.device.as_ref()) {
-            Some((host, device)) => device.backend.unpin(host, self.bytes.clone(), self.mode),
+        match self.host.take().zip(self.owner.gate()) {
+            Some((host, gate)) => gate.backend.unpin(host, self.bytes.clone(), self.mode),
             None => Ok(()),
         }
     }
@@ -195,8 +180,8 @@ impl Pin {
 impl Drop for Pin {
     fn drop(&mut self) {
         let _ = self.unpin();
-        if let Some(device) = &self.owner.0.device {
-            device.holder.store(0, SeqCst);
+        if let Some(gate) = self.owner.gate() {
+            gate.holder.store(0, SeqCst);
         }
     }
 }

@@ -1,18 +1,19 @@
 //! Memory on CUDA devices, and host memory that is pinned for them.
 
-use std::sync::Arc;
-
-use super::{Inner, Memory, MemoryKind};
+use super::{Inner, Memory, Site, Storage, exported};
 use crate::{
     error::Result,
-    lease::Place,
-    raw::{Region, blocking, cuda},
+    raw::{blocking, cuda},
 };
 
-impl Inner {
+impl Site<'_> {
     #[inline]
-    pub(super) fn wait_for_device(&self) -> Result<()> {
-        self.cuda.as_ref().map_or(Ok(()), |region| blocking::detached(|| region.device.wait()))
+    pub(super) fn synchronize(self) -> Result<()> {
+        if let Self::Cuda(region) = self {
+            blocking::detached(|| region.device.wait())
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -28,39 +29,33 @@ impl Memory {
         allocate: fn(&'static cuda::Device, usize) -> Result<cuda::Region>,
     ) -> Result<Self> {
         let device = || device.map_or_else(cuda::Device::current, cuda::Device::get);
-        blocking::detached(|| allocate(device()?, nbytes))
-            .map(|region| Self::on_device(region, false))
+        blocking::detached(|| allocate(device()?, nbytes)).map(Self::on_device)
     }
 
     /// `nbytes` zeroed bytes of host memory, which CUDA devices copy faster than any other.
     pub fn pinned(nbytes: usize) -> Result<Self> {
-        let region = blocking::detached(|| cuda::pinned(nbytes))?;
-        Ok(Self(Arc::new(Inner::new(region, MemoryKind::Pinned, None))))
+        Ok(Inner::new(Storage::Pinned(blocking::detached(|| cuda::pinned(nbytes))?)).into())
     }
 
-    /// `exported` says whether other code has the address already.
-    pub(crate) fn on_device(region: cuda::Region, exported: bool) -> Self {
-        let mut inner = Inner::new(Region::from_vec(Vec::<u8>::new()), MemoryKind::Cuda, None);
-        // The host and the devices share one space of addresses.
-        inner.home.place = Place::at_address(region.addresses().start);
-        (inner.len, inner.writable) = (region.addresses().len(), region.is_writable());
-        (inner.cuda, inner.exported) = (Some(Box::new(region)), exported.into());
-        Self(Arc::new(inner))
+    pub(crate) fn on_device(region: cuda::Region) -> Self {
+        Inner::new(Storage::Cuda(region.into())).into()
+    }
+
+    /// The same, for a region whose address other code has already.
+    pub(crate) fn lent_on_device(region: cuda::Region) -> Self {
+        let mut inner = Inner::new(Storage::Cuda(region.into()));
+        inner.export = exported::State::foreign();
+        inner.into()
     }
 
     /// The number of the CUDA device that has the bytes, if one does.
     #[inline]
     pub fn cuda_device(&self) -> Option<usize> {
-        self.cuda_region().map(|region| region.device.ordinal())
+        if let Site::Cuda(region) = self.site() { Some(region.device.ordinal()) } else { None }
     }
 
-    /// Waits until the device that has the bytes, if one does, has finished all its work.
-    pub(crate) fn wait_for_device(&self) -> Result<()> {
-        self.0.wait_for_device()
-    }
-
-    #[inline]
-    pub(crate) fn cuda_region(&self) -> Option<&cuda::Region> {
-        self.0.cuda.as_deref()
+    /// Waits until the CUDA device that has the bytes, if one does, has finished all its work.
+    pub fn synchronize(&self) -> Result<()> {
+        self.site().synchronize()
     }
 }

@@ -7,10 +7,10 @@ use std::{
     sync::Arc,
 };
 
-use super::{Backend, FileMode, Inner, Memory, MemoryKind};
+use super::{Backend, FileMode, Gate, Inner, Memory, Storage};
 use crate::{
     error::{Error, Result, bail},
-    lease::{Mode, Place},
+    lease::{Location, Mode},
     raw::{
         Region, blocking,
         sys::{
@@ -20,14 +20,20 @@ use crate::{
     },
 };
 
-struct DmaBuf {
+pub(super) struct DmaBuf {
+    pub gate: Gate,
+    pub file: Arc<File>,
+}
+
+/// The backend behind the gate.
+struct Mapped {
     file: Arc<File>,
     mapping: Arc<Region>,
     /// What its pins are identified by.
-    place: Place,
+    location: Location,
 }
 
-impl DmaBuf {
+impl Mapped {
     fn sync(&self, mode: Mode, end: bool) -> Result<()> {
         // A write keeps the bytes around it, so it reads too.
         dmabuf::sync(&self.file, mode == Mode::Write, end)
@@ -35,17 +41,16 @@ impl DmaBuf {
     }
 }
 
-impl Backend for DmaBuf {
+impl Backend for Mapped {
     fn nbytes(&self) -> usize {
         self.mapping.len()
     }
 
     fn pin(&self, bytes: Range<usize>, mode: Mode) -> Result<Memory> {
         self.sync(mode, false)?;
-        let mut inner =
-            Inner::new(Region::part(&self.mapping, bytes.clone()), MemoryKind::Foreign, None);
-        inner.home.place = Place { base: bytes.start, ..self.place };
-        Ok(Memory(Arc::new(inner)))
+        let mut inner = Inner::foreign(Region::part(&self.mapping, bytes.clone()));
+        inner.home.location = Location { base: bytes.start, ..self.location };
+        Ok(inner.into())
     }
 
     fn unpin(&self, _: Memory, _: Range<usize>, mode: Mode) -> Result<()> {
@@ -60,7 +65,7 @@ impl Backend for DmaBuf {
 /// Maps the first `len` bytes of a dma-buf, or all of them.
 pub(super) fn map(mut file: File, len: Option<usize>, mode: FileMode) -> Result<Memory> {
     if mode == FileMode::CopyOnWrite {
-        bail!(Layout, "a dma-buf cannot be mapped copy-on-write. Use mode 'r' and .copy().");
+        bail!(Layout + MapToReadAndCopy, "a dma-buf cannot be mapped copy-on-write");
     }
     let failed = |cause| Error::os("cannot map a dma-buf", cause);
     let (size, status) =
@@ -68,13 +73,11 @@ pub(super) fn map(mut file: File, len: Option<usize>, mode: FileMode) -> Result<
     let (len, writable) = (len.unwrap_or(size as usize), mode == FileMode::ReadWrite);
     let mapping =
         if writable { Region::map(&file, len, true)? } else { Region::map_read_only(&file, len)? };
-    let (file, place) = (Arc::new(file), Place::of(sys::identity(&status)));
-    let mut inner = Inner::remote(
-        DmaBuf { file: file.clone(), mapping: Arc::new(mapping), place },
-        MemoryKind::DmaBuf,
-    );
-    (inner.home.place, inner.writable, inner.dma_buf) = (place, writable, Some(file));
-    Ok(Memory(Arc::new(inner)))
+    let (file, location) = (Arc::new(file), Location::of(sys::identity(&status)));
+    let gate = Gate::new(Mapped { file: file.clone(), mapping: Arc::new(mapping), location });
+    let mut inner = Inner::new(Storage::DmaBuf(Box::new(DmaBuf { gate, file })));
+    (inner.home.location, inner.writable) = (location, writable);
+    Ok(inner.into())
 }
 
 impl Memory {

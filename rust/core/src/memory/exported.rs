@@ -3,11 +3,38 @@
 use std::{
     collections::{BTreeMap, btree_map::Entry},
     ops::Range,
-    sync::{Arc, Weak, atomic::Ordering},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicU8, Ordering},
+    },
 };
 
 use super::{Inner, Memory};
 use crate::raw::sys::fork::{Global, global};
+
+/// Whether code outside the leases may have a memory's address. At first it has not.
+#[derive(Default)]
+pub(super) struct State(AtomicU8);
+
+/// It came from outside, and so is not in [`Exported`].
+const FOREIGN: u8 = 1;
+const LISTED: u8 = 2;
+
+impl State {
+    pub fn foreign() -> Self {
+        Self(AtomicU8::new(FOREIGN))
+    }
+
+    #[inline]
+    pub fn is_exported(&self) -> bool {
+        self.0.load(Ordering::Acquire) != 0
+    }
+
+    #[inline]
+    pub fn is_listed(&self) -> bool {
+        self.0.load(Ordering::Acquire) == LISTED
+    }
+}
 
 /// Each exported memory's end, by its start.
 struct Exported(BTreeMap<usize, (usize, Weak<Inner>)>);
@@ -24,17 +51,16 @@ pub(super) fn forget(addresses: Range<usize>) {
 }
 
 impl Memory {
-    /// The host address of byte 0, for code outside the leases.
+    /// Notes that code outside the leases is about to get its address.
     #[inline]
-    pub(crate) fn export(&self) -> *mut u8 {
-        if !self.0.exported.load(Ordering::Acquire) {
+    pub(crate) fn export(&self) {
+        if !self.0.export.is_exported() {
             let (mut exported, Range { start, end }) = (Exported::lock(), self.addresses());
             if start < end {
                 exported.0.insert(start, (end, Arc::downgrade(&self.0)));
             }
-            self.0.exported.store(true, Ordering::Release);
+            self.0.export.0.store(LISTED, Ordering::Release);
         }
-        self.0.region.as_ptr()
     }
 
     /// The exported memory that holds all of `addresses`, and where in it they start.

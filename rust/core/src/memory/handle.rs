@@ -2,10 +2,7 @@
 
 use std::{fs::File, io, sync::Arc};
 
-use super::{
-    FileMode, Memory, MemoryKind,
-    segments::{self, Segment},
-};
+use super::{FileMode, Memory, MemoryKind, mapping::Segment, segments};
 use crate::{
     error::{Error, Result, bail, error},
     lease::{Ledger, Ticket, VERSION},
@@ -169,25 +166,24 @@ impl Memory {
     /// A token for shared memory, or for a file that is not mapped copy-on-write.
     pub fn handle(&self) -> Result<Handle> {
         let segment = segments::publish(self)?;
-        let backing = self.0.backing.as_ref().expect("it was published");
-        let sort = SORTS.iter().position(|&sort| sort == (backing.mode, self.kind()));
+        let mapping = segments::attachable(self).expect("it was published");
+        let sort = SORTS.iter().position(|&sort| sort == (mapping.mode, self.kind()));
         Ok(Handle {
             version: VERSION,
             id: segment.id,
             pid: std::process::id().into(),
             data_fd: descriptors::number(&segment.data),
             ledger_fd: descriptors::number(segment.ledger.file()),
-            identity: backing.identity,
+            identity: mapping.identity,
             len: self.nbytes() as u64,
             sort: sort.expect("nothing else is published") as u64,
             ticket: Ticket::default(),
         })
     }
 
-    /// Whether [`handle`](Self::handle) applies.
-    pub(crate) fn has_handle(&self) -> bool {
-        sys::HAS_SHARED_MEMORY
-            && self.0.backing.as_ref().is_some_and(|backing| backing.mode != FileMode::CopyOnWrite)
+    /// Whether [`handle`](Self::handle) applies to it.
+    pub fn has_handle(&self) -> bool {
+        sys::HAS_SHARED_MEMORY && segments::attachable(self).is_some()
     }
 
     /// A handle that stays good until it is first attached, even if this memory is dropped.

@@ -1,36 +1,48 @@
 //! Shared ownership of runs of bytes, and what identifies those bytes.
+//!
+//! Each kind of memory is a variant of [`Storage`] and a file that makes it. Code outside this
+//! module asks only for a memory's [`Site`].
 
 mod backend;
+#[cfg(feature = "cuda")]
 mod cuda;
 mod dmabuf;
 mod exported;
 mod file;
+#[cfg(feature = "shared")]
 mod handle;
+mod heap;
+mod mapping;
+#[cfg(feature = "shared")]
 mod segments;
+#[cfg(feature = "shared")]
+mod shared;
 
 use std::{
     fmt,
-    fs::File,
+    hash::{Hash, Hasher},
     ops::Range,
     sync::{
-        Arc, OnceLock,
+        Arc,
         atomic::{AtomicBool, Ordering},
     },
 };
 
-use bytemuck::Pod;
-
 pub use backend::Backend;
-pub(crate) use backend::Pin;
-pub use file::FileMode;
+pub(crate) use backend::{Gate, Pin};
+#[cfg(feature = "shared")]
 pub use handle::Handle;
-use segments::Segment;
+pub use mapping::FileMode;
+use mapping::Mapping;
+#[cfg(feature = "shared")]
 pub(crate) use segments::wait_for_receivers;
 
 use crate::{
-    error::Result,
-    lease::{Home, Keeper, Place},
-    raw::{self, Region, sys::Identity},
+    lease::{Home, Keeper, Location},
+    raw::{
+        Region, Span,
+        sys::{Descriptor, descriptors},
+    },
 };
 
 /// Where a memory's bytes come from.
@@ -67,73 +79,120 @@ impl fmt::Display for MemoryKind {
     }
 }
 
+/// What owns a memory's bytes.
+enum Storage {
+    Heap(Region),
+    Foreign(Region),
+    File(Box<Mapping>),
+    #[cfg(feature = "shared")]
+    Shared(Box<Mapping>),
+    /// No bytes, in place of shared memory that could not be attached.
+    #[cfg(feature = "shared")]
+    Lost(Region),
+    Backend(Box<Gate>),
+    DmaBuf(Box<dmabuf::DmaBuf>),
+    #[cfg(feature = "cuda")]
+    Cuda(Box<crate::raw::cuda::Region>),
+    #[cfg(feature = "cuda")]
+    Pinned(Region),
+}
+
+/// How the bytes are reached, which is all that a copy needs to know of a memory.
+#[derive(Clone, Copy)]
+pub(crate) enum Site<'a> {
+    Host(&'a Region),
+    Backend(&'a Gate),
+    #[cfg(feature = "cuda")]
+    Cuda(&'a crate::raw::cuda::Region),
+}
+
+impl Storage {
+    #[inline(always)]
+    fn describe(&self) -> (MemoryKind, Site<'_>) {
+        match self {
+            Self::Heap(region) => (MemoryKind::Heap, Site::Host(region)),
+            Self::Foreign(region) => (MemoryKind::Foreign, Site::Host(region)),
+            Self::File(mapping) => (MemoryKind::File, Site::Host(&mapping.region)),
+            #[cfg(feature = "shared")]
+            Self::Shared(mapping) => (MemoryKind::Shared, Site::Host(&mapping.region)),
+            #[cfg(feature = "shared")]
+            Self::Lost(nothing) => (MemoryKind::Shared, Site::Host(nothing)),
+            Self::Backend(gate) => (MemoryKind::Foreign, Site::Backend(gate)),
+            Self::DmaBuf(buffer) => (MemoryKind::DmaBuf, Site::Backend(&buffer.gate)),
+            #[cfg(feature = "cuda")]
+            Self::Cuda(region) => (MemoryKind::Cuda, Site::Cuda(region)),
+            #[cfg(feature = "cuda")]
+            Self::Pinned(region) => (MemoryKind::Pinned, Site::Host(region)),
+        }
+    }
+
+    #[inline]
+    fn mapping(&self) -> Option<&Mapping> {
+        match self {
+            Self::File(mapping) => Some(mapping),
+            #[cfg(feature = "shared")]
+            Self::Shared(mapping) => Some(mapping),
+            _ => None,
+        }
+    }
+}
+
+impl Site<'_> {
+    /// The host and the devices share one space of addresses. A backend's bytes have none.
+    #[inline]
+    fn addresses(self) -> Range<usize> {
+        match self {
+            Self::Host(region) => region.as_ptr().addr()..region.as_ptr().addr() + region.len(),
+            Self::Backend(_) => 0..0,
+            #[cfg(feature = "cuda")]
+            Self::Cuda(region) => region.addresses(),
+        }
+    }
+}
+
 /// A reference-counted run of bytes. It lives as long as any view of it does.
+///
+/// A memory equals its own clones, and nothing else.
 #[derive(Clone)]
 pub struct Memory(Arc<Inner>);
 
 struct Inner {
-    /// Empty if the bytes are a backend's, or on a CUDA device.
-    region: Region,
-    len: usize,
-    device: Option<Box<backend::Device>>,
-    cuda: Option<Box<raw::cuda::Region>>,
-    dma_buf: Option<Arc<File>>,
-    kind: MemoryKind,
-    writable: bool,
+    storage: Storage,
     home: Home,
-    backing: Option<Backing>,
-    /// Whether code outside the leases may have the address.
-    exported: AtomicBool,
+    len: usize,
+    writable: bool,
+    export: exported::State,
     /// Whether it is a copy of another process's memory, which a write would not reach.
     came_by_value: AtomicBool,
 }
 
-/// The file under a mapping.
-struct Backing {
-    file: Arc<File>,
-    identity: Identity,
-    mode: FileMode,
-    /// Set once another process can ask for the file.
-    segment: OnceLock<Arc<Segment>>,
-}
-
 impl Inner {
-    fn new(region: Region, kind: MemoryKind, backing: Option<Backing>) -> Self {
-        let place = match &backing {
-            Some(Backing { identity, mode: FileMode::Read | FileMode::ReadWrite, .. }) => {
-                Place::of(identity)
-            }
-            _ => Place::at_address(region.as_ptr().addr()),
+    /// Bytes that their addresses identify, and that are writable if the site allows.
+    #[inline]
+    fn new(storage: Storage) -> Self {
+        let site = storage.describe().1;
+        let (len, writable) = match site {
+            Site::Host(region) => (region.len(), region.is_writable()),
+            Site::Backend(gate) => (gate.nbytes, true),
+            #[cfg(feature = "cuda")]
+            Site::Cuda(region) => (region.addresses().len(), region.is_writable()),
         };
-        let writable =
-            region.is_writable() && backing.as_ref().is_none_or(|b| b.mode != FileMode::Read);
-        let exported = AtomicBool::new(kind == MemoryKind::Foreign);
+        let home = Home::at(Location::at_address(site.addresses().start));
         Self {
-            len: region.len(),
-            device: None,
-            cuda: None,
-            dma_buf: None,
-            region,
-            kind,
+            storage,
+            home,
+            len,
             writable,
-            home: Home::at(place),
-            backing,
-            exported,
-            came_by_value: AtomicBool::new(false),
+            export: Default::default(),
+            came_by_value: false.into(),
         }
     }
-
-    /// Where the bytes are, on the host or on a CUDA device. A backend's have no addresses.
-    #[inline]
-    fn addresses(&self) -> Range<usize> {
-        let start = self.region.as_ptr().addr();
-        self.cuda.as_ref().map_or(start..start + self.region.len(), |region| region.addresses())
-    }
 }
 
-impl AsRef<Region> for Inner {
-    fn as_ref(&self) -> &Region {
-        &self.region
+impl From<Inner> for Memory {
+    #[inline]
+    fn from(inner: Inner) -> Self {
+        Self(Arc::new(inner))
     }
 }
 
@@ -147,12 +206,19 @@ impl AsRef<Home> for Inner {
 impl Drop for Inner {
     #[inline]
     fn drop(&mut self) {
-        if *self.exported.get_mut() && self.kind != MemoryKind::Foreign {
-            exported::forget(self.addresses());
-            // Whoever had the address may still have work queued on it.
-            let _ = self.wait_for_device();
+        let site = self.storage.describe().1;
+        if self.export.is_listed() {
+            exported::forget(site.addresses());
         }
-        if let Some(segment) = self.backing.as_mut().and_then(|backing| backing.segment.take()) {
+        // Whoever had the address may still have work queued on it.
+        #[cfg(feature = "cuda")]
+        if self.export.is_exported() {
+            let _ = site.synchronize();
+        }
+        #[cfg(feature = "shared")]
+        if let Storage::File(mapping) | Storage::Shared(mapping) = &mut self.storage
+            && let Some(segment) = mapping.segment.take()
+        {
             self.home.ledger = None;
             segments::release(segment);
         }
@@ -160,42 +226,9 @@ impl Drop for Inner {
 }
 
 impl Memory {
-    /// `nbytes` zeroed bytes, aligned to at least 64.
-    pub fn heap(nbytes: usize) -> Result<Self> {
-        Region::zeroed(nbytes).map(Self::owned)
-    }
-
-    /// Takes over a vector's items without copying them.
-    pub fn from_vec<T: Pod + Send + Sync>(items: Vec<T>) -> Self {
-        Self::owned(Region::from_vec(items))
-    }
-
-    pub(crate) fn owned(region: Region) -> Self {
-        Self(Arc::new(Inner::new(region, MemoryKind::Heap, None)))
-    }
-
-    pub(crate) fn foreign(region: Region) -> Self {
-        Self(Arc::new(Inner::new(region, MemoryKind::Foreign, None)))
-    }
-
-    /// Some of this host memory, as a memory of its own that its addresses identify.
-    pub(crate) fn part(&self, bytes: Range<usize>, writable: bool) -> Self {
-        let mut inner = Inner::new(Region::part(&self.0, bytes), MemoryKind::Foreign, None);
-        inner.writable &= writable && self.is_writable();
-        Self(Arc::new(inner))
-    }
-
-    /// Stands in for shared memory that could not be attached. Every layout fits it, and every
-    /// use of it fails with `why`.
-    pub(crate) fn lost(why: String) -> Self {
-        let mut inner = Inner::new(Region::from_vec(Vec::<u8>::new()), MemoryKind::Shared, None);
-        inner.home.lost = Some(why.into());
-        Self(Arc::new(inner))
-    }
-
     /// Where the bytes come from.
     pub fn kind(&self) -> MemoryKind {
-        self.0.kind
+        self.0.storage.describe().0
     }
 
     /// The length in bytes.
@@ -210,19 +243,37 @@ impl Memory {
         self.0.writable
     }
 
+    /// Whether the CPU can reach the bytes without a window.
     #[inline]
-    pub(crate) fn region(&self) -> &Region {
-        &self.0.region
+    pub fn is_host_visible(&self) -> bool {
+        matches!(self.site(), Site::Host(_))
     }
 
+    /// Where the bytes lie, on the host or on a CUDA device; `0..0` for a [`Backend`]'s. These
+    /// are numbers to compare: [`View::data_ptr`](crate::View::data_ptr) gives a pointer.
     #[inline]
-    pub(crate) fn addresses(&self) -> Range<usize> {
-        self.0.addresses()
+    pub fn addresses(&self) -> Range<usize> {
+        self.site().addresses()
     }
 
-    #[inline]
-    pub(crate) fn place(&self) -> Place {
-        self.0.home.place
+    /// The descriptor of a dma-buf, a mapped file or a shared segment.
+    pub fn fd(&self) -> Option<Descriptor<'_>> {
+        let file = match &self.0.storage {
+            Storage::DmaBuf(buffer) => &buffer.file,
+            other => &other.mapping()?.file,
+        };
+        Some(descriptors::borrow(file))
+    }
+
+    #[inline(always)]
+    pub(crate) fn site(&self) -> Site<'_> {
+        self.0.storage.describe().1
+    }
+
+    /// The bytes on the host; none if they are elsewhere.
+    #[inline(always)]
+    pub(crate) fn span(&self) -> Span<'_> {
+        if let Site::Host(region) = self.site() { region.span() } else { Span::of(&[]) }
     }
 
     #[inline]
@@ -243,25 +294,31 @@ impl Memory {
         self.0.came_by_value.store(true, Ordering::Relaxed);
     }
 
-    /// A number that no other live memory has.
-    #[inline]
-    pub(crate) fn id(&self) -> usize {
-        self.0.home.id()
-    }
-
-    pub(crate) fn is_lost(&self) -> bool {
-        self.0.home.lost.is_some()
-    }
-
     /// Whether nothing but this library's leased operations can reach the bytes.
     pub(crate) fn is_private(&self) -> bool {
-        self.0.kind == MemoryKind::Heap && !self.0.exported.load(Ordering::Acquire)
+        matches!(self.0.storage, Storage::Heap(_)) && !self.0.export.is_exported()
     }
 
     /// Whether both map one file. A copy-on-write mapping shows the others' writes too.
     #[inline]
     pub(crate) fn maps_same_file(&self, other: &Self) -> bool {
-        matches!((&self.0.backing, &other.0.backing), (Some(a), Some(b)) if a.identity == b.identity)
+        let [a, b] = [self, other].map(|memory| memory.0.storage.mapping());
+        a.zip(b).is_some_and(|(a, b)| a.identity == b.identity)
+    }
+}
+
+impl PartialEq for Memory {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Memory {}
+
+impl Hash for Memory {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.home.id().hash(state);
     }
 }
 

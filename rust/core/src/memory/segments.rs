@@ -9,7 +9,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{FileMode, Inner, Memory, MemoryKind};
+use super::{
+    FileMode, Inner, Memory, MemoryKind, Storage,
+    mapping::{Mapping, Segment},
+};
 use crate::{
     error::{Error, Result, bail},
     lease::{Ledger, Ticket},
@@ -22,14 +25,6 @@ use crate::{
         },
     },
 };
-
-/// The two descriptors through which other processes attach.
-pub(super) struct Segment {
-    pub id: u128,
-    /// Declared first so that it closes first: while it is open, `data` has not been reused.
-    pub ledger: Arc<Ledger>,
-    pub data: Arc<File>,
-}
 
 struct Entry {
     /// Its last reference drops under the lock, so that nobody reopens it while it closes.
@@ -101,18 +96,18 @@ impl Segments {
         self.watched = self.watched || blocking::builder().spawn(watch).is_ok();
     }
 
-    /// Makes a new mapping of `segment` this process's.
-    fn adopt(&mut self, mut inner: Inner, segment: Arc<Segment>) -> Memory {
-        if inner.kind == MemoryKind::Shared {
-            inner.home.ledger = Some(segment.ledger.clone());
-        }
+    /// Makes a new mapping of `segment` this process's. Only shared memory has leases in the ledger.
+    fn adopt(&mut self, mapping: Mapping, segment: Arc<Segment>, kind: MemoryKind) -> Memory {
+        let is_shared = kind == MemoryKind::Shared;
+        let mut inner = mapping.stored(if is_shared { Storage::Shared } else { Storage::File });
+        inner.home.ledger = is_shared.then(|| segment.ledger.clone());
         let inner = Arc::new(inner);
         self.list(&inner, segment);
         Memory(inner)
     }
 
     fn list(&mut self, inner: &Arc<Inner>, segment: Arc<Segment>) {
-        inner.backing.as_ref().expect("it was mapped").segment.get_or_init(|| segment.clone());
+        inner.storage.mapping().expect("it was mapped").segment.get_or_init(|| segment.clone());
         let entry = self.by_id.entry(segment.id);
         entry.or_insert(Entry { segment, memory: Weak::new(), tickets: vec![] }).memory =
             Arc::downgrade(inner);
@@ -128,28 +123,32 @@ impl Segment {
 }
 
 /// Makes a segment of a new mapping of a memfd.
-pub(super) fn share(inner: Inner) -> Result<Memory> {
-    let segment = Segment::create(inner.backing.as_ref().expect("it was mapped").file.clone())?;
-    Ok(Segments::lock().adopt(inner, segment))
+pub(super) fn share(mapping: Mapping) -> Result<Memory> {
+    let segment = Segment::create(mapping.file.clone())?;
+    Ok(Segments::lock().adopt(mapping, segment, MemoryKind::Shared))
+}
+
+/// The mapping that other processes could make too, if there is one.
+pub(super) fn attachable(memory: &Memory) -> Option<&Mapping> {
+    memory.0.storage.mapping().filter(|mapping| mapping.mode != FileMode::CopyOnWrite)
 }
 
 /// Makes `memory` attachable, if it is not yet.
 pub(super) fn publish(memory: &Memory) -> Result<&Segment> {
     memory.home().check_present()?;
-    let Some(backing) = memory.0.backing.as_ref().filter(|b| b.mode != FileMode::CopyOnWrite)
-    else {
+    let Some(mapping) = attachable(memory) else {
         bail!(
-            NeedsCopy,
+            NeedsCopy + CopyToShared,
             "other processes cannot attach this {} memory: only shared memory and files opened \
-             'r' or 'r+'. Use .copy(memory='shared').",
+             'r' or 'r+'",
             memory.kind()
         );
     };
     let mut segments = Segments::lock();
-    if backing.segment.get().is_none() {
-        segments.list(&memory.0, Segment::create(backing.file.clone())?);
+    if mapping.segment.get().is_none() {
+        segments.list(&memory.0, Segment::create(mapping.file.clone())?);
     }
-    Ok(backing.segment.get().expect("it has been listed"))
+    Ok(mapping.segment.get().expect("it has been listed"))
 }
 
 /// Keeps `segment` open until the ticket is torn up.
@@ -180,8 +179,7 @@ pub(super) fn attach(
         Some(entry) => entry.segment.clone(),
         None => Arc::new(open()?),
     };
-    let inner = Inner::map(segment.data.clone(), Some(len), mode, kind)?;
-    Ok(segments.adopt(inner, segment))
+    Ok(segments.adopt(Mapping::new(segment.data.clone(), Some(len), mode)?, segment, kind))
 }
 
 /// Tears up another process's ticket without attaching its segment.

@@ -165,10 +165,7 @@ impl NamedView {
 
     fn strided(&self, allowed: impl Fn(Option<Padding>) -> bool) -> Result<View> {
         let refused = |why: &str| {
-            error!(
-                NeedsCopy,
-                "'{}' has no strided view: {why}. Use .read() with a plain map.", self.map
-            )
+            error!(NeedsCopy + ReadPlainly, "'{}' has no strided view: {why}", self.map)
         };
         let shape: Dims<_> = self.map.extents().map(|(live, _)| live).collect();
         let (mut whole, mut cells) = (self.map.positions(false), self.map.positions(false));

@@ -3,9 +3,12 @@
 use super::NamedView;
 use crate::{
     axes::{AxisMap, Piece},
-    error::{Result, bail},
+    dtype::Casting,
+    error::{Error, Result, bail},
     layout::{Dims, Layout},
     lease::Mode,
+    remedy::Remedy,
+    transfer,
     view::View,
 };
 
@@ -30,15 +33,20 @@ fn matched(live: &[Piece], holder: &AxisMap, forms: &[usize]) -> Result<Option<V
 }
 
 impl NamedView {
-    /// Copies `src` by axis name, casting within [`Casting::SameKind`](crate::Casting::SameKind).
+    /// Copies `src` by axis name, casting within [`Casting::SameKind`].
     ///
     /// Each shared axis has the same range of indices on both sides. Axes that only this view has
     /// need `broadcast`. Padding is not written, except that `#{0}` is zeroed.
     pub fn copy_from(&self, src: &Self, broadcast: bool) -> Result<()> {
-        if self.base.memory().has_backend() || src.base.memory().has_backend() {
-            return View::on_host(&[&self.base, &src.base], Mode::Write, |host| {
-                let on = |named: &Self, base: &View| Self { base: base.clone(), ..named.clone() };
-                on(self, &host[0]).copy_from(&on(src, &host[1]), broadcast)
+        let (dst, from) = (self.base.elements(), src.base.elements());
+        if transfer::needs_pins(dst, &[from]) {
+            self.base.check_writable()?;
+            return transfer::on_host(&[dst, from], Mode::Write, |host| {
+                let on = |named: &Self, i: usize| Self {
+                    base: named.base.standing_for(host[i].clone()),
+                    ..named.clone()
+                };
+                on(self, 0).copy_from(&on(src, 1), broadcast)
             });
         }
         let (ours, theirs) = (self.map.cells()?, src.map.cells()?);
@@ -60,9 +68,8 @@ impl NamedView {
         }
         let extra = self.map.sizes().find(|(name, _)| find(&src.map, name).is_none());
         if let Some((name, _)) = extra.filter(|_| !broadcast) {
-            return refuse(format!(
-                "the source has no axis '{name}'. Pass broadcast=True to repeat it"
-            ));
+            let refusal = refuse(format!("the source has no axis '{name}'"));
+            return refusal.map_err(|error: Error| error.with_remedy(Remedy::Broadcast));
         }
         let Some(mut pieces) = matched(&ours.live, &src.map, &forms)? else {
             return refuse("the source does not hold every index".into());
@@ -95,10 +102,16 @@ impl NamedView {
             .collect::<Result<Vec<Layout>>>()?;
         let covers = || {
             [(self, zero.is_empty()), (src, true)].map(|(named, narrow)| {
-                narrow.then(|| named.hull().ok()).flatten().unwrap_or_else(|| named.base.clone())
+                let hull = narrow.then(|| named.hull().ok()).flatten();
+                hull.as_ref().unwrap_or(&named.base).layout().clone()
             })
         };
-        self.base.copy_boxes(&src.base, &pairs, &zero, covers)
+        self.base
+            .check_writable()
+            .and_then(|()| self.base.check_open())
+            .and_then(|()| src.base.check_open())?;
+        Casting::default().check(src.base.dtype(), self.base.dtype())?;
+        transfer::copy_boxes([self.base.elements(), src.base.elements()], &pairs, &zero, covers)
     }
 
     /// A copy in new memory, laid out by `map`, or else by this view's own without the cells

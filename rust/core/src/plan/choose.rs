@@ -3,26 +3,13 @@
 use smallvec::{SmallVec, smallvec};
 
 use super::{
-    Axes, Axis, Caps, Kernel, LANE, LINE, Offsets, Pass, Walk, braid, normalise, shuffle, spread,
-    transpose, weave,
+    Axes, Axis, Caps, Effort, Kernel, LANE, LINE, Offsets, Pass, Walk, braid, normalise, shuffle,
+    spread, transpose,
+    tuning::{SHORT_TRACK, TABLE_ITEMS, WORTH_BRAIDING, WORTH_PLANNING, WORTH_WEAVING, costs},
+    weave,
 };
 
 pub(crate) type Passes = SmallVec<[Pass; 1]>;
-
-/// How long the planner may look for a faster way.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Effort {
-    /// The plan may run only once, so finding it must cost less than it saves in that run.
-    Quick,
-    Thorough,
-}
-
-/// Below this many items, moving them one by one costs less than planning anything better.
-const WORTH_PLANNING: usize = 512;
-
-/// Likewise for the searches for a braid and a weave.
-const WORTH_BRAIDING: usize = 4096;
-const WORTH_WEAVING: usize = 8192;
 
 /// Moves one run of bytes.
 #[inline(always)]
@@ -30,18 +17,7 @@ pub(crate) fn run(size: usize) -> Pass {
     Pass { kernel: Kernel::Move(size), walk: Walk::over(Offsets::default(), &[]) }
 }
 
-/// Moves the items of a matrix one by one, if it has too few to repay even putting its axes in
-/// order.
-#[inline(always)]
-pub(crate) fn tiny(size: usize, [outer, line]: [Axis; 2]) -> Option<Pass> {
-    let is_run = line.strides == [size as isize; 2];
-    (size <= LANE && line.len * outer.len <= 100 && !is_run).then(|| Pass {
-        kernel: Kernel::Move(size),
-        walk: Walk::new(Offsets::default(), line, 1, &[outer]),
-    })
-}
-
-/// Normalises axes that count bytes, and splits off the run that both sides hold in one piece.
+/// Normalises axes that count bytes. Returns the size of an item, the other axes, and their origin.
 #[inline]
 pub(super) fn fold(
     axes: impl IntoIterator<Item = Axis>,
@@ -78,30 +54,33 @@ pub(crate) fn permute(
     if size > widest || axes.is_empty() || !(is_thorough || items >= WORTH_PLANNING) {
         return smallvec![one_by_one(size, axes, origin)];
     }
-    // Little beats a transpose or a braid whose blocks are mostly full.
-    let is_good = |pass: &Pass| !is_thorough || pass.cost() <= 2 * items * size;
-    let mut block = transpose::plan(size, &axes, origin, caps);
+    // Little beats a transpose or a braid whose bricks are mostly full.
+    let is_good = |pass: &Pass| !is_thorough || pass.cost() <= costs::GOOD_BYTE * items * size;
+    let mut best = transpose::plan(size, &axes, origin, caps).map(Pass::from);
     // A braid has too few loads to be faster than a good transpose of narrow items.
     if caps.braids
         && (is_thorough || items >= WORTH_BRAIDING)
-        && (size > 2 || !block.as_ref().is_some_and(is_good))
+        && (size > 2 || !best.as_ref().is_some_and(is_good))
     {
-        let limit = block.as_ref().map_or(usize::MAX, Pass::cost);
-        block = braid::plan(size, &axes, origin, limit).or(block);
+        let limit = best.as_ref().map_or(usize::MAX, Pass::cost);
+        best = braid::plan(size, &axes, origin, limit).map(Pass::from).or(best);
     }
     // Wide items may do as well one by one.
-    if let Some(pass) = block.take_if(|pass| size <= LANE && is_good(pass)) {
+    if let Some(pass) = best.take_if(|pass| size <= LANE && is_good(pass)) {
         return smallvec![pass];
     }
     let shuffles = caps.shuffles && size <= LANE;
-    let mut found: SmallVec<[Passes; 4]> = block.into_iter().map(|pass| smallvec![pass]).collect();
+    let mut found: SmallVec<[Passes; 4]> = best.into_iter().map(|pass| smallvec![pass]).collect();
     if shuffles {
-        found.extend(shuffle::plan(size, &axes, origin, caps, effort).map(|pass| smallvec![pass]));
+        found.extend(
+            shuffle::plan(size, &axes, origin, caps, effort).map(|pass| smallvec![pass.into()]),
+        );
     }
     if shuffles && (is_thorough || items >= WORTH_WEAVING) {
-        found.extend(weave::plan(size, &axes, origin, caps).map(|(pass, rim)| {
-            let rim = rim.into_iter().flat_map(|(axes, at)| permute(axes, at, caps, Effort::Quick));
-            [pass].into_iter().chain(rim).collect()
+        found.extend(weave::plan(size, &axes, origin, caps).map(|(pass, leftover)| {
+            let leftover =
+                leftover.into_iter().flat_map(|(axes, at)| permute(axes, at, caps, Effort::Hasty));
+            [pass.into()].into_iter().chain(leftover).collect()
         }));
     }
     found.push(smallvec![one_by_one(size, axes, origin)]);
@@ -110,21 +89,23 @@ pub(crate) fn permute(
 
 #[inline]
 fn one_by_one(size: usize, mut axes: Axes, origin: [isize; 2]) -> Pass {
-    // A short line of small items is mostly loop overhead. Several short axes become one table.
-    if size <= LINE && axes.first().is_some_and(|axis| axis.len < 16) {
+    let [fewest, enough, most] = TABLE_ITEMS;
+    // Several short axes become one table, if that is used at least three times.
+    if size <= LINE && axes.first().is_some_and(|axis| axis.len < SHORT_TRACK) {
         let items: usize = axes.iter().map(|axis| axis.len).product();
         let (mut inner, mut count) = (0, 1);
         while let Some(axis) =
-            axes.get(inner).filter(|axis| count < 24 && count * axis.len <= 256.min(items / 3))
+            axes.get(inner).filter(|axis| count < enough && count * axis.len <= most.min(items / 3))
         {
             (inner, count) = (inner + 1, count * axis.len);
         }
-        if count >= 10 {
+        if count >= fewest {
             let steps = axes[..inner].iter().map(|axis| (axis.len, axis.strides.into()));
             let items = spread::<_, [_; 0]>(Offsets::default(), steps).into_vec();
             let walk = Walk::over(origin.into(), &axes[inner..]);
             return Pass { kernel: Kernel::Gather { size, items }, walk };
         }
+        // Otherwise the longest axis is the track.
         if size < LANE {
             let longest = (0..axes.len()).max_by_key(|&i| axes[i].len).unwrap_or(0);
             axes[..=longest].rotate_right(1);

@@ -1,8 +1,14 @@
 //! One whole copy: its normalised axes, its strategy and its grid of tiles.
+//!
+//! A transpose of 1,000 by 1,000 floats has tiles of 128 by 128, so that both sides get runs of 512
+//! bytes. Those at the far edges are 104 long, which makes four *kinds* of tile, each with a program.
 
 use smallvec::SmallVec;
 
-use super::{Axes, Axis, Caps, Convert, Effort, LINE, normalise};
+use super::{
+    Axes, Axis, Caps, Convert, Effort, LINE, normalise,
+    tuning::{CROSSING_TILE, ONE_PASS_TILE, STREAMED_RUN, caches},
+};
 use crate::{
     dtype::{DType, Scalar},
     layout::{Dims, Layout},
@@ -11,17 +17,6 @@ use crate::{
 /// The destination, the source, the scale and the bias.
 pub(super) const OPERANDS: usize = 4;
 
-/// The bytes in a tile. One that is read along its length stays in the first-level cache; one that
-/// cuts across the runs of both sides is larger, to keep those runs long.
-const TILE: usize = 32 << 10;
-const CROSSING_TILE: usize = 64 << 10;
-
-/// About the most bytes in a tile that a single pass copies, and that so need not fit the cache.
-const ONE_PASS_TILE: usize = 256 << 10;
-
-/// A source of more bytes than this is unlikely to be in any cache.
-pub(crate) const FAR: usize = 12 << 20;
-
 /// A layout, already broadcast to the destination's shape, and what its items are.
 #[derive(Clone, Copy)]
 pub(crate) struct Operand<'a> {
@@ -29,9 +24,9 @@ pub(crate) struct Operand<'a> {
     pub dtype: &'a DType,
 }
 
-/// The items of an operand as the planner sees them. A copy that converts nothing moves `U8`s.
+/// An operand's type as the planner sees it. A copy that converts nothing moves `U8`s.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Item {
+pub(super) struct Format {
     pub scalar: Scalar,
     pub swapped: bool,
 }
@@ -41,7 +36,7 @@ pub(crate) struct Job {
     pub(super) caps: Caps,
     pub(super) effort: Effort,
     pub(super) axes: Axes<OPERANDS>,
-    pub(super) items: [Item; OPERANDS],
+    pub(super) formats: [Format; OPERANDS],
     pub(super) has_factors: bool,
     /// Whether the output is too large for the cache, so that it should go past it.
     pub(super) streams: bool,
@@ -95,11 +90,11 @@ impl Job {
             axes.push(Axis { len, strides: std::array::from_fn(stride) });
         }
         let has_factors = operands.len() > 2;
-        let mut items = [Item { scalar: Scalar::U8, swapped: false }; OPERANDS];
+        let mut formats = [Format { scalar: Scalar::U8, swapped: false }; OPERANDS];
         if has_factors || dst.dtype.scalar() != src.dtype.scalar() {
-            for (item, Operand { dtype, .. }) in items.iter_mut().zip(operands) {
+            for (format, Operand { dtype, .. }) in formats.iter_mut().zip(operands) {
                 let scalar = dtype.scalar().expect("only scalars convert");
-                *item = Item { scalar, swapped: dtype.is_swapped() };
+                *format = Format { scalar, swapped: dtype.is_swapped() };
             }
         } else {
             let swap = dst.dtype.scalar().filter(|_| dst.dtype != src.dtype);
@@ -115,7 +110,7 @@ impl Job {
             caps,
             effort,
             axes,
-            items,
+            formats,
             has_factors,
             streams,
             crosses: false,
@@ -128,7 +123,7 @@ impl Job {
     }
 
     pub(super) fn converts(&self) -> bool {
-        self.has_factors || self.items[0] != self.items[1]
+        self.has_factors || self.formats[0] != self.formats[1]
     }
 
     /// The axes from the source's innermost outwards; those that it repeats along come last.
@@ -144,10 +139,11 @@ impl Job {
         let mut lens = Dims::from_elem(1, self.axes.len());
         let mut volume = 1;
         while volume * 3 / 2 < elements {
+            // The bytes in a side's runs so far, and the axis that would lengthen them.
             let frontier = |side: usize| {
                 // Streaming stores need long runs even more than loads do.
                 let mut run =
-                    self.items[side].scalar.size() << usize::from(self.streams && side == 1);
+                    self.formats[side].scalar.size() << usize::from(self.streams && side == 1);
                 let open = orders[side].iter().find(|&&i: &&usize| {
                     run *= lens[i];
                     lens[i] < self.axes[i].len
@@ -167,29 +163,31 @@ impl Job {
     /// Chooses the tile's shape, and with it the rest of the strategy.
     fn shape(&mut self) -> Dims<usize> {
         // A scaled copy passes through a float type that may be wider than either end.
-        let widest = self.items.iter().map(|item| item.scalar.size()).max().unwrap_or(1);
-        let work = Convert::work_type(self.items[1].scalar, self.items[0].scalar).size();
+        let widest = self.formats.iter().map(|format| format.scalar.size()).max().unwrap_or(1);
+        let work = Convert::work_type(self.formats[1].scalar, self.formats[0].scalar).size();
         let widest = match (self.converts(), self.has_factors) {
             (false, _) => 1,
             (true, false) => widest.max(4),
             (true, true) => widest.max(work),
         };
-        let elements: usize = self.axes.iter().map(|axis| axis.len).product();
+        let (elements, tile) =
+            (self.axes.iter().map(|axis| axis.len).product::<usize>(), caches::tile());
         // A small copy that needs no scratch gains nothing from tiles.
-        if elements <= 4 * TILE && !self.converts() && !self.streams {
+        if elements <= 4 * tile && !self.converts() && !self.streams {
             let whole: Dims<_> = self.axes.iter().map(|axis| axis.len).collect();
-            if elements <= TILE || self.compile(&whole).is_direct() {
+            if elements <= tile || self.compile(&whole).is_direct() {
                 return whole;
             }
         }
-        let lens = self.grow(TILE / widest);
+        let lens = self.grow(tile / widest);
         let is_open = |&i: &usize| lens[i] < self.axes[i].len;
         let open = [self.source_order().into_iter().find(is_open), (0..lens.len()).find(is_open)];
         self.crosses = open[0] != open[1];
-        let [is_large, far] = [0, 1].map(|side| elements * self.items[side].scalar.size() > FAR);
+        let [is_large, far] =
+            [0, 1].map(|side| elements * self.formats[side].scalar.size() > caches::far());
         let one_pass = !(self.streams || (self.crosses && far) || self.converts())
             && self.axes.len() <= 3
-            && elements > 4 * TILE
+            && elements > 4 * tile
             && self.compile(&lens).is_direct();
         self.fetches = !one_pass && far;
         // Each short run of the destination would wait for memory, even where a plain copy would not.
@@ -208,7 +206,7 @@ impl Job {
         let orders = [in_order, self.source_order()];
         // The bytes that a tile has in one piece on a side, and the axis at which that is cut.
         let run = |side: usize| {
-            let mut run = self.items[side].scalar.size();
+            let mut run = self.formats[side].scalar.size();
             for &i in &orders[side] {
                 if self.axes[i].strides[side] != run as isize {
                     break;
@@ -222,7 +220,7 @@ impl Job {
         };
         let runs = [run(0), run(1)];
         // Streaming pays only for runs of whole cache lines.
-        self.streams &= self.caps.streams && runs[0].0 >= 4 * LINE;
+        self.streams &= self.caps.streams && runs[0].0 >= STREAMED_RUN;
         // Tiles start on a line of the side that would suffer from sharing it.
         let aligns = [self.streams, self.crosses && self.fetches && runs[1].0 >= 2 * LINE];
         for &axis in

@@ -3,37 +3,54 @@
 //! A [`Job`] normalises the axes and cuts them into cache-sized tiles. Each distinct tile shape
 //! compiles to a [`Program`]: a short pipeline of [`Pass`]es from the source, perhaps through
 //! scratch, to the destination. A pass is one [`Kernel`] applied at every place of a [`Walk`].
+//!
+//! Set `STRIDEVIEW_EXPLAIN=1` to see the plans of any program. The words used here:
+//!
+//! | Word | Meaning |
+//! |---|---|
+//! | side | The destination (0) or the source (1). Pairs are always in that order. |
+//! | run | Bytes that follow each other with no gap |
+//! | item | The longest run that both sides keep in one piece, such as an RGB pixel |
+//! | box | A range of indices on each axis |
+//! | tile | The box that a thread copies at a time |
+//! | lane | 16 bytes of a vector |
+//! | line | A cache line |
+//! | patch | The box that one load, or one store, holds |
+//! | brick | The box that a kernel moves with one set of loads and stores |
+//! | cell | The box that a load's patch and a store's have in common |
+//! | place | A pair of offsets at which a kernel is applied |
+//! | track | The places of a walk's innermost loop |
 
+mod axis;
 mod braid;
-mod cache;
 mod choose;
+mod explain;
+#[cfg(feature = "cuda")]
 pub(crate) mod gpu;
 mod job;
 mod pass;
+mod patch;
 mod program;
 #[cfg(test)]
 mod samples;
 mod shuffle;
 mod transpose;
+pub(crate) mod tuning;
+mod walk;
 mod weave;
-mod window;
 
-use smallvec::SmallVec;
-
+pub(crate) use axis::Axis;
+use axis::{Axes, normalise, spread};
 pub(crate) use braid::Braid;
-pub(crate) use choose::{Effort, permute, run, tiny};
-pub(crate) use job::{FAR, Job, Operand, Tile};
-pub(crate) use pass::{Convert, Factors, Kernel, Offsets, Pass, Walk};
+pub(crate) use choose::{permute, run};
+pub(crate) use job::{Job, Operand, Tile};
+pub(crate) use pass::{Convert, Factors, Kernel, Pass};
 pub(crate) use program::{Buffer, Program, SCRATCH_BYTES, Step};
 pub(crate) use shuffle::Shuffle;
 pub(crate) use transpose::Transpose;
+pub(crate) use tuning::{LANE, LINE};
+pub(crate) use walk::{Offsets, Walk};
 pub(crate) use weave::{Joined, Weave};
-
-/// Bytes in one lane of a vector: what SSE2 and NEON hold, and what AVX2 shuffles within.
-pub(crate) const LANE: usize = 16;
-
-/// Bytes in a cache line.
-pub(crate) const LINE: usize = 64;
 
 /// What the planner may assume of the instruction set.
 #[derive(Clone, Copy, Debug)]
@@ -48,78 +65,10 @@ pub(crate) struct Caps {
     pub braids: bool,
 }
 
-/// One loop of a copy, with each operand's stride. Operand 0 is the destination.
+/// How long the planner may look for a faster way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Axis<const N: usize = 2> {
-    pub len: usize,
-    pub strides: [isize; N],
-}
-
-pub(crate) type Axes<const N: usize = 2> = SmallVec<[Axis<N>; 8]>;
-
-impl<const N: usize> Axis<N> {
-    /// Walks the axis from its other end, moving `origin` there.
-    fn reverse(&mut self, origin: &mut [isize; N]) {
-        for (origin, stride) in origin.iter_mut().zip(&mut self.strides) {
-            *origin += (self.len - 1) as isize * *stride;
-            *stride = -*stride;
-        }
-    }
-}
-
-/// Drops axes of length 1, makes the destination ascend, orders the axes from its innermost
-/// outwards, and fuses neighbours that are one progression in every operand.
-#[inline]
-fn normalise<const N: usize>(
-    axes: impl IntoIterator<Item = Axis<N>>,
-    origin: &mut [isize; N],
-) -> Axes<N> {
-    let mut sorted = Axes::new();
-    for mut axis in axes.into_iter().filter(|axis| axis.len > 1) {
-        if axis.strides[0] < 0 {
-            axis.reverse(origin);
-        }
-        sorted.push(axis);
-    }
-    sorted.sort_unstable_by_key(|axis| axis.strides[0]);
-    sorted.dedup_by(|outer, inner| {
-        let len = inner.len as isize;
-        let fuses = (0..N).all(|i| inner.strides[i].checked_mul(len) == Some(outer.strides[i]));
-        if fuses {
-            inner.len *= outer.len;
-        }
-        fuses
-    });
-    sorted
-}
-
-/// Every `origin + Σ index[i] * stride[i]`, with the first axis varying fastest.
-#[inline(always)]
-fn spread<T, A>(origin: T, axes: impl Iterator<Item = (usize, T)> + Clone) -> SmallVec<A>
-where
-    T: Copy + std::ops::Add<Output = T>,
-    A: smallvec::Array<Item = T>,
-{
-    let mut all = SmallVec::<A>::with_capacity(axes.clone().map(|(len, _)| len).product());
-    all.push(origin);
-    for (len, stride) in axes {
-        let inner = all.len();
-        all.resize(inner * len, origin);
-        let all = all.as_mut_slice();
-        if inner == 1 {
-            let mut at = origin;
-            for slot in &mut all[1..] {
-                at = at + stride;
-                *slot = at;
-            }
-        } else {
-            let (first, rest) = all.split_at_mut(inner);
-            let mut by = stride;
-            for part in rest.chunks_exact_mut(inner) {
-                part.iter_mut().zip(&*first).for_each(|(slot, &at)| *slot = at + by);
-                by = by + stride;
-            }
-        }
-    }
-    all
+pub(crate) enum Effort {
+    /// The plan may run only once, so finding it must cost less than it saves in that run.
+    Hasty,
+    Thorough,
 }

@@ -1,90 +1,7 @@
 //! Passes: a kernel, and where it is applied.
 
-use std::ops::Add;
-
-use smallvec::SmallVec;
-
-use super::{Axis, Braid, Shuffle, Transpose, Weave, spread};
+use super::{Braid, Offsets, Shuffle, Transpose, Walk, Weave, tuning::costs};
 use crate::dtype::Scalar;
-
-/// A position, or a step, in a pass's destination and source.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Offsets {
-    pub dst: isize,
-    pub src: isize,
-}
-
-impl Add for Offsets {
-    type Output = Self;
-
-    #[inline(always)]
-    fn add(self, other: Self) -> Self {
-        Self { dst: self.dst + other.dst, src: self.src + other.src }
-    }
-}
-
-impl Offsets {
-    #[inline(always)]
-    pub fn times(self, n: usize) -> Self {
-        Self { dst: self.dst * n as isize, src: self.src * n as isize }
-    }
-}
-
-impl From<[isize; 2]> for Offsets {
-    #[inline]
-    fn from([dst, src]: [isize; 2]) -> Self {
-        Self { dst, src }
-    }
-}
-
-/// Where a kernel is applied: from each of `starts`, `count` times `step` apart and then at `last`.
-///
-/// `last` is apart so that a kernel which takes several items at once can finish a line by going
-/// over some of them again, and needs no code for remainders.
-#[derive(Clone, Debug)]
-pub(crate) struct Walk {
-    pub starts: SmallVec<[Offsets; 8]>,
-    pub count: usize,
-    pub step: Offsets,
-    pub last: Offsets,
-}
-
-impl Walk {
-    /// Takes `group` items at a time along `line`, for every index of `outer`.
-    #[inline(always)]
-    pub(super) fn new(origin: Offsets, line: Axis, group: usize, outer: &[Axis]) -> Self {
-        let step = Offsets::from(line.strides);
-        let count = if group == 1 { line.len - 1 } else { (line.len - 1) / group };
-        Self {
-            starts: spread(origin, outer.iter().map(|axis| (axis.len, axis.strides.into()))),
-            count,
-            step: step.times(group.min(line.len - 1)),
-            last: step.times(line.len - group),
-        }
-    }
-
-    /// Visits every index of `axes`, the first fastest.
-    #[inline]
-    pub(super) fn over(origin: Offsets, axes: &[Axis]) -> Self {
-        let (line, outer) = axes.split_first().unwrap_or((&Axis { len: 1, strides: [0; 2] }, &[]));
-        Self::new(origin, *line, 1, outer)
-    }
-
-    /// Does the whole walk again for each `group` of items along `axis`. The last group overlaps the
-    /// one before it.
-    pub(super) fn repeat(&mut self, axis: Axis, group: usize) {
-        let inner = self.starts.len();
-        self.starts.reserve(inner * ((axis.len - 1) / group));
-        for index in (group..axis.len).step_by(group) {
-            let by = Offsets::from(axis.strides).times(index.min(axis.len - group));
-            (0..inner).for_each(|i| self.starts.push(self.starts[i] + by));
-        }
-    }
-
-    pub fn places(&self) -> usize {
-        self.starts.len() * (self.count + 1)
-    }
-}
 
 /// What a pass does at each place.
 #[derive(Clone, Debug)]
@@ -125,6 +42,25 @@ pub(crate) struct Convert {
     pub streams: bool,
 }
 
+impl Convert {
+    /// Whether there is a kernel for the cast. One-byte floats have them only for `F32`.
+    pub fn is_direct(from: Scalar, to: Scalar) -> bool {
+        !(from.is_float8() || to.is_float8()) || from == Scalar::F32 || to == Scalar::F32
+    }
+
+    /// Whether there is a kernel that scales `from` as it casts it to `work`.
+    pub fn scales_directly(from: Scalar, work: Scalar) -> bool {
+        use Scalar::*;
+        from == work || (work == F32 && matches!(from, U8 | I8 | U16 | I16 | Bf16))
+    }
+
+    /// The type in which `x * scale + bias` is computed: `F32`, unless an end holds more digits.
+    pub fn work_type(from: Scalar, to: Scalar) -> Scalar {
+        let wide = to == Scalar::F64 || (from.size() >= 4 && from != Scalar::F32);
+        if wide { Scalar::F64 } else { Scalar::F32 }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Factors {
     PerRow,
@@ -140,20 +76,28 @@ pub(crate) struct Pass {
 impl Pass {
     /// About how long it takes within the cache, in tenths of a cycle. It only ranks plans.
     pub(super) fn cost(&self) -> usize {
-        let item = |size: usize| match size {
-            1 | 2 | 4 | 8 | 16 => 11 + size / 4,
-            _ => 16 + size * 3 / 4,
-        };
-        let (per_place, per_line) = match &self.kernel {
-            &Kernel::Move(size) | &Kernel::Stream(size) => (item(size), 80),
-            &Kernel::Repeat { size, count } => (item(size * count), 30),
-            Kernel::Gather { size, items } => (110 + (item(*size) + 7) * items.len(), 30),
-            Kernel::Convert(row) => (item(row.count * row.to.size()), 30),
-            Kernel::Transpose(matrix) => (matrix.cost(), 30),
+        let (per_place, per_track) = match &self.kernel {
+            &Kernel::Move(size) | &Kernel::Stream(size) => (costs::item(size), costs::MOVE_TRACK),
+            &Kernel::Repeat { size, count } => (costs::item(size * count), costs::TRACK),
+            Kernel::Gather { size, items } => (costs::gather(*size, items.len()), costs::TRACK),
+            Kernel::Convert(row) => (costs::item(row.count * row.to.size()), costs::TRACK),
+            Kernel::Transpose(matrix) => (matrix.cost(), costs::TRACK),
             Kernel::Braid(braid) => return braid.cost(&self.walk),
             Kernel::Shuffle(shuffle) => return shuffle.cost(&self.walk),
             Kernel::Weave(weave) => return weave.cost(&self.walk),
         };
-        per_place * self.walk.places() + per_line * self.walk.starts.len()
+        per_place * self.walk.places() + per_track * self.walk.starts.len()
     }
 }
+
+macro_rules! planned {
+    ($($kernel:ident),*) => {$(
+        impl From<($kernel, Walk)> for Pass {
+            fn from((kernel, walk): ($kernel, Walk)) -> Self {
+                Self { kernel: Kernel::$kernel(kernel.into()), walk }
+            }
+        }
+    )*};
+}
+
+planned!(Transpose, Shuffle, Weave, Braid);

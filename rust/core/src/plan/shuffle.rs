@@ -2,12 +2,26 @@
 //!
 //! Splitting, merging, reversing and dropping a few channels, mirrors, steps and byte swaps are all
 //! this one kernel; only its masks differ.
+//!
+//! With lanes of 4 bytes for brevity, BGRA to RGB repeats every four pixels:
+//!
+//! ```text
+//! loads    B0 G0 R0 A0   B1 G1 R1 A1   B2 G2 R2 A2   B3 G3 R3 A3
+//! stores   R0 G0 B0 R1   G1 B1 R2 G2   B2 R3 G3 B3
+//! ```
+//!
+//! The first store is load 0 under the mask `[2, 1, 0, NOTHING]`, or'ed with load 1 under
+//! `[NOTHING, NOTHING, NOTHING, 2]`. It needs nothing from the other loads: they are outside its
+//! *band*, and the kernel skips them.
 
 use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::{Axes, Axis, Caps, Effort, Kernel, LANE, LINE, Pass, Walk, spread};
+use super::{
+    Axes, Axis, Caps, Effort, LANE, LINE, Walk, spread,
+    tuning::{ITEMS_PER_MASK_BYTE, costs},
+};
 use crate::overlap::gcd;
 
 /// Loads some lanes, and stores some that are pieced together from their bytes.
@@ -25,7 +39,7 @@ pub(crate) struct Shuffle {
     pub slack: usize,
 }
 
-/// Larger patterns do not fit the registers, and are left to a [`Weave`](super::Weave).
+/// Larger patterns do not fit the registers, and are left to a weave.
 const MAX_LOADS: usize = 8;
 const MAX_STORES: usize = 4;
 
@@ -52,17 +66,15 @@ impl Shuffle {
             && self.stores.windows(2).all(|pair| pair[1] - pair[0] == LANE as isize)
     }
 
-    /// As [`Pass::cost`].
     pub(super) fn cost(&self, walk: &Walk) -> usize {
         let (loads, stores) = (self.loads.len(), self.stores.len());
-        let pairs: usize = (0..stores)
+        let masks: usize = (0..stores)
             .map(|store| Self::band(store, [loads, stores], self.slack))
             .map(|band| band.end.min(loads) - band.start)
             .sum();
         let joined = walk.step.dst == LANE as isize || self.is_run(walk);
-        let stores = if joined { 6 * stores } else { 34 + 6 * self.lanes * stores };
-        let one = 6 + 6 * self.lanes * loads + 5 * pairs + stores;
-        walk.starts.len() * (150 + (walk.count / self.lanes + 1) * one)
+        let one = costs::shuffle(self.lanes, loads, masks, stores, joined);
+        walk.starts.len() * (costs::SHUFFLE_TRACK + (walk.count / self.lanes + 1) * one)
     }
 }
 
@@ -75,32 +87,31 @@ pub(super) fn plan(
     origin: [isize; 2],
     caps: Caps,
     effort: Effort,
-) -> Option<Pass> {
-    // Working out a byte's masks costs about as much as moving this many items one by one.
-    let affordable = axes.iter().map(|axis| axis.len).product::<usize>() / 128;
+) -> Option<(Shuffle, Walk)> {
+    let affordable = axes.iter().map(|axis| axis.len).product::<usize>() / ITEMS_PER_MASK_BYTE;
     let most =
-        (MAX_STORES * LANE).min(if effort == Effort::Quick { affordable } else { usize::MAX });
+        (MAX_STORES * LANE).min(if effort == Effort::Hasty { affordable } else { usize::MAX });
     // Whole lanes are stored, so the pattern must repeat along a gapless run of the destination.
-    let (mut period, mut found) = (size, SmallVec::<[Pass; 2]>::new());
-    for (i, line) in axes.iter().enumerate() {
-        if line.strides[0] != period as isize || period > most {
+    let (mut period, mut found) = (size, SmallVec::<[_; 2]>::new());
+    for (i, track) in axes.iter().enumerate() {
+        if track.strides[0] != period as isize || period > most {
             break;
         }
-        // Take enough of the line to fill whole lanes of the destination and one of the source.
-        let hop = line.strides[1].unsigned_abs();
+        // Take enough of the track to fill whole lanes of the destination and one of the source.
+        let src_stride = track.strides[1].unsigned_abs();
         let mut take = LANE / gcd(LANE as u64, period as u64) as usize;
-        while hop > 0 && take * hop < LANE {
+        while src_stride > 0 && take * src_stride < LANE {
             take *= 2;
         }
         // If that is too much for the registers, lanes overlap a little.
         let take = take.min(MAX_STORES * LANE / period);
         // Going across many of the source's cache lines is a transpose's job.
-        if hop <= LINE || period >= LANE || line.len <= 2 * take {
-            found.extend(along(size, axes, (i, take.min(line.len)), origin, caps, most));
+        if src_stride <= LINE || period >= LANE || track.len <= 2 * take {
+            found.extend(along(size, axes, (i, take.min(track.len)), origin, caps, most));
         }
-        period *= line.len;
+        period *= track.len;
     }
-    found.into_iter().min_by_key(Pass::cost)
+    found.into_iter().min_by_key(|(shuffle, walk)| shuffle.cost(walk))
 }
 
 /// The shuffle whose pattern is the axes before axis `i`, and `take` indices of that.
@@ -111,27 +122,27 @@ fn along(
     origin: [isize; 2],
     caps: Caps,
     most: usize,
-) -> Option<Pass> {
-    let line = axes[i];
-    let run = Some(take * line.strides[0] as usize).filter(|run| (LANE..=most).contains(run))?;
-    // Outer axes that are interleaved with the line in the source use the same loads.
-    let near = 1..line.strides[1].unsigned_abs().min(LANE);
-    let (mut joined, mut outer, mut bytes) =
+) -> Option<(Shuffle, Walk)> {
+    let track = axes[i];
+    let run = Some(take * track.strides[0] as usize).filter(|run| (LANE..=most).contains(run))?;
+    // Outer axes that are interleaved with the track in the source use the same loads.
+    let near = 1..track.strides[1].unsigned_abs().min(LANE);
+    let (mut sharing, mut outer, mut bytes) =
         (Axes::<2>::new(), Axes::new(), run.next_multiple_of(LANE));
     for &axis in &axes[i + 1..] {
         if near.contains(&axis.strides[1].unsigned_abs()) && bytes * axis.len <= most {
             bytes *= axis.len;
-            joined.push(axis);
+            sharing.push(axis);
         } else {
             outer.push(axis);
         }
     }
     let inner = axes[..i].iter().map(|axis| (axis.len, axis.strides[1]));
-    let within = [(size, 1)].into_iter().chain(inner).chain([(take, line.strides[1])]);
+    let within = [(size, 1)].into_iter().chain(inner).chain([(take, track.strides[1])]);
     let sources: SmallVec<[isize; 64]> =
-        spread(0, within.chain(joined.iter().map(|axis| (axis.len, axis.strides[1]))));
+        spread(0, within.chain(sharing.iter().map(|axis| (axis.len, axis.strides[1]))));
     let runs: SmallVec<[isize; MAX_STORES]> =
-        spread(0, joined.iter().map(|a| (a.len, a.strides[0])));
+        spread(0, sharing.iter().map(|a| (a.len, a.strides[0])));
     let mut stores: SmallVec<[Store; MAX_STORES]> = SmallVec::new();
     for at in (0..run).step_by(LANE).map(|at| at.min(run - LANE)) {
         let lanes = runs.iter().zip(sources.chunks(run));
@@ -141,13 +152,12 @@ fn along(
     let (low, high) = (*sources.iter().min()?, *sources.iter().max()?);
     let top = Some(high + 1 - LANE as isize).filter(|&top| top >= low)?;
 
-    let walk = if take == line.len {
+    let walk = if take == track.len {
         Walk::over(origin.into(), &outer)
     } else {
-        Walk::new(origin.into(), line, take, &outer)
+        Walk::new(origin.into(), track, take, &outer)
     };
-    let shuffle = piece_together(&stores, top, caps.lanes)?;
-    Some(Pass { kernel: Kernel::Shuffle(shuffle.into()), walk })
+    Some((piece_together(&stores, top, caps.lanes)?, walk))
 }
 
 /// The fewest loads, none starting above `top`, that hold every byte of `stores`.
@@ -166,7 +176,7 @@ fn cover(stores: &[Store], top: isize) -> Option<Loads> {
             }
         }
     }
-    // A mirror's stores line up with its loads backwards.
+    // A mirror's stores track up with its loads backwards.
     if stores[0].1[0] > stores[stores.len() - 1].1[0] {
         loads.reverse();
     }
@@ -176,6 +186,7 @@ fn cover(stores: &[Store], top: isize) -> Option<Loads> {
 /// The shuffle that makes `stores`.
 fn piece_together(stores: &[Store], top: isize, lanes: usize) -> Option<Shuffle> {
     let mut loads = cover(stores, top)?;
+    // There is no kernel for seven loads.
     if loads.len() == MAX_LOADS - 1 {
         loads.push(loads[loads.len() - 1]);
     }

@@ -1,8 +1,18 @@
 //! Plans register transposes, for copies whose two sides are contiguous along different axes.
+//!
+//! Take NCHW to NHWC with 8 channels of 3 by 5 floats. The source runs along W and then H, and the
+//! destination along C. That is a matrix of 8 columns, which start at source offsets 0, 60, 120...,
+//! and 15 rows, which start at destination offsets 0, 32, 64... The walk covers N.
+//!
+//! The kernel covers the matrix with bricks. It goes across a *strip* of a few bricks, then down,
+//! and starts the next strip only at the bottom.
 
 use smallvec::SmallVec;
 
-use super::{Axes, Axis, Caps, Kernel, LANE, LINE, Pass, Walk, cache, spread};
+use super::{
+    Axes, Axis, Caps, LANE, LINE, Walk, spread,
+    tuning::{DISTANT, WIDEST_STRIP, caches, costs},
+};
 
 /// A matrix whose columns are contiguous in the source and whose rows are contiguous in the
 /// destination. The tables let several short axes act as one long one.
@@ -15,22 +25,19 @@ pub(crate) struct Transpose {
     pub tall: bool,
     /// Whether so few columns stay in the cache that rows are written in small pieces.
     pub crowded: bool,
-    /// How many blocks side by side to do before moving down.
+    /// The bricks in the width of a strip.
     pub strip: usize,
     /// Where each column starts in the source.
     pub columns: Table,
-    /// Where each row starts in the destination. A block stores its rows in this order.
+    /// Where each row starts in the destination. A brick stores its rows in this order.
     pub rows: Table,
 }
-
-/// The most columns in a strip.
-const WIDEST: usize = 256;
 
 type Table = SmallVec<[isize; 32]>;
 
 impl Transpose {
-    /// The columns and rows that the kernel takes at once, if it has items of this size.
-    pub const fn block(size: usize, lanes: usize) -> Option<(usize, usize)> {
+    /// The columns and rows of a brick, if there is a kernel for items of this size.
+    pub const fn brick(size: usize, lanes: usize) -> Option<(usize, usize)> {
         match size {
             1 | 2 | 4 | 8 | 16 => Some((lanes * LANE / size, LANE / size)),
             // Widened to four bytes; eight items are the fewest that two whole lanes hold.
@@ -40,31 +47,28 @@ impl Transpose {
         }
     }
 
-    /// Whether the rows of one block are too many for the cache sets that they fall in.
+    /// Whether the rows of one brick are too many for the cache sets that they fall in.
     pub(super) fn collides(&self) -> bool {
         let rows = &self.rows[..self.rows.len().min(LANE / self.size)];
-        cache::fitting(rows, cache::WAYS) < rows.len()
+        caches::fitting(rows, caches::ways()) < rows.len()
     }
 
-    /// As [`Pass::cost`], for one place.
+    /// Of one place.
     pub(super) fn cost(&self) -> usize {
-        let (wide, high) = Self::block(self.size, self.lanes).expect("it was planned");
-        let block = match self.size {
-            1 => 130 + 270 * self.lanes,
-            2 => 40 + 120 * self.lanes,
-            3 => 900 - 280 * self.lanes,
-            4 => 65 * self.lanes,
-            5..=7 | 10 | 12 => 500,
-            8 => 30 * self.lanes,
-            _ => 33,
-        };
+        let (wide, high) = Self::brick(self.size, self.lanes).expect("it was planned");
         let across = self.columns.len().div_ceil(wide);
-        let band = block * across + (30 + 13 * high) * across.div_ceil(self.strip);
-        170 + band * self.rows.len().div_ceil(high)
+        let band = costs::transposed_brick(self.size, self.lanes) * across
+            + costs::transposed_rows(high) * across.div_ceil(self.strip);
+        costs::MATRIX + band * self.rows.len().div_ceil(high)
     }
 }
 
-pub(super) fn plan(size: usize, axes: &[Axis], origin: [isize; 2], caps: Caps) -> Option<Pass> {
+pub(super) fn plan(
+    size: usize,
+    axes: &[Axis],
+    origin: [isize; 2],
+    caps: Caps,
+) -> Option<(Transpose, Walk)> {
     // Items that fill a lane gain nothing from registers, only from the order of their reads.
     if (size == LANE && axes[0].strides[1] % 512 != 0) || (size == 3 && !caps.shuffles) {
         return None;
@@ -72,8 +76,13 @@ pub(super) fn plan(size: usize, axes: &[Axis], origin: [isize; 2], caps: Caps) -
     (1..=caps.lanes).rev().find_map(|lanes| with_lanes(size, axes, origin, lanes))
 }
 
-fn with_lanes(size: usize, axes: &[Axis], mut origin: [isize; 2], lanes: usize) -> Option<Pass> {
-    let (least_columns, least_rows) = Transpose::block(size, lanes).filter(|block| block.0 > 1)?;
+fn with_lanes(
+    size: usize,
+    axes: &[Axis],
+    mut origin: [isize; 2],
+    lanes: usize,
+) -> Option<(Transpose, Walk)> {
+    let (least_columns, least_rows) = Transpose::brick(size, lanes).filter(|brick| brick.0 > 1)?;
     // Grow each side's contiguous run by the axis that continues it, the shorter run first, since
     // an axis that would suit both can join only one.
     let mut rest = Axes::from_slice(axes);
@@ -99,22 +108,24 @@ fn with_lanes(size: usize, axes: &[Axis], mut origin: [isize; 2], lanes: usize) 
     let (columns, rows): (Table, Table) = (table(0), table(1));
     // A strip writes long runs of each row if it has as many columns as stay in the cache until
     // their lines are used up. Half of the cache is left to the rows.
-    let cached =
-        |table: &[isize], most| cache::fitting(&table[..table.len().min(most)], cache::WAYS / 2);
+    let cached = |table: &[isize], most| {
+        caches::fitting(&table[..table.len().min(most)], caches::ways() / 2)
+    };
     let is_crowded = |table: &[isize]| cached(table, 16) < table.len().min(16);
     let crowded = is_crowded(&columns);
+    // If only the columns evict each other, the narrowest strip keeps the fewest of them in use.
     let narrow = crowded && !is_crowded(&rows);
-    let far = [&columns, &rows].map(|table| table[1].abs_diff(table[0]) > 1536);
+    let far = [&columns, &rows].map(|table| table[1].abs_diff(table[0]) > DISTANT);
     let width = if crowded {
         usize::from(size >= 4 && !narrow) * LINE / size
     } else if size == 3 || far == [true, false] {
         // The columns come from further away than the rows go, so their runs matter more.
         cached(&columns, (LINE / size).max(32))
     } else {
-        cached(&columns, WIDEST)
+        cached(&columns, WIDEST_STRIP)
     };
     let strip = width.div_ceil(least_columns).max(1);
     let tall = narrow && size <= 2 && rows.len() >= least_columns;
     let kernel = Transpose { size, lanes, tall, crowded, strip, columns, rows };
-    Some(Pass { kernel: Kernel::Transpose(kernel.into()), walk: Walk::over(origin.into(), &rest) })
+    Some((kernel, Walk::over(origin.into(), &rest)))
 }

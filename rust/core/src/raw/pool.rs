@@ -5,16 +5,14 @@
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::{
-        Condvar, MutexGuard, PoisonError,
-        atomic::{AtomicUsize, Ordering},
-    },
+    sync::{PoisonError, atomic::Ordering},
     thread,
     time::{Duration, Instant},
 };
 
 use super::{
     blocking,
+    sync::{AtomicUsize, Condvar, MutexGuard, spin_loop, yield_now},
     sys::fork::{Global, global},
 };
 
@@ -59,8 +57,8 @@ impl Drop for Offer {
         for spins in 0_u64.. {
             match WORKING.load(Ordering::Acquire) {
                 0 => break,
-                _ if spins < 2000 => std::hint::spin_loop(),
-                _ => thread::yield_now(),
+                _ if spins < 2000 => spin_loop(),
+                _ => yield_now(),
             }
         }
         let mut pool = Pool::lock();
@@ -108,7 +106,7 @@ fn help() {
         WORKING.fetch_sub(1, Ordering::Release);
         let start = Instant::now();
         while OFFERS.load(Ordering::Acquire) == seen && start.elapsed() < SPIN {
-            std::hint::spin_loop();
+            spin_loop();
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::{
     alloc,
+    any::Any,
     fs::File,
     io,
     marker::PhantomData,
@@ -14,10 +15,7 @@ use bytemuck::Pod;
 use memmap2::{MmapOptions, MmapRaw};
 
 use super::sys;
-use crate::{
-    Memory,
-    error::{Error, Result, error},
-};
+use crate::error::{Error, Result, error};
 
 /// Allocations start on a cache line, which also suits every vector width and JAX.
 const ALIGN: usize = 64;
@@ -27,14 +25,14 @@ const HUGE_FROM: usize = 4 << 20;
 
 /// A pointer, a length, and whatever keeps them valid.
 pub(crate) struct Region {
-    /// Valid for reads of `len` bytes, and for writes if `writable`, until `_owner` drops.
+    /// Valid for reads of `len` bytes, and for writes if `writable`, until `owner` drops.
     ptr: NonNull<u8>,
     /// At most `isize::MAX`.
     len: usize,
     writable: bool,
     /// Whether it is a private mapping whose pages are not writable yet.
     is_guarded: bool,
-    _owner: Box<dyn Send + Sync>,
+    owner: Box<dyn Any + Send + Sync>,
 }
 
 // SAFETY: the owner is `Send + Sync`, and the bytes belong to no thread (see the module's rules).
@@ -69,15 +67,15 @@ impl Drop for Allocation {
 impl Region {
     /// # Safety
     ///
-    /// As for [`Memory::from_raw_parts`].
-    pub(super) unsafe fn new(
+    /// As for `Memory::from_raw_parts`.
+    pub unsafe fn new(
         ptr: *mut u8,
         len: usize,
         writable: bool,
         owner: impl Send + Sync + 'static,
     ) -> Self {
         let ptr = NonNull::new(ptr).unwrap_or(NonNull::<u128>::dangling().cast());
-        Self { ptr, len, writable, is_guarded: false, _owner: Box::new(owner) }
+        Self { ptr, len, writable, is_guarded: false, owner: Box::new(owner) }
     }
 
     pub fn zeroed(len: usize) -> Result<Self> {
@@ -110,7 +108,7 @@ impl Region {
             len,
             writable: true,
             is_guarded: false,
-            _owner: Box::new(Allocation(base, layout)),
+            owner: Box::new(Allocation(base, layout)),
         })
     }
 
@@ -123,13 +121,20 @@ impl Region {
     fn mapped(map: io::Result<MmapRaw>, len: usize, writable: bool) -> Result<Self> {
         let map = map.map_err(|cause| refusal(format_args!("map {len} bytes"), cause))?;
         let ptr = NonNull::new(map.as_mut_ptr()).expect("a mapping is not at address 0");
-        Ok(Self { ptr, len: map.len(), writable, is_guarded: false, _owner: Box::new(map) })
+        Ok(Self { ptr, len: map.len(), writable, is_guarded: false, owner: Box::new(map) })
     }
 
     pub fn from_vec<T: Pod + Send + Sync>(mut items: Vec<T>) -> Self {
         let len = size_of_val(items.as_slice());
         let ptr = NonNull::new(items.as_mut_ptr().cast()).expect("a Vec's pointer is not null");
-        Self { ptr, len, writable: true, is_guarded: false, _owner: Box::new(items) }
+        Self { ptr, len, writable: true, is_guarded: false, owner: Box::new(items) }
+    }
+
+    /// Takes back the vector that [`from_vec`](Self::from_vec) took, and is left empty.
+    pub fn take_vec<T: 'static>(&mut self) -> Option<Vec<T>> {
+        let items = std::mem::take(self.owner.downcast_mut()?);
+        self.len = 0;
+        Some(items)
     }
 
     /// Maps the first `len` bytes of `file`, always writably. Writes to a mapping that is not
@@ -190,7 +195,7 @@ impl Region {
         let whole: &Self = T::as_ref(owner);
         let ptr = whole.span().pointer(bytes.start as isize, &(0..bytes.len() as i128), false);
         let ptr = NonNull::new(ptr).expect("it lies in a region");
-        Self { ptr, len: bytes.len(), _owner: Box::new(owner.clone()), ..*whole }
+        Self { ptr, len: bytes.len(), owner: Box::new(owner.clone()), ..*whole }
     }
 
     #[inline]
@@ -248,26 +253,6 @@ impl std::ops::Deref for Words {
     }
 }
 
-impl Memory {
-    /// Wraps `len` bytes at `ptr`, which stay valid until `owner` is dropped.
-    ///
-    /// # Safety
-    ///
-    /// Until `owner` is dropped, on any thread, the bytes must be initialised host memory that is
-    /// valid for reads, and for writes if `writable`. No Rust reference may be used to write them
-    /// in that time, nor to read them if `writable`. `len` is at most `isize::MAX`. `ptr` may be
-    /// null only if `len` is 0.
-    pub unsafe fn from_raw_parts(
-        ptr: *mut u8,
-        len: usize,
-        writable: bool,
-        owner: impl Send + Sync + 'static,
-    ) -> Self {
-        // SAFETY: the same contract.
-        Self::foreign(unsafe { Region::new(ptr, len, writable, owner) })
-    }
-}
-
 /// The part of a region, or of a slice, that an operation may touch.
 #[derive(Clone, Copy)]
 pub(crate) struct Span<'a> {
@@ -293,11 +278,30 @@ unsafe impl Send for Span<'_> {}
 unsafe impl Sync for Span<'_> {}
 
 impl<'a> Span<'a> {
+    /// # Safety
+    ///
+    /// The bytes lie in one allocation. Those that will be accessed are valid for `'a`, for writes
+    /// too if `writable`, and nothing else writes them, nor reads them if `writable`.
+    #[cfg(feature = "ndarray")]
+    #[inline]
+    pub unsafe fn new(base: *mut u8, len: usize, writable: bool) -> Self {
+        let access = if writable { Access::Write } else { Access::Read };
+        Self { base, start: 0, end: len, access, _life: PhantomData }
+    }
+
+    /// The position after its last byte.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.end
+    }
+
+    #[inline]
     pub fn of(bytes: &'a [u8]) -> Self {
         let base = bytes.as_ptr().cast_mut();
         Self { base, start: 0, end: bytes.len(), access: Access::Read, _life: PhantomData }
     }
 
+    #[inline]
     pub fn of_mut(bytes: &'a mut [u8]) -> Self {
         Self {
             base: bytes.as_mut_ptr(),
@@ -314,7 +318,13 @@ impl<'a> Span<'a> {
         Self { start: self.start.max(range.start), end: self.end.min(range.end), ..self }
     }
 
-    /// The address that positions count from.
+    /// The pointer that positions count from.
+    #[inline]
+    pub fn base(&self) -> *mut u8 {
+        self.base
+    }
+
+    /// The same as a number.
     #[inline]
     pub fn address(&self) -> usize {
         self.base.addr()
@@ -323,7 +333,7 @@ impl<'a> Span<'a> {
     /// A pointer to position `at`, from which the offsets in `reach` can be read, and written if
     /// `write`. Panics if they cannot.
     #[inline]
-    pub(super) fn pointer(&self, at: isize, reach: &Range<i128>, write: bool) -> *mut u8 {
+    pub fn pointer(&self, at: isize, reach: &Range<i128>, write: bool) -> *mut u8 {
         let (start, end) = (at as i128 + reach.start, at as i128 + reach.end);
         assert!(self.start as i128 <= start && end <= self.end as i128, "a copy left its span");
         assert!(self.access == Access::Write || !write, "a copy wrote to read-only memory");

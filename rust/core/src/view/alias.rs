@@ -6,7 +6,7 @@ use super::View;
 use crate::{
     error::{Result, bail},
     layout::Dims,
-    overlap::{self, DEFAULT_MAX_WORK, Placed, Undecided},
+    overlap::{self, DEFAULT_MAX_WORK, Undecided},
     raw::blocking,
 };
 
@@ -20,28 +20,25 @@ pub struct Overlap {
     pub index_b: Vec<usize>,
     /// Where the two spans meet, in the first view's memory.
     pub span: Range<usize>,
+    /// The same bytes, in the second view's memory.
+    pub span_b: Range<usize>,
     /// Whether neither span holds the other.
     pub partial: bool,
 }
 
 impl View {
-    #[inline]
-    fn placed(&self) -> Placed<'_> {
-        Placed { layout: &self.layout, base: self.memory.place().base }
-    }
-
     /// Whether the two could share a byte at all. It fails if either is closed.
     #[inline]
     fn is_comparable(&self, other: &Self) -> Result<bool> {
         self.check_open()?;
         other.check_open()?;
-        Ok(self.memory.place().domain == other.memory.place().domain)
+        Ok(self.elements.is_in_domain_of(&other.elements))
     }
 
     /// Goes on with a question that the default budget did not settle, if `max_work` allows more.
     #[cold]
     fn persist(&self, other: &Self, max_work: u64) -> Result<Option<[Dims<usize>; 2]>> {
-        let (a, b) = (self.placed(), other.placed());
+        let (a, b) = (self.elements.placed(), other.elements.placed());
         let answer = if max_work > DEFAULT_MAX_WORK {
             blocking::detached(|| overlap::witness_interruptibly(a, b, max_work, blocking::poll))?
         } else {
@@ -52,8 +49,8 @@ impl View {
             Err(Undecided) => bail!(
                 TooHard,
                 "cannot tell in {max_work} steps whether {} and {} share a byte. Raise max_work.",
-                self.layout,
-                other.layout
+                self.layout(),
+                other.layout()
             ),
         }
     }
@@ -65,8 +62,12 @@ impl View {
         if !self.is_comparable(other)? {
             return Ok(false);
         }
-        overlap::shares(self.placed(), other.placed(), max_work.min(DEFAULT_MAX_WORK))
-            .or_else(|Undecided| Ok(self.persist(other, max_work)?.is_some()))
+        overlap::shares(
+            self.elements.placed(),
+            other.elements.placed(),
+            max_work.min(DEFAULT_MAX_WORK),
+        )
+        .or_else(|Undecided| Ok(self.persist(other, max_work)?.is_some()))
     }
 
     /// Like [`shares_memory`](Self::shares_memory), and says where.
@@ -74,27 +75,21 @@ impl View {
         if !self.is_comparable(other)? {
             return Ok(None);
         }
-        let witness =
-            overlap::witness(self.placed(), other.placed(), max_work.min(DEFAULT_MAX_WORK))
-                .or_else(|Undecided| self.persist(other, max_work))?;
-        let (a, b, base) = (self.placed().span(), other.placed().span(), self.placed().base);
+        let witness = overlap::witness(
+            self.elements.placed(),
+            other.elements.placed(),
+            max_work.min(DEFAULT_MAX_WORK),
+        )
+        .or_else(|Undecided| self.persist(other, max_work))?;
+        let sides = [self, other].map(|view| view.elements.placed());
+        let ([a, b], [base, base_b]) = (sides.map(|side| side.span()), sides.map(|side| side.base));
         let found = witness.zip(overlap::intersection(&a, &b));
         Ok(found.map(|([index_a, index_b], common)| Overlap {
             index_a: index_a.to_vec(),
             index_b: index_b.to_vec(),
             span: common.start - base..common.end - base,
+            span_b: common.start - base_b..common.end - base_b,
             partial: overlap::is_partial(&a, &b),
         }))
-    }
-
-    /// Whether writing this view could change `other`. In doubt, it could.
-    #[inline]
-    pub(super) fn may_change(&self, other: &Self) -> bool {
-        if self.memory.maps_same_file(&other.memory) {
-            let [a, b] = [self, other].map(|view| Placed { layout: &view.layout, base: 0 });
-            return overlap::may_share(a, b);
-        }
-        self.memory.place().domain == other.memory.place().domain
-            && overlap::may_share(self.placed(), other.placed())
     }
 }

@@ -6,7 +6,8 @@ use crate::{
     error::{Result, bail},
     layout::{Layout, Order, resolve_axis},
     memory::Memory,
-    raw::{Region, cuda},
+    raw::Region,
+    transfer::Elements,
 };
 
 /// Where and how a new array is laid out. The default is C order on the heap, with no padding.
@@ -29,6 +30,7 @@ pub struct Allocation {
 enum Source {
     #[default]
     Heap,
+    #[cfg(feature = "cuda")]
     Cuda(Option<usize>),
     Zeroed(fn(usize) -> Result<Memory>),
 }
@@ -46,6 +48,7 @@ impl Allocation {
     }
 
     /// Uses [`Memory::shared`].
+    #[cfg(feature = "shared")]
     pub fn shared(self) -> Self {
         Self { memory: Source::Zeroed(Memory::shared), ..self }
     }
@@ -56,11 +59,13 @@ impl Allocation {
     }
 
     /// Uses [`Memory::cuda`].
+    #[cfg(feature = "cuda")]
     pub fn cuda(self, device: Option<usize>) -> Self {
         Self { memory: Source::Cuda(device), ..self }
     }
 
     /// Uses [`Memory::pinned`].
+    #[cfg(feature = "cuda")]
     pub fn pinned(self) -> Self {
         Self { memory: Source::Zeroed(Memory::pinned), ..self }
     }
@@ -85,12 +90,14 @@ impl Allocation {
         let memory = match (self.memory, is_covered) {
             (Source::Heap, true) => Memory::owned(Region::unwritten(nbytes)?),
             (Source::Heap, false) => Memory::heap(nbytes)?,
+            #[cfg(feature = "cuda")]
             (Source::Cuda(device), true) => {
-                Memory::allocate_cuda(device, nbytes, cuda::Region::unwritten)?
+                Memory::allocate_cuda(device, nbytes, crate::raw::cuda::Region::unwritten)?
             }
+            #[cfg(feature = "cuda")]
             (Source::Cuda(device), false) => Memory::cuda(device, nbytes)?,
             (Source::Zeroed(allocate), _) => allocate(nbytes)?,
         };
-        Ok(View { memory, dtype, layout, writable: true, scope: None })
+        Ok(View { elements: Elements::new(memory, dtype, layout), writable: true })
     }
 }

@@ -5,10 +5,12 @@ use crate::{
     axes::Pattern,
     dtype::DType,
     error::{Result, bail},
-    formats::pixels::PixelFormat,
     layout::{Index, Layout, Order},
     lease::Scope,
-    overlap, reserve,
+    overlap,
+    pixels::PixelFormat,
+    reserve,
+    transfer::Elements,
 };
 
 /// Methods that are [`Layout`]'s, applied to the view's own.
@@ -17,7 +19,7 @@ macro_rules! geometry {
         #[doc = concat!("A view with the layout that [`Layout::", stringify!($name), "`] gives.")]
         #[inline]
         pub fn $name(&self, $($argument: $type),*) -> Result<Self> {
-            self.$derive(self.layout.$name($($argument),*)?)
+            self.$derive(self.layout().$name($($argument),*)?)
         }
     )*};
 }
@@ -42,7 +44,7 @@ impl View {
     /// `layout` reaches only bytes that this view may, and none twice unless this view does.
     #[inline]
     pub(crate) fn within(&self, layout: Layout) -> Result<Self> {
-        self.retyped(self.dtype.clone(), layout)
+        self.retyped(self.dtype().clone(), layout)
     }
 
     #[inline]
@@ -53,13 +55,13 @@ impl View {
 
     #[inline(always)]
     fn derived(&self, dtype: DType, layout: Layout) -> Self {
-        let (memory, scope) = (self.memory.clone(), self.scope.clone());
-        Self { memory, dtype, layout, writable: self.writable, scope }
+        let (memory, scope) = (self.memory().clone(), self.elements.scope.clone());
+        Self { elements: Elements { memory, dtype, layout, scope }, writable: self.writable }
     }
 
     #[inline(always)]
     pub(crate) fn blank(&self) -> Self {
-        self.derived(self.dtype.clone(), self.layout.blank())
+        self.derived(self.dtype().clone(), self.layout().blank())
     }
 
     /// Makes `out` a view like this one, whose layout `build` writes. That is quickest if it is a
@@ -74,14 +76,15 @@ impl View {
         reserve::check()?;
         let scope = |view: &Self| view.scope().map_or(0, |scope| std::ptr::from_ref(scope).addr());
         // A view's layout always has its type's items, so the offset is all that is left.
-        let is_blank = (out.memory.id() == self.memory.id())
+        let is_blank = (out.memory() == self.memory())
             & (scope(out) == scope(self))
             & (out.writable == self.writable)
-            & (out.layout.offset() == self.layout.offset());
-        if !(is_blank && out.dtype.is(&self.dtype)) {
+            & (out.layout().offset() == self.layout().offset());
+        if !(is_blank && out.dtype().is(self.dtype())) {
             self.overwrite_with_blank(out);
         }
-        build(&self.layout, &mut out.layout).inspect_err(|_| out.layout = self.layout.blank())
+        build(self.layout(), &mut out.elements.layout)
+            .inspect_err(|_| out.elements.layout = self.layout().blank())
     }
 
     #[cold]
@@ -100,8 +103,8 @@ impl View {
         &self,
         layouts: I,
     ) -> Result<impl ExactSizeIterator<Item = Self> + use<I>> {
-        let whole = self.within(self.layout.clone())?;
-        Ok(layouts.map(move |layout| whole.derived(whole.dtype.clone(), layout)))
+        let whole = self.within(self.layout().clone())?;
+        Ok(layouts.map(move |layout| whole.derived(whole.dtype().clone(), layout)))
     }
 
     /// Views of the parts that [`Layout::split`] gives.
@@ -110,18 +113,18 @@ impl View {
         n: usize,
         axis: isize,
     ) -> Result<impl ExactSizeIterator<Item = Self> + use<>> {
-        self.pieces(self.layout.split(n, axis)?)
+        self.pieces(self.layout().split(n, axis)?)
     }
 
     /// Views of the tiles that [`Layout::tiles`] gives.
     pub fn tiles(&self, shape: &[usize]) -> Result<impl ExactSizeIterator<Item = Self> + use<>> {
-        self.pieces(self.layout.tiles(shape)?)
+        self.pieces(self.layout().tiles(shape)?)
     }
 
     /// The same bytes as another type. The last axis is rescaled if the item size changes.
     #[inline]
     pub fn reinterpret(&self, dtype: DType) -> Result<Self> {
-        let layout = self.layout.reinterpret_blocks(dtype.itemsize(), dtype.block_size())?;
+        let layout = self.layout().reinterpret_blocks(dtype.itemsize(), dtype.block_size())?;
         self.retyped(dtype, layout)
     }
 
@@ -131,14 +134,14 @@ impl View {
         self.derive_into(out, |layout, out| {
             layout.reinterpret_into(dtype.itemsize(), dtype.block_size(), out)
         })?;
-        out.dtype = dtype.clone();
+        out.elements.dtype = dtype.clone();
         Ok(())
     }
 
     /// One field of each record.
     pub fn field(&self, name: &str) -> Result<Self> {
-        let field = self.dtype.field(name)?;
-        let layout = self.layout.part(field.offset, &field.shape, field.dtype.itemsize())?;
+        let field = self.dtype().field(name)?;
+        let layout = self.layout().part(field.offset, &field.shape, field.dtype.itemsize())?;
         self.retyped(field.dtype.clone(), layout)
     }
 
@@ -156,29 +159,27 @@ impl View {
     }
 
     pub(super) fn byte_run(&self, nbytes: Option<usize>) -> Result<Layout> {
-        let span = self.layout.span();
+        let span = self.layout().span();
         let end = match self.scope() {
-            None => self.memory.nbytes(),
-            Some(scope) if overlap::is_gapless(&scope.layout) => scope.layout.span().end,
+            None => self.memory().nbytes(),
+            Some(scope) if overlap::is_gapless(scope.layout()) => scope.layout().span().end,
             Some(scope) => bail!(
-                Layout,
-                "cannot take a run of bytes in the window on {}: it does not lease the gaps. \
-                 Map it with nbytes= to lease them too.",
-                scope.layout
+                Layout + LeaseTheGaps,
+                "cannot take a run of bytes in the window on {}: it does not lease the gaps",
+                scope.layout()
             ),
         };
         Layout::bytes(span.start, nbytes.unwrap_or(span.len()).min(end.saturating_sub(span.start)))
     }
 
-    /// Lays out anew the bytes of a contiguous view. `layout` counts from the lowest of them.
-    pub(crate) fn relaid(&self, dtype: DType, layout: Layout) -> Result<Self> {
-        let (own, end) = (&self.layout, layout.span().end);
-        super::check_items(&dtype, &layout)?;
+    /// Lays out anew the bytes of a view that is contiguous in C order. `layout` counts from the lowest of them.
+    pub fn lay_out(&self, dtype: DType, layout: Layout) -> Result<Self> {
+        let (own, end) = (self.layout(), layout.span().end);
+        dtype.check_items(&layout)?;
         if !own.is_contiguous(Order::C) {
             bail!(
-                NeedsCopy,
-                "cannot lay out {own} anew: it is not contiguous in C order. Use .copy(), or \
-                 .byte_view() for the bytes as they lie."
+                NeedsCopy + CopyOrTakeBytes,
+                "cannot lay out {own} anew: it is not contiguous in C order"
             );
         }
         if end > own.nbytes() {
@@ -223,19 +224,19 @@ impl View {
         offsets: &[usize],
     ) -> Result<Vec<Self>> {
         let layouts = format.layouts(size, pitches, offsets)?;
-        layouts.into_iter().map(|layout| self.relaid(format.dtype(), layout)).collect()
+        layouts.into_iter().map(|layout| self.lay_out(format.dtype(), layout)).collect()
     }
 
-    /// Puts this view inside the window of `origin`, if that is open and has its bytes. The caller
-    /// has seen that the view's address came from `origin`.
+    /// Puts this view inside the window of `origin`, if that is open and has its bytes.
     pub(crate) fn inside(mut self, origin: &Self) -> Self {
-        let Some(scope) = origin.scope.as_ref().and_then(Scope::innermost_open) else {
+        let Some(scope) = origin.elements.scope.as_ref().and_then(Scope::innermost_open) else {
             return self;
         };
-        if self.memory.id() == scope.home().id() && overlap::is_within(&self.layout, &scope.layout)
+        if self.memory().home().id() == scope.home().id()
+            && overlap::is_within(self.layout(), scope.layout())
         {
             self.writable &= origin.writable;
-            self.scope = Some(scope.clone());
+            self.elements.scope = Some(scope.clone());
         }
         self
     }

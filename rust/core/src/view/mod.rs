@@ -2,14 +2,11 @@
 
 mod alias;
 mod allocation;
-mod bulk;
 mod copy;
-mod cuda;
 mod derive;
-mod remote;
 mod window;
 
-use std::{fmt, sync::Arc};
+use std::fmt;
 
 pub use alias::Overlap;
 pub use allocation::Allocation;
@@ -17,11 +14,13 @@ pub use window::Window;
 
 use crate::{
     dtype::{DType, Element},
-    error::{Result, Tuple, bail},
+    error::{Result, Tuple, bail, error},
     layout::{Layout, Order},
-    lease::{Mode, Request, Scope},
+    lease::{Mode, Scope},
     memory::Memory,
     overlap,
+    remedy::Remedy,
+    transfer::Elements,
 };
 
 /// Typed, strided elements in some memory, which the view keeps alive.
@@ -30,22 +29,9 @@ use crate::{
 /// which take `&self` and a short lease, or through a [`Window`].
 #[derive(Clone)]
 pub struct View {
-    memory: Memory,
-    dtype: DType,
-    /// Its span lies within the memory, and within the window's leased bytes if there is a window.
-    layout: Layout,
+    elements: Elements,
     /// Never set if two indices may reach the same byte.
     writable: bool,
-    /// The window that this view was derived from.
-    scope: Option<Arc<Scope>>,
-}
-
-#[inline(always)]
-fn check_items(dtype: &DType, layout: &Layout) -> Result<()> {
-    if (layout.itemsize(), layout.block_size()) != (dtype.itemsize(), dtype.block_size()) {
-        bail!(Layout, "{layout:?} does not have the items of {dtype}. Use DType::layout.");
-    }
-    Ok(())
 }
 
 impl View {
@@ -53,13 +39,13 @@ impl View {
     /// reach the same byte.
     #[inline(always)]
     pub fn new(memory: Memory, dtype: DType, layout: Layout) -> Result<Self> {
-        check_items(&dtype, &layout)?;
-        if layout.span().end > memory.nbytes() && !memory.is_lost() {
+        dtype.check_items(&layout)?;
+        if layout.span().end > memory.nbytes() && memory.home().lost.is_none() {
             let (end, nbytes) = (layout.span().end, memory.nbytes());
             bail!(Layout, "{layout} of {dtype} needs {end} bytes, but the memory has {nbytes}");
         }
         let writable = memory.is_writable() && !overlap::may_overlap_itself(&layout);
-        Ok(Self { memory, dtype, layout, writable, scope: None })
+        Ok(Self { elements: Elements::new(memory, dtype, layout), writable })
     }
 
     /// Takes over `items`, without copying them, as a C-ordered array of `shape`.
@@ -77,6 +63,23 @@ impl View {
         Self::new(Memory::from_vec(items), DType::of::<T>(), layout)
     }
 
+    /// Gives back the vector that [`from_vec`](Self::from_vec) took, without copying. That needs
+    /// the only reference to a memory whose address was never given out, and `T`s in C order from its
+    /// start. Otherwise it gives back the view, for [`to_vec`](Self::to_vec).
+    #[allow(clippy::result_large_err, reason = "the error is the caller's own view")]
+    pub fn into_vec<T: Element>(mut self) -> std::result::Result<Vec<T>, Self> {
+        let (layout, is_typed) = (self.layout(), self.check_type::<T>().is_ok());
+        let (size, is_whole) =
+            (layout.size(), layout.offset() == 0 && layout.is_contiguous(Order::C));
+        match (is_typed && is_whole).then(|| self.elements.memory.take_vec()).flatten() {
+            Some(mut items) => {
+                items.truncate(size);
+                Ok(items)
+            }
+            None => Err(self),
+        }
+    }
+
     /// A C-ordered array of zeros on the heap. [`Allocation`] has the other choices.
     pub fn zeros(shape: &[usize], dtype: DType) -> Result<Self> {
         Allocation::default().zeros(shape, dtype)
@@ -85,25 +88,25 @@ impl View {
     /// The memory under the view.
     #[inline]
     pub fn memory(&self) -> &Memory {
-        &self.memory
+        &self.elements.memory
     }
 
     /// The type of the items.
     #[inline]
     pub fn dtype(&self) -> &DType {
-        &self.dtype
+        &self.elements.dtype
     }
 
     /// Where the elements lie in the memory.
     #[inline]
     pub fn layout(&self) -> &Layout {
-        &self.layout
+        &self.elements.layout
     }
 
     /// The length of each axis.
     #[inline]
     pub fn shape(&self) -> &[usize] {
-        self.layout.shape()
+        self.layout().shape()
     }
 
     /// Whether writes through the view are refused.
@@ -114,9 +117,7 @@ impl View {
 
     /// Whether every item is aligned for its type. Copies work either way.
     pub fn is_aligned(&self) -> bool {
-        let strides = self.layout.axes().filter(|&(count, _)| count > 1);
-        let bits = strides.fold(self.address(), |bits, (_, stride)| bits | stride as usize);
-        self.layout.is_empty() || bits.is_multiple_of(self.dtype.alignment())
+        self.elements.is_aligned()
     }
 
     /// The address of element `[0, 0, ...]`, valid while the memory lives.
@@ -125,59 +126,79 @@ impl View {
     #[inline]
     pub fn data_ptr(&self) -> Result<*mut u8> {
         self.check_open()?;
-        if !self.memory.is_host_visible() {
+        if !self.memory().is_host_visible() {
+            let kind = self.memory().kind();
             bail!(
-                NotHost,
-                "the CPU reaches this {} memory only through a window. Use `with v.map() as w`, \
-                 or .copy(memory='heap').",
-                self.memory.kind()
+                NotHost + MapOrCopyToHeap,
+                "the CPU reaches this {kind} memory only through a window"
             );
         }
-        Ok(self.memory.export().wrapping_add(self.layout.offset()))
+        self.memory().export();
+        Ok(self.memory().span().base().wrapping_add(self.layout().offset()))
     }
 
-    /// The same address as a number, for arithmetic alone.
-    pub(crate) fn address(&self) -> usize {
-        let base = if self.memory.has_backend() { 0 } else { self.memory.addresses().start };
-        base.wrapping_add(self.layout.offset())
+    /// The address of element `[0, 0, ...]` on its CUDA device, valid while the memory lives.
+    ///
+    /// The memory is not freed until the device has finished all that was queued by then.
+    #[cfg(feature = "cuda")]
+    pub fn cuda_ptr(&self) -> Result<u64> {
+        self.check_open()?;
+        if self.memory().cuda_device().is_none() {
+            bail!(Device, "this {} memory is not on a CUDA device", self.memory().kind());
+        }
+        self.memory().export();
+        Ok(self.elements.address() as u64)
+    }
+
+    /// Whether it was derived from a [`Window`], and so lies inside that lease.
+    #[inline]
+    pub fn is_in_window(&self) -> bool {
+        self.elements.scope.is_some()
+    }
+
+    /// Fails as any access would if the view's window has ended, or its memory was lost in transit.
+    #[inline]
+    pub fn check_open(&self) -> Result<()> {
+        self.memory().home().check_present()?;
+        self.scope().map_or(Ok(()), |scope| scope.tenure().check_open())
+    }
+
+    #[inline]
+    pub(crate) fn elements(&self) -> &Elements {
+        &self.elements
+    }
+
+    /// For elements that stand in for this view's on the host.
+    pub(crate) fn standing_for(&self, elements: Elements) -> Self {
+        Self { writable: self.writable && elements.memory.is_writable(), elements }
     }
 
     #[inline]
     pub(crate) fn scope(&self) -> Option<&Scope> {
-        self.scope.as_deref()
+        self.elements.scope.as_deref()
     }
 
     #[inline]
-    pub(crate) fn check_open(&self) -> Result<()> {
-        self.memory.home().check_present()?;
-        self.scope().map_or(Ok(()), Scope::check_open)
+    pub(crate) fn check_writable(&self) -> Result<()> {
+        if self.writable { Ok(()) } else { self.refuse_write() }
     }
 
-    #[inline]
-    fn check_writable(&self) -> Result<()> {
-        if self.writable {
-            return Ok(());
-        }
+    #[cold]
+    fn refuse_write(&self) -> Result<()> {
+        use Remedy::*;
         self.check_open()?;
-        let why = if self.scope().is_some_and(|scope| scope.mode == Mode::Read) {
-            "it lies in a window mapped 'r'. Map it 'w'"
-        } else if overlap::may_overlap_itself(&self.layout) {
-            "several of its indices reach the same bytes. Write to a .copy()"
-        } else if self.memory.came_by_value() {
-            "it came by value, so a write would never reach the original. A worker can write \
-             views that were allocated with memory=\"shared\", and sent by multiprocessing, \
-             joblib or a handle. Otherwise write to a .copy()"
-        } else if !self.memory.is_writable() {
-            "its memory is read-only. Write to a .copy()"
+        let (why, remedy) = if self.scope().is_some_and(|scope| scope.mode == Mode::Read) {
+            ("it lies in a window mapped 'r'", MapToWrite)
+        } else if overlap::may_overlap_itself(self.layout()) {
+            ("several of its indices reach the same bytes", WriteACopy)
+        } else if self.memory().came_by_value() {
+            ("it came by value, so a write would never reach the original", ShareWithWorkers)
+        } else if !self.memory().is_writable() {
+            ("its memory is read-only", WriteACopy)
         } else {
-            "it, or a view that it came from, is read-only. Write to a .copy()"
+            ("it, or a view that it came from, is read-only", WriteACopy)
         };
-        bail!(ReadOnly, "cannot write to {}: {why}.", self.layout)
-    }
-
-    #[inline]
-    fn request<'a>(&'a self, layout: &'a Layout, mode: Mode) -> Request<'a> {
-        Request { home: self.memory.home(), through: self.scope(), layout, mode }
+        Err(error!(ReadOnly, "cannot write to {}: {why}", self.layout()).with_remedy(remedy))
     }
 }
 
@@ -186,12 +207,12 @@ impl From<Memory> for View {
     fn from(memory: Memory) -> Self {
         let layout = Layout::bytes(0, memory.nbytes()).expect("a memory's length fits `isize`");
         let writable = memory.is_writable();
-        Self { memory, dtype: DType::of::<u8>(), layout, writable, scope: None }
+        Self { elements: Elements::new(memory, DType::of::<u8>(), layout), writable }
     }
 }
 
 impl fmt::Debug for View {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "View({}, {}, {:?})", self.dtype, self.layout, self.memory)
+        write!(f, "View({}, {}, {:?})", self.dtype(), self.layout(), self.memory())
     }
 }

@@ -1,4 +1,4 @@
-//! Taking and ending leases. The slices that a window lends are formed in `raw::typed`.
+//! Taking and ending leases. The slices that a window lends are formed in `lend`.
 
 use std::time::Duration;
 
@@ -6,6 +6,7 @@ use super::View;
 use crate::{
     error::Result,
     lease::{Conflict, Mode, Scope, Terms},
+    transfer::{self, Elements},
 };
 
 /// A lease on a view's bytes, which lends them as slices. Dropping it ends the lease.
@@ -62,7 +63,7 @@ impl Window {
 
     /// Whether the lease has ended, or belongs to the process that this one was forked from.
     pub fn is_closed(&self) -> bool {
-        self.view.scope().is_none_or(Scope::is_closed)
+        self.view.scope().is_none_or(|scope| scope.tenure().is_closed())
     }
 
     /// Gives up slices for a view inside the lease, which lasts until the view and all derived
@@ -85,14 +86,14 @@ impl View {
 
     /// The windows that would refuse [`map`](Self::map) now.
     pub fn conflicts(&self, mode: Mode) -> Result<Vec<Conflict>> {
-        self.request(&self.layout, mode).conflicts()
+        self.elements.request(mode).conflicts()
     }
 
     /// A view that has just been [`leased`](Self::leased), where the CPU can reach it.
     #[inline]
     pub(crate) fn for_host(self) -> Result<Self> {
-        match self.scope.as_ref().filter(|_| !self.memory.is_host_visible()).cloned() {
-            Some(outer) => self.hosted(&outer),
+        match self.elements.scope.as_ref().filter(|_| !self.memory().is_host_visible()) {
+            Some(outer) => Ok(Self { elements: transfer::hosted(&self.elements, outer)?, ..self }),
             None => Ok(self),
         }
     }
@@ -111,13 +112,17 @@ impl View {
         }
         // The run takes in the whole span, so that every element is inside the lease.
         let leased = match nbytes {
-            Some(nbytes) => self.byte_run(Some(nbytes.max(self.layout.span().len())))?,
-            None => self.layout.clone(),
+            Some(nbytes) => self.byte_run(Some(nbytes.max(self.layout().span().len())))?,
+            None => self.layout().clone(),
         };
         let terms = Terms { timeout, revocable, counts: true };
-        let scope = Scope::open(self.memory.keeper(), self.scope.as_ref(), (leased, mode), terms)?;
+        let outer = self.elements.scope.as_ref();
+        let scope = Some(Scope::open(self.memory().keeper(), outer, (leased, mode), terms)?);
         let (memory, dtype, layout) =
-            (self.memory.clone(), self.dtype.clone(), self.layout.clone());
-        Ok(Self { memory, dtype, layout, writable: mode == Mode::Write, scope: Some(scope) })
+            (self.memory().clone(), self.dtype().clone(), self.layout().clone());
+        Ok(Self {
+            elements: Elements { memory, dtype, layout, scope },
+            writable: mode == Mode::Write,
+        })
     }
 }

@@ -8,21 +8,18 @@
 
 use std::{
     ops::{ControlFlow, Range},
-    sync::{
-        MutexGuard, PoisonError,
-        atomic::{AtomicU64, Ordering::SeqCst},
-    },
+    sync::{MutexGuard, PoisonError, atomic::Ordering::SeqCst},
 };
 
 use super::{Ledger, Record, Seen, Sort, format::CHANGES};
 use crate::{
     error::Result,
     lease::{
-        claim::{Claim, Place},
-        hull::Hull,
+        claim::{Claim, Location},
+        outline::Outline,
         tree::{Key, Tree},
     },
-    raw::sys::fork,
+    raw::{sync::AtomicU64, sys::fork},
     reserve,
 };
 
@@ -66,7 +63,7 @@ impl Mirror {
     fn update(
         &mut self,
         ledger: &Ledger,
-        place: Place,
+        location: Location,
         level: usize,
         slots: Range<usize>,
     ) -> Result<()> {
@@ -81,24 +78,24 @@ impl Mirror {
                 continue;
             }
             if covered == 1 {
-                self.reread(ledger, place, i)?;
+                self.reread(ledger, location, i)?;
             } else {
                 // A slot is counted as used before its change is, so this must be read after that.
                 let end = ledger.used(Sort::Window).min((i + 1) * covered);
-                self.update(ledger, place, level + 1, i * covered..end)?;
+                self.update(ledger, location, level + 1, i * covered..end)?;
             }
             self.counts[level][i] = count;
         }
         Ok(())
     }
 
-    fn reread(&mut self, ledger: &Ledger, place: Place, index: usize) -> Result<()> {
+    fn reread(&mut self, ledger: &Ledger, location: Location, index: usize) -> Result<()> {
         self.forget(index);
         if let Some(record) = ledger.record(Sort::Window, index)? {
             reserve::check()?;
             self.keys.resize(self.keys.len().max(index + 1), None);
-            let hull = Hull::of(record.claim(place));
-            self.keys[index] = Some(self.windows.insert(index as u64, hull, record));
+            let outline = Outline::of(record.claim(location));
+            self.keys[index] = Some(self.windows.insert(index as u64, outline, record));
         }
         Ok(())
     }
@@ -145,12 +142,12 @@ impl Ledger {
             return Ok(None);
         }
         let (mut mirror, mut gone) = (self.mirror(), Vec::new());
-        mirror.update(self, claim.place, 0, 0..used)?;
+        mirror.update(self, claim.location, 0, 0..used)?;
         if mirror.windows.is_empty() {
             return Ok(None);
         }
-        let found = mirror.windows.visit(&Hull::of(claim), &mut |_, record| {
-            if claim.clashes(record.claim(claim.place)) {
+        let found = mirror.windows.visit(&Outline::of(claim), &mut |_, record| {
+            if claim.clashes(record.claim(claim.location)) {
                 match self.look(record.slot) {
                     Seen::Gone => gone.push(record.slot.index),
                     seen => each(record, seen)?,

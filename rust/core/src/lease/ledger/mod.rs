@@ -15,7 +15,7 @@ use std::{
     fs::File,
     sync::{
         Mutex, OnceLock,
-        atomic::{AtomicU32, AtomicU64, Ordering::SeqCst},
+        atomic::{AtomicU32, Ordering::SeqCst},
     },
 };
 
@@ -28,6 +28,7 @@ use crate::{
     error::{Error, Result},
     raw::{
         Words,
+        sync::AtomicU64,
         sys::{descriptors, fork, locks, memfd},
     },
 };

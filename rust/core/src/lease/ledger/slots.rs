@@ -8,10 +8,7 @@
 //! Everything here runs under the lease table's lock.
 
 use std::{
-    sync::atomic::{
-        AtomicU64,
-        Ordering::{Release, SeqCst},
-    },
+    sync::atomic::Ordering::{Release, SeqCst},
     time::Duration,
 };
 
@@ -22,8 +19,8 @@ use super::{
 use crate::{
     error::{Error, Result},
     layout::{Dims, Layout, MAX_RANK},
-    lease::claim::{Claim, Mode, Place, Standing},
-    raw::{Words, sys::memfd},
+    lease::claim::{Claim, Location, Mode, Standing},
+    raw::{Words, sync::AtomicU64, sys::memfd},
 };
 
 /// A state is zero, or a stamp with one of these in its lowest bits.
@@ -57,9 +54,9 @@ pub(in crate::lease) struct Record {
 }
 
 impl Record {
-    /// `place` is where the segment lies for this process.
-    pub fn claim(&self, place: Place) -> Claim<'_> {
-        Claim { layout: &self.layout, place, mode: self.mode }
+    /// `location` is where the segment lies for this process.
+    pub fn claim(&self, location: Location) -> Claim<'_> {
+        Claim { layout: &self.layout, location, mode: self.mode }
     }
 }
 
@@ -205,7 +202,7 @@ impl Ledger {
     ) -> Result<()> {
         for index in 0..self.used(sort) {
             if let Some(record) = self.record(sort, index)?
-                && claim.clashes(record.claim(claim.place))
+                && claim.clashes(record.claim(claim.location))
                 && let seen @ (Seen::Proposed | Seen::Held) = self.look(record.slot)
             {
                 each(record, seen);

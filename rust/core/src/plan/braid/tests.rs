@@ -5,9 +5,9 @@ use std::collections::HashSet;
 
 use fastrand::Rng;
 
-use super::{Blocks, Braid, windows};
+use super::{Braid, Covering, patches};
 use crate::{
-    plan::{Kernel, LINE, Walk, choose::fold, samples::Sample},
+    plan::{Kernel, LINE, Pass, Walk, choose::fold, samples::Sample},
     raw::kernel::Isa,
 };
 
@@ -64,10 +64,10 @@ fn every_covering_stays_in_its_box_and_skips_its_gaps() {
         if size >= LINE || axes.is_empty() {
             continue;
         }
-        let [stored, loaded] = windows(size, &axes);
+        let [stored, loaded] = patches(size, &axes);
         let pairs = stored.iter().flat_map(|dst| loaded.iter().map(move |src| [dst, src]));
-        for blocks in pairs.filter_map(|pair| Blocks::new(size, &axes, pair)) {
-            let pass = blocks.build(origin);
+        for covering in pairs.filter_map(|pair| Covering::new(size, &axes, pair)) {
+            let pass = Pass::from(covering.build(origin));
             let Kernel::Braid(braid) = &pass.kernel else { unreachable!() };
             let results = [model(&sample, braid, &pass.walk)];
             for actual in results.into_iter().chain(isa.map(|isa| sample.run(&pass, isa))) {

@@ -1,16 +1,17 @@
 //! The steps of a copy that casts or scales.
+//!
+//! The convert kernel takes only long, contiguous rows in the machine's byte order. Whatever lies
+//! otherwise is rearranged in scratch, before or after. For uint8 HWC to float32 CHW, a shuffle
+//! splits the tile into byte planes, and each of those is then one row to convert.
 
 use super::{Buffer, Compiler, Stage};
 use crate::{
     dtype::Scalar,
-    plan::{Convert, Factors, Kernel, LINE, Offsets, Pass, Walk, normalise},
+    plan::{
+        Convert, Factors, Kernel, LINE, Offsets, Pass, Walk, normalise,
+        tuning::{LONG_ROW, STREAMED_ROW},
+    },
 };
-
-/// Rows shorter than this are gathered into longer ones before they are converted.
-const LONG_ROW: usize = 32;
-
-/// In rows this long, the cache lines at the ends, which cannot be streamed, are few.
-const STREAMED_ROW: usize = 2048;
 
 impl Compiler<'_> {
     /// How many leading axes form one row, in which each of `stages` moves by `step(stage)`.
@@ -31,20 +32,20 @@ impl Compiler<'_> {
 
     /// Whether the convert kernel can use the stage where it lies.
     fn has_rows(&self, stage: &Stage) -> bool {
-        !stage.item.swapped && self.is_long(self.row_axes(&[stage], |s| s.item.scalar.size()))
+        !stage.format.swapped && self.is_long(self.row_axes(&[stage], |s| s.format.scalar.size()))
     }
 
     /// Whether the stage's rows are long, and all start at the same place in a cache line. The
     /// tiles of a streamed job then start on one.
     fn has_whole_lines(&self, stage: &Stage) -> bool {
-        let size = stage.item.scalar.size();
+        let size = stage.format.scalar.size();
         let row = self.row_axes(&[stage], |_| size).1;
         let mut outer = stage.strides.iter().map(|s| s.unsigned_abs()).filter(|&s| s > size);
         row >= STREAMED_ROW && outer.all(|stride| stride.is_multiple_of(LINE))
     }
 
     fn gathered(&mut self, src: &Stage) -> Stage {
-        let dense = self.dense(src.item.scalar);
+        let dense = self.dense(src.format.scalar);
         self.rearrange(&dense, src);
         dense
     }
@@ -57,10 +58,10 @@ impl Compiler<'_> {
         factors: Option<(Factors, [Buffer; 2], usize)>,
         to_odd: bool,
     ) {
-        let (mut inner, _) = self.row_axes(&[dst, src], |s| s.item.scalar.size());
+        let (mut inner, _) = self.row_axes(&[dst, src], |s| s.format.scalar.size());
         inner = factors.map_or(inner, |(.., most_axes)| inner.min(most_axes));
         let (from, to, count) =
-            (src.item.scalar, dst.item.scalar, self.lens[..inner].iter().product());
+            (src.format.scalar, dst.format.scalar, self.lens[..inner].iter().product());
         let outer = normalise(self.axes(dst, src).drain(inner..), &mut [0; 2]);
         let streams = self.job.streams && dst.buffer == Buffer::Operand(0);
         let kernel = Kernel::Convert(Convert {
@@ -77,10 +78,10 @@ impl Compiler<'_> {
 
     /// The stage as `scalar`s, in scratch unless it is that already.
     fn converted(&mut self, mut src: Stage, scalar: Scalar) -> Stage {
-        if src.item.scalar == scalar {
+        if src.format.scalar == scalar {
             return src;
         }
-        if !Convert::is_direct(src.item.scalar, scalar) {
+        if !Convert::is_direct(src.format.scalar, scalar) {
             src = self.converted(src, Scalar::F32);
         }
         let dst = self.dense(scalar);
@@ -90,11 +91,11 @@ impl Compiler<'_> {
 
     /// The tile cast to a smaller type along the source's own rows, so that less is rearranged.
     fn narrowed(&mut self, src: &Stage, to: Scalar) -> Option<Stage> {
-        let (from, order) = (src.item.scalar, self.job.source_order());
+        let (from, order) = (src.format.scalar, self.job.source_order());
         let row = *order.first()?;
         let count = self.lens[row];
         let has_rows = src.strides[row] == from.size() as isize && count >= LONG_ROW;
-        let is_cast = !(self.job.has_factors || src.item.swapped) && Convert::is_direct(from, to);
+        let is_cast = !(self.job.has_factors || src.format.swapped) && Convert::is_direct(from, to);
         (has_rows && is_cast && to.size() < from.size()).then(|| {
             let narrowed = self.scratch(to, &order, Some(src));
             let mut outer = self.axes(&narrowed, src);
@@ -114,14 +115,14 @@ impl Compiler<'_> {
     }
 
     pub(super) fn convert_tile(&mut self, dst: &Stage, mut src: Stage) {
-        let to = dst.item.scalar;
+        let to = dst.format.scalar;
         if !self.has_rows(&src) {
             if let Some(narrowed) = self.narrowed(&src, to) {
                 return self.write_out(dst, &narrowed, true);
             }
             src = self.gathered(&src);
         }
-        let work = Convert::work_type(src.item.scalar, to);
+        let work = Convert::work_type(src.format.scalar, to);
         let narrows =
             self.job.has_factors && work == Scalar::F32 && matches!(to, Scalar::F16 | Scalar::Bf16);
         // That kernel streams by itself, so that its arithmetic hides the wait for memory.
@@ -129,7 +130,7 @@ impl Compiler<'_> {
         let in_place = (!self.job.streams || streams_itself) && self.has_rows(dst);
         let last = if in_place { dst.clone() } else { self.dense(to) };
         if self.job.has_factors {
-            if !Convert::scales_directly(src.item.scalar, work) {
+            if !Convert::scales_directly(src.format.scalar, work) {
                 src = self.converted(src, work);
             }
             let scaled = if work == to || narrows { last.clone() } else { self.dense(work) };
@@ -139,7 +140,7 @@ impl Compiler<'_> {
             src = scaled;
         }
         if src.buffer != last.buffer {
-            if !Convert::is_direct(src.item.scalar, to) {
+            if !Convert::is_direct(src.format.scalar, to) {
                 let single = self.dense(Scalar::F32);
                 self.convert(&single, &src, None, true);
                 src = single;
@@ -147,7 +148,7 @@ impl Compiler<'_> {
             self.convert(&last, &src, None, false);
         }
         if !in_place {
-            self.write_out(dst, &last, dst.item.swapped);
+            self.write_out(dst, &last, dst.format.swapped);
         }
     }
 
@@ -155,7 +156,7 @@ impl Compiler<'_> {
     fn factors(&mut self, work: Scalar, ends: &[&Stage]) -> (Factors, [Buffer; 2], usize) {
         let operands = [self.operand(2), self.operand(3)];
         let constant = self.row_axes(&[&operands[0], &operands[1]], |_| 0);
-        let row = constant.min(self.row_axes(ends, |s| s.item.scalar.size()));
+        let row = constant.min(self.row_axes(ends, |s| s.format.scalar.size()));
         let lens = self.lens.clone();
         let (kind, most_axes) = if self.is_long(row) {
             self.lens[..row.0].fill(1);
@@ -170,24 +171,5 @@ impl Compiler<'_> {
         });
         self.lens = lens;
         (kind, buffers, most_axes)
-    }
-}
-
-impl Convert {
-    /// Whether there is a kernel for the cast. One-byte floats have them only for `F32`.
-    pub fn is_direct(from: Scalar, to: Scalar) -> bool {
-        !(from.is_float8() || to.is_float8()) || from == Scalar::F32 || to == Scalar::F32
-    }
-
-    /// Whether there is a kernel that scales `from` as it casts it to `work`.
-    pub fn scales_directly(from: Scalar, work: Scalar) -> bool {
-        use Scalar::*;
-        from == work || (work == F32 && matches!(from, U8 | I8 | U16 | I16 | Bf16))
-    }
-
-    /// The type in which `x * scale + bias` is computed: `F32`, unless an end holds more digits.
-    pub fn work_type(from: Scalar, to: Scalar) -> Scalar {
-        let wide = to == Scalar::F64 || (from.size() >= 4 && from != Scalar::F32);
-        if wide { Scalar::F64 } else { Scalar::F32 }
     }
 }

@@ -1,20 +1,18 @@
 //! Two easy passes through scratch, in place of one hard one.
+//!
+//! No kernel transposes `x[::2, ::2]` well, since neither axis of the source is contiguous. A shuffle
+//! can pack it into scratch, and a register transpose can take it from there.
 
 use super::{Buffer, Compiler, Stage};
 use crate::{
     layout::Dims,
     plan::{
-        Axis, Effort, Kernel, LANE, LINE, cache,
+        Axis, Effort, Kernel, LANE, LINE,
         choose::{Passes, cost, fold},
         spread,
+        tuning::{ROOM_FOR_TWO, WANTED_LINES, caches, costs},
     },
 };
-
-/// Fewer lines than this in the cache at once make the destination's runs short.
-const WANTED: usize = 64;
-
-/// A tile of more bytes than this has room for only one copy in scratch.
-const TWO_BUFFERS: usize = 256 << 10;
 
 impl Compiler<'_> {
     /// A layout in scratch by way of which the source reaches `dst` for less than `direct`.
@@ -24,7 +22,7 @@ impl Compiler<'_> {
         src: &Stage,
         direct: &Passes,
     ) -> Option<(Stage, [Passes; 2])> {
-        let bytes = self.lens.iter().product::<usize>() * src.item.scalar.size();
+        let bytes = self.lens.iter().product::<usize>() * src.format.scalar.size();
         if src.buffer != Buffer::Operand(1) {
             return None;
         }
@@ -36,19 +34,18 @@ impl Compiler<'_> {
                 Kernel::Braid(braid) if 2 * braid.spans()[1] >= LINE => false,
                 _ => this.thrashes(dst, src),
             };
-            cost(passes) + if misses { 3 * bytes } else { 0 }
+            cost(passes) + if misses { costs::EVICTED_BYTE * bytes } else { 0 }
         };
         let direct = first_leg(self, dst, direct);
-        if direct < 3 * bytes {
+        if direct < costs::EVICTED_BYTE * bytes {
             return None;
         }
         let (start, mut least, mut best) = (self.program.scratch, direct, None);
         for (order, like) in self.waypoints(src) {
-            let via = self.scratch(src.item.scalar, &order, like);
+            let via = self.scratch(src.format.scalar, &order, like);
             let end = std::mem::replace(&mut self.program.scratch, start);
             let legs = [self.passes(&via, src), self.passes(dst, &via)];
-            // The second leg also has to find its bytes in the cache again.
-            let total = first_leg(self, &via, &legs[0]) + cost(&legs[1]) + bytes / 2 + 500;
+            let total = first_leg(self, &via, &legs[0]) + cost(&legs[1]) + costs::detour(bytes);
             if total < least {
                 (least, best) = (total, Some((via, legs, end)));
             }
@@ -63,13 +60,13 @@ impl Compiler<'_> {
     pub(super) fn collides(&self, dst: &Stage, passes: &Passes) -> bool {
         matches!(&passes[0].kernel, Kernel::Transpose(matrix) if matrix.collides())
             && dst.buffer == Buffer::Operand(0)
-            && self.lens.iter().product::<usize>() * dst.item.scalar.size() <= TWO_BUFFERS
+            && self.lens.iter().product::<usize>() * dst.format.scalar.size() <= ROOM_FOR_TWO
     }
 
     /// Whether the source's cache lines, read in the order of `dst`, evict each other before they are
     /// used up. That is the fate of rows a large power of two apart.
     fn thrashes(&self, dst: &Stage, src: &Stage) -> bool {
-        if src.strides.iter().all(|&stride| cache::capacity(stride) > WANTED) {
+        if src.strides.iter().all(|&stride| caches::capacity(stride) > WANTED_LINES) {
             return false;
         }
         let (axes, origin) = self.bytes(dst, src);
@@ -77,13 +74,13 @@ impl Compiler<'_> {
         // The lines that are visited before an axis comes back to the first of them.
         let stride = |axis: &Axis| axis.strides[1].unsigned_abs();
         let back = axes.iter().rposition(|axis| (1..LINE).contains(&stride(axis))).unwrap_or(0);
-        let (mut across, mut left) = (Dims::new(), WANTED);
+        let (mut across, mut left) = (Dims::new(), WANTED_LINES);
         for axis in axes[..back].iter().filter(|axis| stride(axis) >= LINE) {
             across.push((axis.len.min(left), axis.strides[1]));
             left = left.div_ceil(axis.len);
         }
-        let lines = spread::<_, [_; WANTED]>(0, across.iter().copied());
-        run < LINE && cache::fitting(&lines, cache::WAYS) < lines.len()
+        let lines = spread::<_, [_; WANTED_LINES]>(0, across.iter().copied());
+        run < LINE && caches::fitting(&lines, caches::ways()) < lines.len()
     }
 
     /// Orders of the axes that may be easy to reach from the source, and easy to leave.
@@ -91,7 +88,7 @@ impl Compiler<'_> {
         // A source with steps or reversed channels can be transposed once it has been packed.
         let source_order = self.job.source_order();
         let mut all = vec![(source_order.clone(), Some(src))];
-        if self.job.effort == Effort::Quick {
+        if self.job.effort == Effort::Hasty {
             return all;
         }
         // Where both sides need the same short axes to fill a lane, one transpose can bring other
@@ -99,7 +96,7 @@ impl Compiler<'_> {
         let axes = 0..self.lens.len();
         let item = usize::from(self.job.axes.first().is_some_and(|a| a.strides[..2] == [1, 1]));
         let fills_a_lane = |order: &[usize]| {
-            let mut run = src.item.scalar.size();
+            let mut run = src.format.scalar.size();
             let short = |&i: &usize| {
                 let before = run;
                 run *= self.lens[i];

@@ -6,8 +6,9 @@ mod detour;
 use super::{
     Axes, Axis, Job, Kernel, LANE, LINE, Pass, Walk,
     choose::{Passes, fold},
-    job::{Item, byte_axes},
+    job::{Format, byte_axes},
     permute, spread,
+    tuning::{JOINED_RUN, MAX_FETCHED_LINES},
 };
 use crate::{dtype::Scalar, layout::Dims};
 
@@ -29,7 +30,7 @@ pub(crate) struct Step<P> {
     pub pass: P,
     pub dst: Buffer,
     pub src: Buffer,
-    /// The scale and bias of a [`Convert`] that has factors.
+    /// The scale and bias of a conversion that has factors.
     pub factors: Option<[Buffer; 2]>,
     /// Set if the step's result depends on this operand alone and lands in scratch: it still
     /// stands when the next tile starts at the same place in that operand.
@@ -41,11 +42,12 @@ pub(crate) struct Program<P = Pass> {
     pub steps: Vec<Step<P>>,
     /// The source's cache lines, to be fetched a tile ahead where the hardware cannot guess them.
     pub lines: Vec<isize>,
-    /// The bytes that the steps write, apart from one that can wait.
+    /// The bytes that the steps write, apart from one that is put off. It paces the background.
     pub work: usize,
-    /// Set if the last step streams out of scratch, and so can wait for the next tile: the place
-    /// that it reads, and a second one for every other tile to use.
-    pub twins: Option<[usize; 2]>,
+    /// Set if the last step streams out of scratch. That step is then put off, to run in the
+    /// background of the next tile, so tiles take turns between these two offsets in scratch.
+    pub double_buffer: Option<[usize; 2]>,
+    /// The bytes of scratch taken so far.
     scratch: usize,
 }
 
@@ -67,8 +69,14 @@ impl Program {
             factors,
             reusable,
         };
-        let Self { steps, lines, work, twins, scratch } = self;
-        Program { steps: steps.into_iter().map(step).collect(), lines, work, twins, scratch }
+        let Self { steps, lines, work, double_buffer, scratch } = self;
+        Program {
+            steps: steps.into_iter().map(step).collect(),
+            lines,
+            work,
+            double_buffer,
+            scratch,
+        }
     }
 }
 
@@ -77,7 +85,7 @@ impl Program {
 struct Stage {
     buffer: Buffer,
     strides: Dims<isize>,
-    item: Item,
+    format: Format,
 }
 
 struct Compiler<'a> {
@@ -91,8 +99,13 @@ struct Compiler<'a> {
 impl Job {
     /// The program for tiles of `lens`.
     pub fn compile(&self, lens: &[usize]) -> Program {
-        let program =
-            Program { steps: Vec::new(), lines: Vec::new(), work: 0, twins: None, scratch: 0 };
+        let program = Program {
+            steps: Vec::new(),
+            lines: Vec::new(),
+            work: 0,
+            double_buffer: None,
+            scratch: 0,
+        };
         let mut compiler = Compiler { job: self, lens: lens.into(), program, reading: Some(1) };
         let (dst, src) = (compiler.operand(0), compiler.operand(1));
         if self.converts() {
@@ -110,7 +123,7 @@ impl Job {
 impl Compiler<'_> {
     fn operand(&self, i: usize) -> Stage {
         let strides = self.job.axes.iter().map(|axis| axis.strides[i]).collect();
-        Stage { buffer: Buffer::Operand(i), strides, item: self.job.items[i] }
+        Stage { buffer: Buffer::Operand(i), strides, format: self.job.formats[i] }
     }
 
     /// Room for the tile as native `scalar`s, in destination order, with no gaps.
@@ -140,7 +153,7 @@ impl Compiler<'_> {
         }
         let buffer = Buffer::Scratch(self.program.scratch);
         self.program.scratch += (stride.div_ceil(LINE) | 1) * LINE;
-        Stage { buffer, strides, item: Item { scalar, swapped: false } }
+        Stage { buffer, strides, format: Format { scalar, swapped: false } }
     }
 
     fn push(&mut self, pass: Pass, dst: &Stage, src: &Stage, factors: Option<[Buffer; 2]>) {
@@ -167,8 +180,8 @@ impl Compiler<'_> {
 
     /// The axes and origin of a byte-by-byte copy.
     fn bytes(&self, dst: &Stage, src: &Stage) -> (Axes, [isize; 2]) {
-        let swap = Some(src.item.scalar).filter(|_| src.item.swapped != dst.item.swapped);
-        let (bytes, first) = byte_axes(src.item.scalar.size(), swap);
+        let swap = Some(src.format.scalar).filter(|_| src.format.swapped != dst.format.swapped);
+        let (bytes, first) = byte_axes(src.format.scalar.size(), swap);
         let mut axes = self.axes(dst, src);
         axes.extend(bytes);
         (axes, [0, first])
@@ -198,7 +211,8 @@ impl Compiler<'_> {
     /// The tile in scratch, laid out as the destination is but with no two rows in the same sets.
     fn staged(&mut self, dst: &Stage, src: &Stage) -> Stage {
         let order: Dims<_> = (0..self.lens.len()).collect();
-        let staged = Stage { item: dst.item, ..self.scratch(dst.item.scalar, &order, Some(dst)) };
+        let staged =
+            Stage { format: dst.format, ..self.scratch(dst.format.scalar, &order, Some(dst)) };
         self.rearrange(&staged, src);
         staged
     }
@@ -215,14 +229,14 @@ impl Compiler<'_> {
         };
         let mut src = src.clone();
         // Short runs are joined up first: streaming part of a cache line is slow.
-        if runs(self, &src).0 < 32 * LINE && reorders {
+        if runs(self, &src).0 < JOINED_RUN && reorders {
             src = self.staged(dst, &src);
         }
         let (size, axes, origin) = runs(self, &src);
         let pass = Pass { kernel: Kernel::Stream(size), walk: Walk::over(origin.into(), &axes) };
         self.push(pass, dst, &src, None);
         if let Buffer::Scratch(at) = src.buffer {
-            self.program.twins = Some([at, self.program.scratch]);
+            self.program.double_buffer = Some([at, self.program.scratch]);
             self.program
                 .steps
                 .iter_mut()
@@ -233,7 +247,7 @@ impl Compiler<'_> {
 
     /// An offset in each cache line that the tile reads, or nothing if it reads them sparsely.
     fn lines(&self, src: &Stage) -> Vec<isize> {
-        let (mut low, mut run, mut outer) = (0, src.item.scalar.size(), Dims::new());
+        let (mut low, mut run, mut outer) = (0, src.format.scalar.size(), Dims::new());
         for i in self.job.source_order().into_iter().filter(|&i| src.strides[i] != 0) {
             let (len, stride) = (self.lens[i], src.strides[i]);
             if outer.is_empty() && stride.unsigned_abs() <= run + LINE {
@@ -249,7 +263,7 @@ impl Compiler<'_> {
             || is_ragged(run)
             || outer.iter().any(|&(len, stride)| len > 1 && is_ragged(stride.unsigned_abs()));
         outer.insert(0, (run.div_ceil(LINE) + usize::from(straddles), LINE as isize));
-        if outer.iter().map(|&(len, _)| len).product::<usize>() > 6144 {
+        if outer.iter().map(|&(len, _)| len).product::<usize>() > MAX_FETCHED_LINES {
             return Vec::new();
         }
         spread::<_, [_; 0]>(low, outer.into_iter()).into_vec()

@@ -1,38 +1,57 @@
-//! Plans small transposes between two byte shuffles, for runs that do not fill a lane as they lie.
+//! Plans weaves: small transposes between two byte shuffles, for runs too short to fill a lane.
 //!
 //! Splitting and merging many channels, rotating pixels, and transposing short or stepped axes are
-//! all this one kernel. Each byte costs the logarithm of the number of lanes that trade bytes,
-//! where in a [`Shuffle`](super::Shuffle) it costs that number.
+//! all this one kernel. Here it splits channels `a` and `b`, with lanes of 4 bytes for brevity:
+//!
+//! ```text
+//! load        a0 b0 a1 b1    a2 b2 a3 b3
+//! shuffle     a0 a1|b0 b1    a2 a3|b2 b3    each cell's bytes come together
+//! transpose   a0 a1|a2 a3    b0 b1|b2 b3    vector i takes cell i of every load
+//! shuffle     a0 a1 a2 a3    b0 b1 b2 b3    into the destination's order; here, nothing to do
+//! store
+//! ```
+//!
+//! A load holds a *patch* of the source: both channels of two pixels. A store holds a patch of the
+//! destination: one channel of four pixels. What the two have in common, one channel of two pixels,
+//! is a *cell*, and moves as a unit. All that is shown, two channels of four pixels, is a *brick*.
+//!
+//! With `n` loads a weave takes `log n` operations a vector, where a plain shuffle takes `n`.
+//!
+//! A patch may be shorter than a lane, as five RGB pixels are. The store then ends in *junk*, which
+//! the next store overwrites, and the load in *spare* bytes, which are dropped. Neither may leave
+//! the box, so the last few indices of one axis are *left over* for another kernel.
 
-mod blocks;
+mod covering;
 #[cfg(test)]
 mod tests;
 
 use smallvec::SmallVec;
 
-use super::{Axes, Axis, Caps, LANE, LINE, Offsets, Pass, Walk, cache, window::Window};
-use blocks::Blocks;
+use super::{
+    Axes, Axis, Caps, LANE, LINE, Offsets, Walk,
+    patch::Patch,
+    tuning::{caches, costs},
+};
+use covering::Covering;
 
-/// Loads some lanes, sorts the bytes of each into `cells` cells, transposes the cells, and sorts
-/// the bytes of each result into a run of the destination.
-///
-/// A run that is shorter than a lane is followed by junk, which a later store overwrites.
+/// The tables for one brick.
 #[derive(Clone, Debug)]
 pub(crate) struct Weave {
-    pub round: Round,
+    pub form: Form,
     /// Source offsets.
     pub loads: SmallVec<[isize; LANE]>,
-    /// Destination offsets, ascending.
+    /// Destination offsets, ascending, so that each overwrites the junk of the one before.
     pub stores: SmallVec<[isize; LANE]>,
     /// The shuffles before the transpose and after it.
     pub masks: [[u8; LANE]; 2],
 }
 
-/// The shape of the work on one place in each lane.
+/// What picks a weave's machine code and sets its cost. It is known before the tables are.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Round {
+pub(crate) struct Form {
+    /// The lanes in a vector, which each take one brick.
     lanes: usize,
-    /// A power of two, and no less than the number of loads or of stores.
+    /// The cells in a lane: a power of two, and no fewer than the loads or the stores.
     pub cells: usize,
     stores: usize,
     leaves_junk: bool,
@@ -40,17 +59,18 @@ pub(crate) struct Round {
     pub shuffles: [bool; 2],
 }
 
-/// The side on which neighbouring places lie back to back and need no shuffle, so that whole
-/// vectors move.
+/// The side, if any, on which neighbouring bricks lie back to back and need no shuffle. There a
+/// whole vector moves at once, and not lane by lane.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Joined {
     Stores,
-    /// There is also a store for every cell.
+    /// The kernel also relies on there being a store for every cell.
     Loads,
     Neither,
 }
 
-impl Round {
+impl Form {
+    /// For bricks that are `step` apart.
     #[inline]
     pub fn joined(&self, step: Offsets) -> Joined {
         if step.dst == LANE as isize && !self.shuffles[1] && !self.leaves_junk {
@@ -62,47 +82,46 @@ impl Round {
         }
     }
 
-    /// As [`Pass::cost`], for one line.
-    fn cost(&self, places: usize, step: Offsets) -> usize {
+    /// Of a track of `bricks` that are `step` apart.
+    fn cost(&self, bricks: usize, step: Offsets) -> usize {
         let &Self { lanes, cells, stores, shuffles, .. } = self;
-        let access = |side, step: isize, count: usize| {
-            // Where places are far apart, the walk's next line wants the rest of their cache lines.
+        let accesses = |count: usize, step: isize, is_joined: bool| {
+            // Where bricks are far apart, the next track wants the rest of their cache lines. A
+            // long track has evicted those by then.
             let is_sparse = step.unsigned_abs() > LINE.max(count * LANE);
-            let each = if is_sparse && places >= cache::capacity(step) { 30 } else { 9 };
-            count * each * if side { 1 } else { lanes }
+            let each = costs::weave_access(is_sparse && bricks >= caches::capacity(step));
+            count * each * if is_joined { 1 } else { lanes }
         };
         let joined = self.joined(step);
-        // Sixteen vectors do not fit the registers.
-        let round = (if cells == 16 { 260 } else { 8 })
-            + 3 * cells * (cells.ilog2() as usize + usize::from(shuffles.contains(&true)))
-            + access(joined == Joined::Loads, step.src, cells)
-            + access(joined == Joined::Stores, step.dst, stores);
-        100 + round * places.div_ceil(lanes)
+        let per_vector = costs::weave(cells, shuffles.contains(&true))
+            + accesses(cells, step.src, joined == Joined::Loads)
+            + accesses(stores, step.dst, joined == Joined::Stores);
+        costs::WEAVE_TRACK + per_vector * bricks.div_ceil(lanes)
     }
 }
 
 impl Weave {
-    /// As [`Pass::cost`].
     pub(super) fn cost(&self, walk: &Walk) -> usize {
-        walk.starts.len() * self.round.cost(walk.count + 1, walk.step)
+        walk.starts.len() * self.form.cost(walk.count + 1, walk.step)
     }
 }
 
-/// The part of a box that has to be copied after the pass: axes that count bytes, and an origin.
-pub(super) type Rim = (Axes, [isize; 2]);
+/// The box that has to be copied after the weave: axes that count bytes, and an origin.
+pub(super) type Leftover = (Axes, [isize; 2]);
 
-/// Those of a store, which cannot skip a gap, and those of a load.
-fn windows(size: usize, axes: &[Axis]) -> [Vec<Window>; 2] {
-    [0, 1].map(|side| Window::all(size, axes, side, LANE as u8, side == 1))
+/// Those of a store, which cannot skip a gap, and those of a load, which can.
+fn patches(size: usize, axes: &[Axis]) -> [Vec<Patch>; 2] {
+    [0, 1].map(|side| Patch::all(size, axes, side, LANE as u8, side == 1))
 }
 
+/// Tries every pair of patches, and builds the cheapest weave.
 pub(super) fn plan(
     size: usize,
     axes: &[Axis],
     origin: [isize; 2],
     caps: Caps,
-) -> Option<(Pass, Option<Rim>)> {
-    let windows = windows(size, axes);
-    let best = Blocks::all(size, axes, &windows, caps).min_by_key(|blocks| blocks.cost)?;
+) -> Option<((Weave, Walk), Option<Leftover>)> {
+    let patches = patches(size, axes);
+    let best = Covering::all(size, axes, &patches, caps).min_by_key(|covering| covering.cost)?;
     Some(best.build(origin))
 }

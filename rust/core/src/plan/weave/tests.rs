@@ -4,10 +4,10 @@ use std::collections::HashSet;
 
 use fastrand::Rng;
 
-use super::{Blocks, windows};
+use super::{Covering, patches};
 use crate::{
     plan::{
-        Kernel, LANE,
+        Kernel, LANE, Pass,
         choose::fold,
         samples::{Sample, copy},
     },
@@ -24,17 +24,18 @@ fn every_covering_stays_in_its_box_and_leaves_no_junk() {
             if size > LANE {
                 continue;
             }
-            let windows = windows(size, &axes);
-            for blocks in Blocks::all(size, &axes, &windows, isa.caps()) {
-                let (pass, rim) = blocks.build(origin);
+            let patches = patches(size, &axes);
+            for covering in Covering::all(size, &axes, &patches, isa.caps()) {
+                let (pass, leftover) = covering.build(origin);
+                let pass = Pass::from(pass);
                 let mut actual = sample.run(&pass, isa);
-                if let Some((axes, origin)) = rim {
+                if let Some((axes, origin)) = leftover {
                     copy(&mut actual, &sample.src, &axes, origin);
                 }
                 assert!(actual == sample.expected, "{:?} by {:?}", sample.axes, pass.kernel);
                 let Kernel::Weave(weave) = pass.kernel else { unreachable!() };
-                let (round, joined) = (weave.round, weave.round.joined(pass.walk.step));
-                seen.insert((round.cells, round.shuffles.contains(&true), joined as u8));
+                let (form, joined) = (weave.form, weave.form.joined(pass.walk.step));
+                seen.insert((form.cells, form.shuffles.contains(&true), joined as u8));
             }
         }
         // Five sizes, with shuffles and without, joined in three ways; a few cannot occur.

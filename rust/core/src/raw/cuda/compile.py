@@ -9,6 +9,7 @@ from importlib import metadata
 from pathlib import Path
 
 HERE = Path(__file__).parent
+NOTICE = b"// @generated from kernels.cu by `make ptx`. Do not edit.\n"
 # Drivers translate PTX for any later GPU. A fused multiply-add would round unlike the CPU.
 OPTIONS = ["--gpu-architecture=compute_60", "--std=c++17", "--fmad=false", f"-I{HERE}"]
 
@@ -37,7 +38,7 @@ def compiled(options: list[str]) -> bytes:
 
 
 if __name__ == "__main__":
-    ptx, target = compiled(OPTIONS), HERE / "kernels.ptx"
+    ptx, target = NOTICE + compiled(OPTIONS), HERE / "kernels.ptx"
     if sys.argv[1:] != ["--check"]:
         target.write_bytes(ptx)
     elif ptx != target.read_bytes():

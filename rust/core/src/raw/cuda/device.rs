@@ -11,7 +11,6 @@ use std::{
 
 use cudarc::driver::sys::{self, CUresult};
 
-use super::launch::Kernels;
 use crate::{
     error::{Error, ErrorKind, Result, bail},
     raw::sys::fork,
@@ -22,7 +21,8 @@ const MAX_DEVICES: usize = 64;
 pub(crate) struct Device {
     ordinal: usize,
     pub(super) context: sys::CUcontext,
-    pub(super) kernels: OnceLock<Kernels>,
+    /// In the order of `plan::gpu::Kernel`, once they have been loaded.
+    pub(super) kernels: OnceLock<[sys::CUfunction; 3]>,
     /// Small blocks that copies have finished with.
     pub(super) spares: Mutex<Vec<u64>>,
 }

@@ -4,16 +4,16 @@ use std::{ffi::c_void, ops::Range, ptr::null_mut};
 
 use cudarc::driver::sys;
 
-use super::{Cursor, Device, device::check};
+use super::{
+    device::{Device, check},
+    region::Cursor,
+};
 use crate::{
     error::Result,
     plan::gpu::{Digit, Digits, Kernel, Launch, THREADS},
 };
 
 const PTX: &str = concat!(include_str!("kernels.ptx"), "\0");
-
-/// In the order of [`Kernel`].
-pub(super) struct Kernels([sys::CUfunction; 3]);
 
 /// The offsets that a launch touches in the destination, the source and the factors.
 fn reach(Launch { kernel, grid, tiling, source_size, .. }: &Launch) -> [Range<i128>; 3] {
@@ -41,7 +41,7 @@ fn reach(Launch { kernel, grid, tiling, source_size, .. }: &Launch) -> [Range<i1
 }
 
 impl Device {
-    fn kernels(&self) -> Result<&Kernels> {
+    fn kernels(&self) -> Result<&[sys::CUfunction; 3]> {
         if let Some(kernels) = self.kernels.get() {
             return Ok(kernels);
         }
@@ -57,7 +57,7 @@ impl Device {
                 check(found, "find a CUDA kernel")
             })
         })?;
-        Ok(self.kernels.get_or_init(|| Kernels(functions)))
+        Ok(self.kernels.get_or_init(|| functions))
     }
 
     /// Runs a copy among this device's regions. Panics if it would leave a span.
@@ -68,7 +68,7 @@ impl Device {
             assert!(std::ptr::eq(operand.region.device, self), "a kernel spans two devices");
             addresses[i] = operand.address(launch.origin[i], &reach[i], i == 0);
         }
-        let function = self.kernels()?.0[launch.kernel as usize];
+        let function = self.kernels()?[launch.kernel as usize];
         let [dst, src, factors] = addresses.each_ref().map(|at| std::ptr::from_ref(at).cast());
         let mut arguments: [*const c_void; 5] =
             [dst, src, factors, (&raw const launch.grid).cast(), (&raw const launch.tiling).cast()];

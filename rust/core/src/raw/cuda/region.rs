@@ -6,10 +6,8 @@ use cudarc::driver::sys;
 
 use super::device::{Device, check};
 use crate::{
-    Memory,
     error::{Result, error},
-    raw::blocking,
-    raw::{self, Span},
+    raw::{self, Span, blocking},
 };
 
 /// Temporaries up to this size share a few blocks: allocating takes longer than a small copy.
@@ -102,15 +100,11 @@ impl Region {
     }
 }
 
-impl Memory {
-    /// Wraps `len` bytes at `address` on a CUDA device: that one, or else the one that has the
-    /// address. They stay valid until `owner` is dropped.
-    ///
+impl Region {
     /// # Safety
     ///
-    /// Until `owner` is dropped, on any thread, the bytes must be valid for reads in the device's
-    /// primary context, and for writes if `writable`. `len` is at most `isize::MAX`.
-    pub unsafe fn from_cuda_parts(
+    /// As for `Memory::from_cuda_parts`.
+    pub unsafe fn new(
         device: Option<usize>,
         address: u64,
         len: usize,
@@ -124,8 +118,7 @@ impl Memory {
             (None, _) => Device::holding(address),
         })?;
         device.check_context(address)?;
-        let region = Region { device, address, len, writable, _owner: Box::new(owner) };
-        Ok(Self::on_device(region, true))
+        Ok(Self { device, address, len, writable, _owner: Box::new(owner) })
     }
 }
 

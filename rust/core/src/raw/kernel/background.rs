@@ -3,49 +3,48 @@
 //! A core can have only a few cache lines in flight. Fetching a tile, rearranging it and writing it
 //! out in turn would leave the memory idle for much of the time. So as the kernels work, they fetch
 //! the next tile's source and stream out the last tile's result.
+//!
+//! For a tile of 64 KiB there are 1,024 lines to fetch and as many to write. The kernels stop for a
+//! *turn* after each 2 KiB of their own output, and a turn does 32 of each.
 
 use super::{
-    Cursor, Measured, Places, moves,
+    Cursor, Measured, Places, runs,
     vector::{self, Vector},
 };
-use crate::plan::{Kernel, LINE, Offsets, Pass, Walk};
-
-/// The kernels' output, in bytes, between two turns at this work. A turn spills the kernel's
-/// registers, so shorter ones cost more; longer ones leave the memory idle.
-pub(super) const TURN: usize = 2048;
-
-/// How many runs before it is written the ends of a run are fetched.
-const AHEAD: usize = 12;
+use crate::plan::{
+    Kernel, LINE, Offsets, Walk,
+    tuning::{ENDS_AHEAD, TURN},
+};
 
 #[derive(Default)]
 pub(crate) struct Background<'a> {
     /// The address that `lines` count from.
     base: usize,
     lines: &'a [isize],
-    behind: Option<Behind<'a>>,
+    draining: Option<Draining<'a>>,
     /// The lines to fetch, and to write, for each 2^16 bytes of the kernels' output.
     rates: [usize; 2],
     /// The output since the last turn.
-    credit: usize,
+    since_turn: usize,
 }
 
-/// A checked pass of `Stream(size)`, part of the way through.
-struct Behind<'a> {
+/// The last tile's checked pass of `Stream(size)`, part of the way through.
+struct Draining<'a> {
     places: Places<'a>,
     size: usize,
     /// The next run to write, and the next whose ends are to be fetched.
-    next: Run,
-    ahead: Run,
+    next: Position,
+    ahead: Position,
     /// Where the current run has got to, and how many of its bytes are left.
     at: (*mut u8, *const u8),
     left: usize,
 }
 
-/// A place in a walk: which start, and how far along its line.
+/// A place in a walk: which start, and how far along its track.
 #[derive(Clone, Copy, Default)]
-struct Run(usize, usize);
+struct Position(usize, usize);
 
-impl Run {
+impl Position {
     /// Its offsets, unless the walk is over. It moves on to the next.
     #[inline(always)]
     fn take(&mut self, walk: &Walk) -> Option<Offsets> {
@@ -66,26 +65,24 @@ impl<'a> Background<'a> {
         stream: Option<(&'a Measured, [Cursor<'a>; 2])>,
         work: usize,
     ) -> Self {
-        let behind = stream.map(|(measured, ends)| {
-            let Pass { kernel: Kernel::Stream(size), .. } = measured.pass else {
-                panic!("only streams can wait")
-            };
-            let (places, first) = (measured.places(ends), Run::default());
+        let draining = stream.map(|(measured, ends)| {
+            let &Kernel::Stream(size) = measured.kernel() else { panic!("only streams can wait") };
+            let (places, first) = (measured.places(ends), Position::default());
             let at = (places.dst, places.src);
-            let mut behind = Behind { places, size, next: first, ahead: first, at, left: 0 };
-            (0..AHEAD).for_each(|_| behind.fetch_ends());
-            behind
+            let mut draining = Draining { places, size, next: first, ahead: first, at, left: 0 };
+            (0..ENDS_AHEAD).for_each(|_| draining.fetch_ends());
+            draining
         });
-        let writes = behind
+        let writes = draining
             .as_ref()
-            .map_or(0, |behind| behind.places.walk.places() * behind.size.div_ceil(LINE));
+            .map_or(0, |draining| draining.places.walk.places() * draining.size.div_ceil(LINE));
         let rates = [lines.len(), writes].map(|count| (count << 16).div_ceil(work.max(1)));
-        Self { base, lines, behind, rates, credit: 0 }
+        Self { base, lines, draining, rates, since_turn: 0 }
     }
 
     #[inline(always)]
     pub(super) fn is_idle(&self) -> bool {
-        self.lines.is_empty() && self.behind.is_none()
+        self.lines.is_empty() && self.draining.is_none()
     }
 
     /// Notes `bytes` of output.
@@ -95,10 +92,10 @@ impl<'a> Background<'a> {
     /// The CPU has `V`'s instruction set, and a fence follows.
     #[inline(always)]
     pub(super) unsafe fn advance<V: Vector>(&mut self, bytes: usize) {
-        self.credit += bytes;
-        if self.credit >= TURN && !self.is_idle() {
-            let [fetch, write] = self.rates.map(|rate| (self.credit * rate).div_ceil(1 << 16));
-            self.credit = 0;
+        self.since_turn += bytes;
+        if self.since_turn >= TURN && !self.is_idle() {
+            let [fetch, write] = self.rates.map(|rate| (self.since_turn * rate).div_ceil(1 << 16));
+            self.since_turn = 0;
             // SAFETY: the same contract.
             unsafe { self.turn::<V>(fetch, write) }
         }
@@ -123,11 +120,11 @@ impl<'a> Background<'a> {
                         ));
                     }
                     self.lines = later;
-                    if self.behind.as_mut().is_some_and(
+                    if self.draining.as_mut().is_some_and(
                         #[inline(always)]
-                        |behind| !behind.write::<V>(write),
+                        |draining| !draining.write::<V>(write),
                     ) {
-                        self.behind = None;
+                        self.draining = None;
                     }
                 },
             )
@@ -135,7 +132,7 @@ impl<'a> Background<'a> {
     }
 }
 
-impl Behind<'_> {
+impl Draining<'_> {
     /// Ragged ends are stored normally, and a store that misses holds up those after it.
     #[inline(always)]
     fn fetch_ends(&mut self) {
@@ -164,7 +161,7 @@ impl Behind<'_> {
                 .left
                 .min(lines.saturating_mul(LINE).saturating_add(dst.addr().wrapping_neg() % LINE));
             // SAFETY: these bytes are part of one run of a checked pass.
-            unsafe { moves::stream_run::<V>(dst, src, len) };
+            unsafe { runs::stream_run::<V>(dst, src, len) };
             (self.at, self.left) =
                 ((dst.wrapping_add(len), src.wrapping_add(len)), self.left - len);
             lines = lines.saturating_sub(len.div_ceil(LINE));

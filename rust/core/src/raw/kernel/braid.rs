@@ -1,4 +1,15 @@
 //! The transpose of whole cache lines, by AVX-512's byte masks and permutes.
+//!
+//! With two loads and two stores there is one round. For vectors of 4 bytes, in which indices 4 to 7
+//! name the second of the pair:
+//!
+//! ```text
+//! loads     a0 b0 a1 b1    a2 b2 a3 b3
+//! indices   0  2  4  6     1  3  5  7
+//! stores    a0 a1 a2 a3    b0 b1 b2 b3
+//! ```
+//!
+//! `plan::braid` shows several rounds, and works out the indices.
 
 use std::arch::x86_64::*;
 
@@ -32,7 +43,7 @@ pub(super) unsafe fn run(places: Places, braid: &Braid, background: &mut Backgro
         };
         ($loads:literal, [$($stores:literal)*]) => {
             match braid.stores.len() {
-                $($stores => lines::<$loads, $stores, { Braid::vectors($loads, $stores) }>(
+                $($stores => tracks::<$loads, $stores, { Braid::vectors($loads, $stores) }>(
                     places, braid, background,
                 ),)*
                 stores => unreachable!("no braid has {} loads and {stores} stores", $loads),
@@ -53,7 +64,7 @@ pub(super) unsafe fn run(places: Places, braid: &Braid, background: &mut Backgro
 /// As for [`run`].
 #[inline(never)]
 #[target_feature(enable = "avx512bw,avx512vl,avx512vbmi")]
-unsafe fn lines<const LOADS: usize, const STORES: usize, const N: usize>(
+unsafe fn tracks<const LOADS: usize, const STORES: usize, const N: usize>(
     places: Places,
     braid: &Braid,
     background: &mut Background,

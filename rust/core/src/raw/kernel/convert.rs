@@ -1,23 +1,26 @@
 //! Casts and scales contiguous rows. The loops are plain Rust, which the compiler vectorises.
+//!
+//! A row of uint8 `[0, 51, 255]`, with the scale `1 / 255` and the bias `-0.5`, is widened to `f32`,
+//! multiplied, added to, and narrowed to the destination's type: `[-0.5, -0.3, 0.5]`. All of that
+//! happens in registers.
 
 use std::ops::{Add, Mul};
 
 use super::{
     Background, Places,
-    background::TURN,
-    element::{Brain, Half, Number, Odd, Truth},
+    element::{Bfloat, Half, Number, Odd, Truth},
     vector::{Portable, Vector},
 };
 use crate::{
     dtype::{Scalar, float8::Float8},
-    plan::{Convert, Factors, LINE},
+    plan::{Convert, Factors, LINE, tuning::TURN},
 };
 
 /// Evaluates `$body` with `$T` as the [`Number`] of a scalar that is not a one-byte float.
 macro_rules! with_number {
     ($scalar:expr, $T:ident => $body:expr) => {
         with_number!(@ $scalar, $T, $body, Bool Truth, U8 u8, U16 u16, U32 u32, U64 u64, I8 i8,
-            I16 i16, I32 i32, I64 i64, F16 Half, Bf16 Brain, F32 f32, F64 f64,
+            I16 i16, I32 i32, I64 i64, F16 Half, Bf16 Bfloat, F32 f32, F64 f64,
             C64 [f32; 2], C128 [f64; 2])
     };
     (@ $scalar:expr, $T:ident, $body:expr, $($variant:ident $type:ty),*) => {
@@ -47,7 +50,7 @@ pub(super) unsafe fn run<V: Vector>(
                 (F64, F64) => scale::<V, f64, f64, f64>,
                 (_, F32) => scale_from::<V, f32>(from),
                 (_, F16) => scale_from::<V, Half>(from),
-                (_, Bf16) => scale_from::<V, Brain>(from),
+                (_, Bf16) => scale_from::<V, Bfloat>(from),
                 _ => unreachable!("no kernel scales {from:?} into {to:?}"),
             };
             return scale(rows, kind, factors.expect("a scaling pass has factors"));
@@ -70,7 +73,7 @@ pub(super) unsafe fn run<V: Vector>(
             (F32, Bf16, ..) => rows.run::<V>(
                 #[inline(always)]
                 move |dst, src, count, _| {
-                    map(dst, src, V::narrow_brains(dst, src, count)..count, cast::<f32, Brain>)
+                    map(dst, src, V::narrow_bfloats(dst, src, count)..count, cast::<f32, Bfloat>)
                 },
             ),
             (F16, F32, ..) => rows.run::<V>(
@@ -184,7 +187,7 @@ fn scale_from<V: Vector, D: Number>(from: Scalar) -> unsafe fn(Rows, Factors, [*
         Scalar::I8 => scale::<V, i8, f32, D>,
         Scalar::U16 => scale::<V, u16, f32, D>,
         Scalar::I16 => scale::<V, i16, f32, D>,
-        Scalar::Bf16 => scale::<V, Brain, f32, D>,
+        Scalar::Bf16 => scale::<V, Bfloat, f32, D>,
         Scalar::F32 => scale::<V, f32, f32, D>,
         _ => unreachable!("no kernel scales {from:?} as F32"),
     }
@@ -252,7 +255,7 @@ unsafe fn narrowed<V: Vector, S: Number, F: Number, D: Number>(
             let mut halves = [0_u8; 2 * GROUP];
             if D::HALF == Some(Scalar::F16) {
                 V::narrow_halves(halves.as_mut_ptr(), group.as_ptr().cast(), GROUP);
-            } else if V::narrow_brains(halves.as_mut_ptr(), group.as_ptr().cast(), GROUP) == 0 {
+            } else if V::narrow_bfloats(halves.as_mut_ptr(), group.as_ptr().cast(), GROUP) == 0 {
                 break;
             }
             let (halves, at) = (V::load(halves.as_ptr()), dst.add(2 * done));

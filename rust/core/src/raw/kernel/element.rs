@@ -108,9 +108,9 @@ number!(Truth, x => Unsigned((x.0 != 0).into()), wide => Self(u8::from(match wid
 /// `bfloat16`.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub(super) struct Brain(u16);
+pub(super) struct Bfloat(u16);
 
-number!(Brain, x => Single(f32::from_bits(u32::from(x.0) << 16), 0.0), wide => {
+number!(Bfloat, x => Single(f32::from_bits(u32::from(x.0) << 16), 0.0), wide => {
     let Odd(value) = Odd::narrow(wide);
     let bits = value.to_bits();
     let rounded = bits.wrapping_add(0x7fff + (bits >> 16 & 1));

@@ -9,7 +9,8 @@ use super::vector::{Portable, Vector};
 use super::x86::{Avx2, Avx512, Sse2};
 use crate::{
     error::{Result, bail},
-    plan::Caps,
+    plan::{Caps, tuning},
+    raw::sys,
 };
 
 /// An instruction set. Holding one proves that this CPU has it.
@@ -117,6 +118,7 @@ impl Isa {
             let known = WIDTHS.map(|(name, _)| name).join(", ");
             bail!(Layout, "STRIDEVIEW_SIMD is '{name}'; it must be one of {known}");
         };
+        tuning::caches::set(sys::cache_bytes());
         CHOSEN.store(best.0 as usize, Relaxed);
         Ok(best)
     }

@@ -1,81 +1,16 @@
 //! Kernels that copy items unchanged.
-
-use std::mem::MaybeUninit;
+//!
+//! For RGB pixels, `x[:, ::2]` is a move of 3 bytes at places that are 3 apart in the destination
+//! and 6 in the source. If a row has only four of them, several rows become one gather, with a table
+//! of offsets. A source stride of zero makes it a repeat, and long rows that go past the cache a
+//! stream.
 
 use super::{
     Background, Places,
-    vector::{self, Vector},
+    runs::{by_size, ends, fixed, long, stream_run},
+    vector::Vector,
 };
 use crate::plan::{LINE, Offsets};
-
-/// From this size the C library's `memcpy` repays its call.
-const LONG: usize = 2048;
-
-/// # Safety
-///
-/// `N` bytes are valid at both pointers.
-#[inline(always)]
-unsafe fn fixed<const N: usize>(dst: *mut u8, src: *const u8) {
-    // SAFETY: the caller's promise; the type has alignment 1 and no invalid values.
-    unsafe { dst.cast::<MaybeUninit<[u8; N]>>().write(src.cast::<MaybeUninit<[u8; N]>>().read()) }
-}
-
-/// Copies `size` bytes as two pieces of `N` that meet or overlap.
-///
-/// # Safety
-///
-/// `size` bytes are valid at both pointers, and `N <= size <= 2 * N`.
-#[inline(always)]
-unsafe fn ends<const N: usize>(dst: *mut u8, src: *const u8, size: usize) {
-    // SAFETY: both pieces lie within `size`.
-    unsafe {
-        fixed::<N>(dst, src);
-        fixed::<N>(dst.add(size - N), src.add(size - N));
-    }
-}
-
-/// Copies `size` bytes, fewer than a cache line.
-///
-/// # Safety
-///
-/// `size` bytes are valid at both pointers.
-#[inline(always)]
-unsafe fn short(dst: *mut u8, src: *const u8, size: usize) {
-    // SAFETY: each arm's range is what `ends` needs.
-    unsafe {
-        if size == 0 {
-            return;
-        }
-        match size {
-            1 => fixed::<1>(dst, src),
-            2..4 => ends::<2>(dst, src, size),
-            4..8 => ends::<4>(dst, src, size),
-            8..16 => ends::<8>(dst, src, size),
-            16..32 => ends::<16>(dst, src, size),
-            _ => ends::<32>(dst, src, size),
-        }
-    }
-}
-
-/// Evaluates `$body` with `$item` as a function that copies `$size` bytes, at most a cache line.
-macro_rules! by_size {
-    ($size:ident, $item:ident => $body:expr) => {
-        by_size!(@ $size, $item, $body,
-            1 => fixed 1 (), 2 => fixed 2 (), 3 => fixed 3 (), 4 => fixed 4 (),
-            5..8 => ends 4 ($size), 8 => fixed 8 (), 9..16 => ends 8 ($size), 16 => fixed 16 (),
-            17..=32 => ends 16 ($size), 33..=LINE => ends 32 ($size))
-    };
-    (@ $size:ident, $item:ident, $body:expr,
-        $($sizes:pat => $copy:ident $n:literal ($($more:expr)?)),*) => {
-        match $size {
-            $($sizes => {
-                let $item = move |dst, src| $copy::<$n>(dst, src $(, $more)?);
-                $body
-            })*
-            size => unreachable!("items of {size} bytes are not short"),
-        }
-    };
-}
 
 /// # Safety
 ///
@@ -85,7 +20,7 @@ pub(super) unsafe fn copy<V: Vector>(places: Places, size: usize, background: &m
     unsafe {
         if size <= LINE {
             return by_size!(size, item => V::enter(#[inline(always)] move || {
-                places.by_lines::<V>(size, background, item)
+                places.by_tracks::<V>(size, background, item)
             }));
         }
         V::enter(
@@ -100,30 +35,6 @@ pub(super) unsafe fn copy<V: Vector>(places: Places, size: usize, background: &m
                 )
             },
         )
-    }
-}
-
-/// Copies `size` bytes, more than a cache line.
-///
-/// # Safety
-///
-/// `size` bytes are valid at both pointers.
-#[inline(always)]
-unsafe fn long(dst: *mut u8, src: *const u8, size: usize) {
-    // SAFETY: every piece lies within `size`.
-    unsafe {
-        // The string instruction that `memcpy` uses can be ten times slower if the sides differ in
-        // alignment.
-        if size >= LONG && (dst.addr() ^ src.addr()).is_multiple_of(LINE / 2) {
-            return dst.copy_from(src, size);
-        }
-        fixed::<LINE>(dst, src);
-        let mut at = if size > 4 * LINE { LINE - dst.addr() % LINE } else { LINE };
-        while at < size - LINE {
-            fixed::<LINE>(dst.add(at), src.add(at));
-            at = vector::opaque(at + LINE);
-        }
-        fixed::<LINE>(dst.add(size - LINE), src.add(size - LINE));
     }
 }
 
@@ -149,28 +60,6 @@ pub(super) unsafe fn gather<V: Vector>(
                 background.advance::<V>(size * items.len());
             })
         }))
-    }
-}
-
-/// Streams the whole cache lines of a run, and stores its ragged ends normally.
-///
-/// # Safety
-///
-/// The CPU has the instruction set, `size` bytes are valid at both pointers, and a fence follows.
-#[inline(always)]
-pub(super) unsafe fn stream_run<V: Vector>(dst: *mut u8, src: *const u8, size: usize) {
-    let head = (dst.addr().wrapping_neg() % LINE).min(size);
-    let tail = size - (size - head) % LINE;
-    // SAFETY: the head, the lines and the tail divide the `size` valid bytes between them, and
-    // the lines are aligned in the destination.
-    unsafe {
-        short(dst, src, head);
-        for line in (0..(tail - head) / LINE).map(|i| head + i * LINE) {
-            for at in (0..LINE / V::BYTES).map(|i| line + i * V::BYTES) {
-                V::load(src.add(at)).stream(dst.add(at));
-            }
-        }
-        short(dst.add(tail), src.add(tail), size - tail);
     }
 }
 

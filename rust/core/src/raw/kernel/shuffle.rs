@@ -1,4 +1,15 @@
 //! The byte shuffle. Each lane of a vector handles one place of the walk.
+//!
+//! Each store is the `or` of some loads, each shuffled by a mask. To keep every other byte, with
+//! lanes of 4 bytes for brevity:
+//!
+//! ```text
+//! loads      a b c d    e f g h
+//! masks      0 2 . .    . . 0 2
+//! shuffled   a c 0 0    0 0 e g    or'ed, and stored: a c e g
+//! ```
+//!
+//! The numbers of loads and stores are constants, so that all masks stay in registers.
 
 use super::{
     Background, Lanes, Places,
@@ -23,10 +34,10 @@ pub(super) unsafe fn run<V: Vector>(
         ($slack:expr, $($loads:literal)*) => {
             match (shuffle.loads.len(), shuffle.stores.len()) {
                 $(
-                    ($loads, 1) => lines::<V, $loads, 1, DENSE>(places, shuffle, background),
-                    ($loads, 2) => lines::<V, $loads, 2, { $slack }>(places, shuffle, background),
-                    ($loads, 3) => lines::<V, $loads, 3, { $slack }>(places, shuffle, background),
-                    ($loads, 4) => lines::<V, $loads, 4, { $slack }>(places, shuffle, background),
+                    ($loads, 1) => tracks::<V, $loads, 1, DENSE>(places, shuffle, background),
+                    ($loads, 2) => tracks::<V, $loads, 2, { $slack }>(places, shuffle, background),
+                    ($loads, 3) => tracks::<V, $loads, 3, { $slack }>(places, shuffle, background),
+                    ($loads, 4) => tracks::<V, $loads, 4, { $slack }>(places, shuffle, background),
                 )*
                 counts => unreachable!("no shuffle has {counts:?} loads and stores"),
             }
@@ -43,13 +54,13 @@ pub(super) unsafe fn run<V: Vector>(
 }
 
 /// The tables of a [`Shuffle`], in a form that the compiler can keep in registers.
-struct Pattern<V, const LOADS: usize, const STORES: usize> {
+struct Tables<V, const LOADS: usize, const STORES: usize> {
     loads: [isize; LOADS],
     stores: [isize; STORES],
     masks: [[V; LOADS]; STORES],
 }
 
-impl<V: Vector, const LOADS: usize, const STORES: usize> Pattern<V, LOADS, STORES> {
+impl<V: Vector, const LOADS: usize, const STORES: usize> Tables<V, LOADS, STORES> {
     #[inline(always)]
     unsafe fn new(shuffle: &Shuffle) -> Self {
         // SAFETY: the caller has the instruction set.
@@ -106,13 +117,13 @@ impl<V: Vector, const LOADS: usize, const STORES: usize> Pattern<V, LOADS, STORE
     }
 }
 
-unsafe fn lines<V: Vector, const LOADS: usize, const STORES: usize, const SLACK: usize>(
+unsafe fn tracks<V: Vector, const LOADS: usize, const STORES: usize, const SLACK: usize>(
     places: Places,
     shuffle: &Shuffle,
     background: &mut Background,
 ) {
     let (step, is_run) = (places.walk.step, shuffle.is_run(places.walk));
-    // A source with steps is read faster than the hardware finds the next line of the walk.
+    // A source with steps is read faster than the hardware finds the next track.
     let ahead = match places.walk.starts[..] {
         [first, second, ..] => second.src - first.src,
         _ => 64 * step.src,
@@ -123,7 +134,7 @@ unsafe fn lines<V: Vector, const LOADS: usize, const STORES: usize, const SLACK:
         V::enter(
             #[inline(always)]
             move || {
-                let pattern = Pattern::<V, LOADS, STORES>::new(shuffle);
+                let tables = Tables::<V, LOADS, STORES>::new(shuffle);
                 let fetches = if LOADS >= 2 * STORES { LOADS * V::BYTES / LINE } else { 0 };
                 // Lanes that follow on from each other are joined.
                 places.by_lanes::<V>(
@@ -135,11 +146,11 @@ unsafe fn lines<V: Vector, const LOADS: usize, const STORES: usize, const SLACK:
                             burst.for_each::<V>(
                                 #[inline(always)]
                                 |[(dst, src), _]| {
-                                    let results = pattern.results::<SLACK>(
+                                    let results = tables.results::<SLACK>(
                                         #[inline(always)]
                                         |at| V::peek(src, at),
                                     );
-                                    V::store_run(results, dst.wrapping_offset(pattern.stores[0]));
+                                    V::store_run(results, dst.wrapping_offset(tables.stores[0]));
                                 },
                             )
                         } else if is_run {
@@ -147,8 +158,8 @@ unsafe fn lines<V: Vector, const LOADS: usize, const STORES: usize, const SLACK:
                                 #[inline(always)]
                                 |at @ [(dst, src), _]| {
                                     V::store_run(
-                                        pattern.gathered::<SLACK>(at),
-                                        dst.wrapping_offset(pattern.stores[0]),
+                                        tables.gathered::<SLACK>(at),
+                                        dst.wrapping_offset(tables.stores[0]),
                                     );
                                     let next = src.wrapping_offset(ahead);
                                     (0..fetches)
@@ -160,7 +171,7 @@ unsafe fn lines<V: Vector, const LOADS: usize, const STORES: usize, const SLACK:
                                 #[inline(always)]
                                 |at @ [(dst, _), _]| {
                                     for (result, &store) in
-                                        pattern.gathered::<SLACK>(at).iter().zip(&pattern.stores)
+                                        tables.gathered::<SLACK>(at).iter().zip(&tables.stores)
                                     {
                                         result.store(dst.wrapping_offset(store));
                                     }
@@ -169,12 +180,12 @@ unsafe fn lines<V: Vector, const LOADS: usize, const STORES: usize, const SLACK:
                         } else {
                             burst.for_each::<V>(
                                 #[inline(always)]
-                                |at| pattern.apply::<SLACK>(at),
+                                |at| tables.apply::<SLACK>(at),
                             )
                         }
                     },
                     #[inline(always)]
-                    |at| pattern.apply::<SLACK>(at),
+                    |at| tables.apply::<SLACK>(at),
                 )
             },
         )

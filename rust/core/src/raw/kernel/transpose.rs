@@ -1,4 +1,14 @@
 //! The register transpose.
+//!
+//! A brick of 4 by 4 items is four loads, one from each column, and two rounds of interleaving:
+//!
+//! ```text
+//! columns     a0 a1 a2 a3   b0 b1 b2 b3   c0 c1 c2 c3   d0 d1 d2 d3
+//! by items    a0 b0 a1 b1   a2 b2 a3 b3   c0 d0 c1 d1   c2 d2 c3 d3
+//! by pairs    a0 b0 c0 d0   a1 b1 c1 d1   a2 b2 c2 d2   a3 b3 c3 d3   the rows
+//! ```
+//!
+//! A second lane does the same for four more columns.
 
 use std::ops::Range;
 
@@ -31,23 +41,23 @@ unsafe fn by_size<V: Vector, W: Vector>(
     matrix: &Transpose,
     background: &mut Background,
 ) {
-    macro_rules! blocks {
-        ($size:literal, $tall:literal, $block:expr) => {
+    macro_rules! bricks {
+        ($size:literal, $tall:literal, $brick:expr) => {
             V::enter(
                 #[inline(always)]
                 move || {
                     places.for_each(
                         #[inline(always)]
                         |dst, src| {
-                            let (wide, high) = const { Transpose::block($size, W::LANES).unwrap() };
+                            let (wide, high) = const { Transpose::brick($size, W::LANES).unwrap() };
                             let shape = if $tall { (high, wide) } else { (wide, high) };
-                            for_blocks::<V, $size>(
+                            for_bricks::<V, $size>(
                                 (dst, src),
                                 matrix,
                                 shape,
                                 background,
                                 #[inline(always)]
-                                |d, s, c, r, room| $block(d, s, c, r, room),
+                                |d, s, c, r, room| $brick(d, s, c, r, room),
                             )
                         },
                     )
@@ -55,45 +65,45 @@ unsafe fn by_size<V: Vector, W: Vector>(
             )
         };
     }
-    // SAFETY: each block function is given the block shape that `Transpose::block` has for it.
+    // SAFETY: each brick function is given the brick shape that `Transpose::brick` has for it.
     unsafe {
         match (matrix.size, matrix.tall) {
-            (1, true) => blocks!(1, true, tall::<W, 16>),
-            (2, true) => blocks!(2, true, tall::<W, 8>),
-            (1, _) => blocks!(1, false, wide::<W, 16>),
-            (2, _) => blocks!(2, false, wide::<W, 8>),
-            (3, _) => blocks!(3, false, triples::<W>),
-            (4, _) => blocks!(4, false, wide::<W, 4>),
-            (5, _) => blocks!(5, false, words::<5>),
-            (6, _) => blocks!(6, false, words::<6>),
-            (7, _) => blocks!(7, false, words::<7>),
-            (8, _) => blocks!(8, false, wide::<W, 2>),
-            (10, _) => blocks!(10, false, words::<10>),
-            (12, _) => blocks!(12, false, words::<12>),
-            (16, _) => blocks!(16, false, wide::<W, 1>),
+            (1, true) => bricks!(1, true, tall::<W, 16>),
+            (2, true) => bricks!(2, true, tall::<W, 8>),
+            (1, _) => bricks!(1, false, wide::<W, 16>),
+            (2, _) => bricks!(2, false, wide::<W, 8>),
+            (3, _) => bricks!(3, false, triples::<W>),
+            (4, _) => bricks!(4, false, wide::<W, 4>),
+            (5, _) => bricks!(5, false, words::<5>),
+            (6, _) => bricks!(6, false, words::<6>),
+            (7, _) => bricks!(7, false, words::<7>),
+            (8, _) => bricks!(8, false, wide::<W, 2>),
+            (10, _) => bricks!(10, false, words::<10>),
+            (12, _) => bricks!(12, false, words::<12>),
+            (16, _) => bricks!(16, false, wide::<W, 1>),
             (size, _) => unreachable!("no transpose of {size}-byte items"),
         }
     }
 }
 
-/// What lies around a block, inside the matrix.
+/// What lies around a brick, inside the matrix.
 #[derive(Clone, Copy)]
 struct Room {
-    /// Each column has two more items before the block's, and two after.
+    /// Each column has two more items before the brick's, and two after.
     loads: bool,
-    /// Each row has three more items after the block's, which a later block writes.
+    /// Each row has three more items after the brick's, which a later brick writes.
     stores: bool,
 }
 
-/// Covers the matrix with blocks; the last in each direction overlaps the one before it. `block`
+/// Covers the matrix with bricks; the last in each direction overlaps the one before it. `brick`
 /// gets pointers to its first column's and row's share of each run, and its parts of the tables.
 #[inline(always)]
-unsafe fn for_blocks<V: Vector, const SIZE: usize>(
+unsafe fn for_bricks<V: Vector, const SIZE: usize>(
     (dst, src): (*mut u8, *const u8),
     matrix: &Transpose,
     (width, height): (usize, usize),
     background: &mut Background,
-    block: impl Fn(*mut u8, *const u8, &[isize], &[isize], Room),
+    brick: impl Fn(*mut u8, *const u8, &[isize], &[isize], Room),
 ) {
     let (columns, rows) = (matrix.columns.as_slice(), matrix.rows.as_slice());
     assert!(columns.len() >= width && rows.len() >= height);
@@ -108,7 +118,7 @@ unsafe fn for_blocks<V: Vector, const SIZE: usize>(
                 let (dst, src) = (dst.wrapping_add(at * SIZE), src.wrapping_add(row * SIZE));
                 let room =
                     Room { loads: row >= 2 && row + 2 <= last_row, stores: at + 3 <= last_column };
-                block(dst, src, &columns[at..][..width], &rows[row..][..height], room);
+                brick(dst, src, &columns[at..][..width], &rows[row..][..height], room);
                 if !idle {
                     // SAFETY: the caller has the instruction set, and will fence.
                     unsafe { background.advance::<V>(width * height * SIZE) };
@@ -247,7 +257,7 @@ unsafe fn triples<V: Vector>(
     const EARLY: [u8; LANE] = [0, 1, 2, X, 3, 4, 5, X, 6, 7, 8, X, 9, 10, 11, X];
     const LATE: [u8; LANE] = [4, 5, 6, X, 7, 8, 9, X, 10, 11, 12, X, 13, 14, 15, X];
     const WIDEN: [[u8; LANE]; 3] = [EARLY, LATE, EARLY];
-    // A window of 16 on these picks that part of a row from its left half, or from its right.
+    // Sixteen of these in a row pick that part of a row from its left half, or from its right.
     const NARROW: [u8; 36] = [
         X, X, X, X, X, X, X, X, X, X, X, X, 0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, X, X, X, X, X,
         X, X, X, X, X, X, X,

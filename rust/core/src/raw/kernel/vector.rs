@@ -116,7 +116,7 @@ pub(super) trait Vector: Copy {
 
     /// Likewise to `bf16`, but it stops before any NaN.
     #[inline(always)]
-    unsafe fn narrow_brains(_dst: *mut u8, _src: *const u8, _count: usize) -> usize {
+    unsafe fn narrow_bfloats(_dst: *mut u8, _src: *const u8, _count: usize) -> usize {
         0
     }
 

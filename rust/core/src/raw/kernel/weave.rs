@@ -1,4 +1,14 @@
 //! The small transpose between two shuffles. Each lane of a vector handles one place of the walk.
+//!
+//! With `N = 2` cells, and lanes of 4 bytes for brevity, two planes merge like this:
+//!
+//! ```text
+//! load        a0 a1|a2 a3    b0 b1|b2 b3    the first shuffle has nothing to do
+//! transpose   a0 a1|b0 b1    a2 a3|b2 b3
+//! shuffle     a0 b0 a1 b1    a2 b2 a3 b3
+//! ```
+//!
+//! `plan::weave` explains cells and junk, and works out the masks.
 
 use super::{Background, Lanes, Places, transpose::transposed, vector::Vector};
 use crate::plan::{Joined, Weave};
@@ -13,10 +23,10 @@ pub(super) unsafe fn run<V: Vector>(places: Places, weave: &Weave, background: &
     }
     macro_rules! by_cells {
         ($($cells:literal)*) => {
-            match (weave.round.cells, weave.round.shuffles) {
+            match (weave.form.cells, weave.form.shuffles) {
                 $(
-                    ($cells, [false, false]) => lines::<V, $cells, false>(places, weave, background),
-                    ($cells, _) => lines::<V, $cells, true>(places, weave, background),
+                    ($cells, [false, false]) => tracks::<V, $cells, false>(places, weave, background),
+                    ($cells, _) => tracks::<V, $cells, true>(places, weave, background),
                 )*
                 (cells, _) => unreachable!("no weave has {cells} cells"),
             }
@@ -27,7 +37,7 @@ pub(super) unsafe fn run<V: Vector>(places: Places, weave: &Weave, background: &
 }
 
 /// The tables of a [`Weave`], in a form that the compiler can keep in registers.
-struct Block<V, const N: usize, const MASKED: bool> {
+struct Tables<V, const N: usize, const MASKED: bool> {
     /// Spare loads repeat the first.
     loads: [isize; N],
     stores: [isize; N],
@@ -36,7 +46,7 @@ struct Block<V, const N: usize, const MASKED: bool> {
     masks: [V; 2],
 }
 
-impl<V: Vector, const N: usize, const MASKED: bool> Block<V, N, MASKED> {
+impl<V: Vector, const N: usize, const MASKED: bool> Tables<V, N, MASKED> {
     /// Handles one place in each lane.
     ///
     /// # Safety
@@ -78,44 +88,44 @@ impl<V: Vector, const N: usize, const MASKED: bool> Block<V, N, MASKED> {
     }
 }
 
-unsafe fn lines<V: Vector, const N: usize, const MASKED: bool>(
+unsafe fn tracks<V: Vector, const N: usize, const MASKED: bool>(
     places: Places,
     weave: &Weave,
     background: &mut Background,
 ) {
     let table = |offsets: &[isize]| std::array::from_fn(|i| *offsets.get(i).unwrap_or(&offsets[0]));
-    let joined = weave.round.joined(places.walk.step);
+    let joined = weave.form.joined(places.walk.step);
     // SAFETY: a checked pass, and every lane is given a place of the walk.
     unsafe {
         V::enter(
             #[inline(always)]
             move || {
-                let block = Block::<V, N, MASKED> {
+                let tables = Tables::<V, N, MASKED> {
                     loads: table(&weave.loads),
                     stores: table(&weave.stores),
                     count: weave.stores.len(),
                     masks: [V::broadcast(&weave.masks[0]), V::broadcast(&weave.masks[1])],
                 };
                 places.by_lanes::<V>(
-                    V::BYTES * block.count,
+                    V::BYTES * tables.count,
                     background,
                     #[inline(always)]
                     |burst| match joined {
                         Joined::Stores => burst.for_each::<V>(
                             #[inline(always)]
-                            |at| block.apply(at, Joined::Stores),
+                            |at| tables.apply(at, Joined::Stores),
                         ),
                         Joined::Loads => burst.for_each::<V>(
                             #[inline(always)]
-                            |at| block.apply(at, Joined::Loads),
+                            |at| tables.apply(at, Joined::Loads),
                         ),
                         Joined::Neither => burst.for_each::<V>(
                             #[inline(always)]
-                            |at| block.apply(at, Joined::Neither),
+                            |at| tables.apply(at, Joined::Neither),
                         ),
                     },
                     #[inline(always)]
-                    |at| block.apply(at, Joined::Neither),
+                    |at| tables.apply(at, Joined::Neither),
                 )
             },
         )

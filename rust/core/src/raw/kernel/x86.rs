@@ -260,7 +260,7 @@ impl<const AVX512: bool> Vector for Avx<AVX512> {
     }
 
     #[inline(always)]
-    unsafe fn narrow_brains(dst: *mut u8, src: *const u8, count: usize) -> usize {
+    unsafe fn narrow_bfloats(dst: *mut u8, src: *const u8, count: usize) -> usize {
         for i in 0..count / 16 {
             // SAFETY: the caller's promise; these sixteen elements are among the `count`.
             unsafe {

@@ -16,6 +16,10 @@ pub(crate) fn available_bytes() -> Option<u64> {
     None
 }
 
+pub(crate) fn cache_bytes() -> [Option<usize>; 2] {
+    [None; 2]
+}
+
 pub(crate) fn stack_bounds() -> Option<Range<usize>> {
     None
 }

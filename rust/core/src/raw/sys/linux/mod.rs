@@ -27,6 +27,19 @@ pub(crate) fn advise_huge_pages(start: *mut u8, len: usize) {
     unsafe { libc::madvise(start, len, libc::MADV_HUGEPAGE) };
 }
 
+/// The sizes of the first-level data cache and of the last level, where the kernel knows them.
+pub(crate) fn cache_bytes() -> [Option<usize>; 2] {
+    // The kernel lists caches by level, with data before instructions.
+    let size = |index: usize| {
+        let path = format!("/sys/devices/system/cpu/cpu0/cache/index{index}/size");
+        Some(
+            std::fs::read_to_string(path).ok()?.trim().strip_suffix('K')?.parse::<usize>().ok()?
+                << 10,
+        )
+    };
+    [size(0), size(3)]
+}
+
 /// The addresses of this thread's stack.
 pub(crate) fn stack_bounds() -> Option<Range<usize>> {
     let (mut attributes, mut low, mut len) = (MaybeUninit::uninit(), std::ptr::null_mut(), 0);

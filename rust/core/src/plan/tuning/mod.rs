@@ -1,0 +1,120 @@
+//! Every cost and threshold of the copy engine. None of them affects a result, only a speed.
+//!
+//! They were fitted on AMD's Zen 3, 4 and 5, with `benches/sweep.py`. Those that follow from the
+//! size of a cache are in [`caches`], and the cost model that ranks kernels is in [`costs`].
+
+pub(crate) mod caches;
+pub(super) mod costs;
+
+/// Bytes in one lane of a vector: what SSE2 and NEON hold, and what AVX2 shuffles within.
+pub(crate) const LANE: usize = 16;
+
+/// Bytes in a cache line.
+pub(crate) const LINE: usize = 64;
+
+// When to plan.
+
+/// Items. Up to this many are copied straight from their layouts: sorting the axes would cost more.
+pub(crate) const FEW_ITEMS: usize = 100;
+
+/// Items. The same for borrowed slices, where no lease hides the cost of looking up a plan.
+pub(crate) const FEW_BORROWED_ITEMS: usize = 256;
+
+/// Items. Below these counts a hasty plan does not look for a transpose or a shuffle, for a braid,
+/// or for a weave: the search would take longer than moving the items one by one.
+pub(super) const WORTH_PLANNING: usize = 512;
+pub(super) const WORTH_BRAIDING: usize = 4096;
+pub(super) const WORTH_WEAVING: usize = 8192;
+
+/// Items moved one by one in the time that it takes to work out a shuffle's masks for one byte.
+pub(super) const ITEMS_PER_MASK_BYTE: usize = 128;
+
+/// Bytes copied in the time that a hasty plan takes to make, and a thorough one.
+pub(crate) const HASTY_PLAN_BYTES: usize = 4 << 10;
+pub(crate) const THOROUGH_PLAN_BYTES: usize = 64 << 10;
+
+/// Bytes, read and written. From here a thorough plan repays itself in one run.
+pub(crate) const THOROUGH_FROM: usize = 4 << 20;
+
+/// Bytes of source. A smaller copy takes as long to look up as to plan.
+pub(crate) const REMEMBER_FROM: usize = 512;
+
+/// Geometries that a thread remembers. They are searched in turn.
+pub(crate) const REMEMBERED: usize = 16;
+
+// Threads.
+
+/// Bytes. A plain copy up to this size has one thread, since a cache line takes 45 to 285 ns to
+/// reach another core. If its geometry is new, it is not tiled either.
+pub(crate) const ONE_THREAD: usize = 128 << 10;
+
+/// Bytes, read and written, that make one more thread worth waking.
+pub(crate) const PER_THREAD: usize = 192 << 10;
+
+/// Whole rows move about this many times faster than items, which scales the two sizes above.
+pub(crate) const EASE_OF_ROWS: usize = 3;
+
+/// Items in a row, from which a copy of rows counts as easy.
+pub(crate) const EASY_ROW: usize = 256;
+
+/// Tiles that a thread takes at once, at most, before it looks whether the copy is still wanted.
+pub(crate) const MAX_BATCH: usize = 256;
+
+/// Batches in each thread's share, so that a late thread can still take some over.
+pub(crate) const BATCHES: usize = 16;
+
+// Tiles.
+
+/// Bytes in a tile that cuts across the runs of both sides. It is larger than the first-level
+/// cache, to keep those runs long. Larger ones gained nothing: the second level's bandwidth binds.
+pub(super) const CROSSING_TILE: usize = 64 << 10;
+
+/// Bytes, at most, in a tile that a single pass copies, and that so need not fit a cache.
+pub(super) const ONE_PASS_TILE: usize = 256 << 10;
+
+/// Bytes in a tile, above which scratch has no room for a second copy of it.
+pub(super) const ROOM_FOR_TWO: usize = 256 << 10;
+
+/// Bytes in a run of the destination, from which it is streamed. A cache line that a run only
+/// partly covers must be read first, and streaming such ends gains nothing.
+pub(super) const STREAMED_RUN: usize = 4 * LINE;
+
+/// Bytes in a run, below which runs are joined up in scratch before they are streamed.
+pub(super) const JOINED_RUN: usize = 32 * LINE;
+
+/// Cache lines of a tile's source, at most, that are fetched ahead. A tile with more uses so little
+/// of each that they would evict one another.
+pub(super) const MAX_FETCHED_LINES: usize = 6144;
+
+/// Cache lines that should fit at once. With fewer, the destination's runs get short.
+pub(super) const WANTED_LINES: usize = 64;
+
+// Kernels.
+
+/// Items on a track. Shorter tracks are mostly loop overhead, and become a table of offsets.
+pub(super) const SHORT_TRACK: usize = 16;
+
+/// Items in such a table: the fewest that gain, enough to stop growing it, and the most.
+pub(super) const TABLE_ITEMS: [usize; 3] = [10, 24, 256];
+
+/// Columns in a strip of a transpose, at most.
+pub(super) const WIDEST_STRIP: usize = 256;
+
+/// Bytes between columns, beyond which the hardware's prefetcher no longer follows them.
+pub(super) const DISTANT: usize = 1536;
+
+/// Elements. Shorter rows are gathered into longer ones before they are converted.
+pub(super) const LONG_ROW: usize = 32;
+
+/// Elements in a row that a conversion streams by itself. Few of its cache lines are partial.
+pub(super) const STREAMED_ROW: usize = 2048;
+
+/// Bytes. From here the C library's `memcpy` repays its call.
+pub(crate) const MEMCPY_FROM: usize = 2048;
+
+/// Bytes of a kernel's output between two turns at fetching and streaming. A turn spills the
+/// kernel's registers, so shorter ones cost more; longer ones leave the memory idle.
+pub(crate) const TURN: usize = 2048;
+
+/// Runs. The partial cache lines at the ends of a streamed run are fetched this far ahead.
+pub(crate) const ENDS_AHEAD: usize = 12;

@@ -1,0 +1,96 @@
+//! One side of a transfer.
+
+use std::sync::Arc;
+
+use crate::{
+    dtype::DType,
+    engine::Operand,
+    error::Result,
+    layout::{Layout, Order},
+    lease::{Mode, Request, Scope},
+    memory::Memory,
+    overlap::{self, Placed},
+    raw::Region,
+};
+
+/// Typed, strided elements in some memory: a view, without its right to write.
+#[derive(Clone)]
+pub(crate) struct Elements {
+    pub memory: Memory,
+    pub dtype: DType,
+    /// It has the items of `dtype`. Its span lies within the memory, and its bytes within those of
+    /// `scope`.
+    pub layout: Layout,
+    /// The window that they are reached through.
+    pub scope: Option<Arc<Scope>>,
+}
+
+impl Elements {
+    #[inline(always)]
+    pub fn new(memory: Memory, dtype: DType, layout: Layout) -> Self {
+        Self { memory, dtype, layout, scope: None }
+    }
+
+    /// Others of the same type, memory and window.
+    #[inline(always)]
+    pub fn with(&self, layout: Layout) -> Self {
+        Self {
+            memory: self.memory.clone(),
+            dtype: self.dtype.clone(),
+            layout,
+            scope: self.scope.clone(),
+        }
+    }
+
+    /// New memory for these elements, which the caller writes before anything reads it.
+    pub(super) fn room_on_heap(&self, order: Order) -> Result<Self> {
+        let (dtype, shape) = (self.dtype.clone(), self.layout.shape());
+        let layout = Layout::packed(shape, dtype.itemsize(), dtype.block_size(), order, None)?;
+        let allocate = if dtype.has_holes() { Region::zeroed } else { Region::unwritten };
+        Ok(Self::new(Memory::owned(allocate(layout.nbytes())?), dtype, layout))
+    }
+
+    #[inline]
+    pub fn request(&self, mode: Mode) -> Request<'_> {
+        let through = self.scope.as_deref().map(Scope::tenure);
+        Request { home: self.memory.home(), through, layout: &self.layout, mode }
+    }
+
+    #[inline]
+    pub(super) fn operand(&self) -> Operand<'_> {
+        Operand { span: self.memory.span(), layout: &self.layout, dtype: &self.dtype }
+    }
+
+    /// The address of element `[0, 0, ...]`, for arithmetic alone.
+    pub fn address(&self) -> usize {
+        self.memory.addresses().start.wrapping_add(self.layout.offset())
+    }
+
+    /// Whether every item is aligned for its type.
+    pub fn is_aligned(&self) -> bool {
+        let strides = self.layout.axes().filter(|&(count, _)| count > 1);
+        let bits = strides.fold(self.address(), |bits, (_, stride)| bits | stride as usize);
+        self.layout.is_empty() || bits.is_multiple_of(self.dtype.alignment())
+    }
+
+    /// The layout, in the space that its memory's domain counts in.
+    #[inline]
+    pub fn placed(&self) -> Placed<'_> {
+        Placed { layout: &self.layout, base: self.memory.home().location.base }
+    }
+
+    #[inline]
+    pub fn is_in_domain_of(&self, other: &Self) -> bool {
+        self.memory.home().location.domain == other.memory.home().location.domain
+    }
+
+    /// Whether writing these could change `other`. In doubt, it could.
+    #[inline]
+    pub(super) fn may_change(&self, other: &Self) -> bool {
+        if self.memory.maps_same_file(&other.memory) {
+            let [a, b] = [self, other].map(|side| Placed { layout: &side.layout, base: 0 });
+            return overlap::may_share(a, b);
+        }
+        self.is_in_domain_of(other) && overlap::may_share(self.placed(), other.placed())
+    }
+}

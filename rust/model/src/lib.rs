@@ -1,0 +1,24 @@
+//! The core's own lease table, ledger and thread pool, compiled against a simulated machine.
+//!
+//! Shuttle then chooses which thread runs at every lock, wait and shared word. It treats every
+//! atomic as sequentially consistent, so weaker orderings are left to ThreadSanitizer.
+
+#![allow(dead_code, unused_imports, reason = "only part of each borrowed module is needed")]
+
+#[path = "../../core/src/error.rs"]
+mod error;
+#[path = "../../core/src/layout/mod.rs"]
+mod layout;
+#[path = "../../core/src/lease/mod.rs"]
+mod lease;
+mod machine;
+#[path = "../../core/src/overlap/mod.rs"]
+mod overlap;
+mod raw;
+#[path = "../../core/src/remedy.rs"]
+mod remedy;
+#[path = "../../core/src/reserve.rs"]
+mod reserve;
+pub mod scenarios;
+
+use error::{ErrorKind, Result};

@@ -1,0 +1,35 @@
+//! Runs each scenario under thousands of seeded schedules.
+
+use shuttle::{Config, Runner, scheduler::RandomScheduler};
+use strideview_model::scenarios;
+
+fn check(executions: usize, scenario: impl Fn() + Send + Sync + 'static) {
+    let mut config = Config::new();
+    config.stack_size = 1 << 18;
+    Runner::new(RandomScheduler::new_from_seed(1, executions), config).run(scenario);
+}
+
+#[test]
+fn threads_exclude_each_other() {
+    check(5000, || scenarios::leases(&[0, 0, 0], false));
+}
+
+#[test]
+fn processes_exclude_each_other() {
+    check(3000, || scenarios::leases(&[0, 0, 1, 2], false));
+}
+
+#[test]
+fn a_process_that_dies_at_any_step_blocks_nobody() {
+    check(3000, || scenarios::leases(&[0, 1, 2], true));
+}
+
+#[test]
+fn unmapping_waits_for_copies_through_the_window() {
+    check(5000, scenarios::unmapping);
+}
+
+#[test]
+fn the_pool_returns_only_when_its_helpers_have() {
+    check(2000, scenarios::pool);
+}

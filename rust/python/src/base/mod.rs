@@ -1,0 +1,8 @@
+//! Errors, imports and plain arguments.
+
+pub(crate) mod args;
+pub(crate) mod error;
+pub(crate) mod glue;
+pub(crate) mod index;
+pub(crate) mod layout;
+mod remedy;

@@ -1,0 +1,76 @@
+//! Calls into CPython that PyO3 lacks, or makes in a way that can abort. None knows of views.
+
+#![allow(unsafe_code)]
+
+pub(crate) mod objects;
+
+use std::{fs::File, os::fd::FromRawFd};
+
+use pyo3::{
+    ffi,
+    prelude::*,
+    types::{PySlice, PyTuple},
+};
+
+pub(crate) type Any<'py> = Bound<'py, PyAny>;
+
+/// A slice's start, stop and step, clamped to 64 bits, with the far ends in place of `None`.
+#[inline]
+pub(crate) fn unpack_slice(slice: &Bound<PySlice>) -> PyResult<[isize; 3]> {
+    let (mut start, mut stop, mut step) = (0, 0, 0);
+    // SAFETY: the object is a live slice, and the three pointers are to locals.
+    match unsafe { ffi::PySlice_Unpack(slice.as_ptr(), &mut start, &mut stop, &mut step) } {
+        0 => Ok([start, stop, step]),
+        _ => Err(PyErr::fetch(slice.py())),
+    }
+}
+
+/// A new descriptor for the same open file as an integer, or an object with `fileno`.
+pub(crate) fn duplicate(fd: &Any) -> PyResult<File> {
+    let fd = if fd.hasattr("fileno")? { &fd.call_method0("fileno")? } else { fd };
+    let duplicate = fd.py().import("posix")?.call_method1("dup", (fd,))?.extract()?;
+    // SAFETY: `dup` has just opened it, and nothing else knows its number.
+    Ok(unsafe { File::from_raw_fd(duplicate) })
+}
+
+unsafe extern "C-unwind" {
+    #[link_name = "PyObject_CallObject"]
+    fn call_object(callable: *mut ffi::PyObject, args: *mut ffi::PyObject) -> *mut ffi::PyObject;
+}
+
+/// Calls Python code, which may let go of the GIL.
+///
+/// Before 3.14, a daemon thread that wants it back during shutdown is ended by unwinding, and PyO3
+/// aborts the process if that reaches it. So such a thread is stopped here, as 3.14 stops it.
+pub(crate) fn call<'py>(callable: &Any<'py>, args: &Bound<'py, PyTuple>) -> PyResult<Any<'py>> {
+    struct Stop;
+
+    impl Drop for Stop {
+        fn drop(&mut self) {
+            loop {
+                std::thread::park();
+            }
+        }
+    }
+
+    let stop = Stop;
+    // SAFETY: both objects are live, and the result is a new reference or null.
+    unsafe {
+        let result = call_object(callable.as_ptr(), args.as_ptr());
+        std::mem::forget(stop);
+        Bound::from_owned_ptr_or_err(callable.py(), result)
+    }
+}
+
+/// Runs `work` with any exception that is propagating set aside, as a destructor must.
+#[allow(deprecated, reason = "the replacement is not in Python 3.11")]
+pub(crate) fn apart_from_exception<T>(_: Python, work: impl FnOnce() -> T) -> T {
+    let [mut kind, mut value, mut traceback] = [std::ptr::null_mut(); 3];
+    // SAFETY: the thread is attached, and the references that one call gives the other takes.
+    unsafe {
+        ffi::PyErr_Fetch(&mut kind, &mut value, &mut traceback);
+        let result = work();
+        ffi::PyErr_Restore(kind, value, traceback);
+        result
+    }
+}

@@ -1,0 +1,81 @@
+//! One element as a Python number, and back.
+
+use pyo3::{
+    IntoPyObjectExt,
+    prelude::*,
+    types::{PyBool, PyComplex, PyFloat, PyInt},
+};
+use smallvec::SmallVec;
+use strideview::{DType, Order, Scalar, View};
+
+use super::array::snapshot;
+use crate::base::{args::Any, error::Result};
+
+/// The one element of `view`, as `ndarray.item` gives it.
+pub(crate) fn read<'py>(py: Python<'py>, view: &View) -> Result<Any<'py>> {
+    macro_rules! number {
+        ($type:ty) => {{
+            let mut bytes = [0; size_of::<$type>()];
+            view.read_into(&mut bytes)?;
+            <$type>::from_ne_bytes(bytes)
+        }};
+    }
+    let Some(scalar) = view.dtype().scalar() else {
+        return Ok(snapshot(py, view)?.call_method0("item")?);
+    };
+    Ok(match scalar {
+        _ if view.dtype().is_swapped() => return read(py, &view.copy_as(scalar.into(), Order::C)?),
+        Scalar::Bool => (number!(u8) != 0).into_bound_py_any(py),
+        Scalar::U8 => number!(u8).into_bound_py_any(py),
+        Scalar::U16 => number!(u16).into_bound_py_any(py),
+        Scalar::U32 => number!(u32).into_bound_py_any(py),
+        Scalar::U64 => number!(u64).into_bound_py_any(py),
+        Scalar::I8 => number!(i8).into_bound_py_any(py),
+        Scalar::I16 => number!(i16).into_bound_py_any(py),
+        Scalar::I32 => number!(i32).into_bound_py_any(py),
+        Scalar::I64 => number!(i64).into_bound_py_any(py),
+        Scalar::F32 => number!(f32).into_bound_py_any(py),
+        Scalar::F64 => number!(f64).into_bound_py_any(py),
+        Scalar::C64 | Scalar::C128 => {
+            let [re, im] = view.copy_as(Scalar::C128.into(), Order::C)?.to_vec::<[f64; 2]>()?[0];
+            PyComplex::from_doubles(py, re, im).into_bound_py_any(py)
+        }
+        _ => return read(py, &view.copy_as(Scalar::F32.into(), Order::C)?),
+    }?)
+}
+
+/// The bytes of a Python number as `dtype`, in the cases where it converts with no doubt.
+#[inline]
+pub(crate) fn encode(value: &Any, dtype: &DType) -> Option<SmallVec<[u8; 8]>> {
+    macro_rules! bytes {
+        ($number:expr) => {
+            Some(SmallVec::from_slice(&$number.to_ne_bytes()))
+        };
+    }
+    let scalar = dtype.scalar().filter(|_| !dtype.is_swapped())?;
+    let float = if let Ok(float) = value.cast_exact::<PyFloat>() {
+        float.value()
+    } else if value.is_exact_instance_of::<PyInt>() {
+        let int: i64 = value.extract().ok()?;
+        match scalar {
+            Scalar::U8 => return bytes!(u8::try_from(int).ok()?),
+            Scalar::U16 => return bytes!(u16::try_from(int).ok()?),
+            Scalar::U32 => return bytes!(u32::try_from(int).ok()?),
+            Scalar::U64 => return bytes!(u64::try_from(int).ok()?),
+            Scalar::I8 => return bytes!(i8::try_from(int).ok()?),
+            Scalar::I16 => return bytes!(i16::try_from(int).ok()?),
+            Scalar::I32 => return bytes!(i32::try_from(int).ok()?),
+            Scalar::I64 => return bytes!(int),
+            _ => f64::from(i32::try_from(int).ok()?),
+        }
+    } else {
+        let truth = value.cast_exact::<PyBool>().ok().filter(|_| scalar == Scalar::Bool)?;
+        return bytes!(u8::from(truth.is_true()));
+    };
+    match scalar {
+        Scalar::F64 => bytes!(float),
+        // NumPy warns of an overflow.
+        Scalar::F32 if float.abs() <= f32::MAX.into() => bytes!(float as f32),
+        _ => None,
+    }
+}

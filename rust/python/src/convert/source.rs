@@ -1,0 +1,184 @@
+//! Whatever can be copied from, in a form that the engine takes.
+
+use pyo3::{
+    prelude::*,
+    types::{PyBytes, PyFloat, PyInt},
+};
+use strideview::{Casting, DType, Scalar, View};
+
+use super::{
+    array::{plain_numpy, snapshot},
+    scalar,
+    wrap::{Purpose::Read, Wrapped, try_wrap, wrap},
+};
+use crate::{
+    base::{args::Any, error::Result, glue::imported},
+    classes::dtype,
+    protocols::Array,
+};
+
+/// A value that is ready to be written. It is lent to a closure, since moving a view is slow.
+#[derive(Clone, Copy)]
+pub(crate) enum Source<'a> {
+    /// The bytes of one element.
+    Item(&'a [u8]),
+    View(&'a View, Casting),
+}
+
+impl Source<'_> {
+    #[inline(always)]
+    pub fn write_to(self, dst: &View) -> Result<()> {
+        Ok(match self {
+            Self::Item(item) => dst.fill_bytes(item),
+            Self::View(src, casting) => dst.cast_from(src, casting),
+        }?)
+    }
+}
+
+/// `value` as `np.copyto(dst, value, casting=rule)` takes it.
+#[inline(always)]
+pub(crate) fn copied<T>(
+    value: &Any,
+    dst: &View,
+    rule: Casting,
+    then: impl FnOnce(Source) -> Result<T>,
+) -> Result<T> {
+    let py = value.py();
+    if let Some(src) = as_view(value, dst)? {
+        return viewed(py, &src, dst.dtype(), rule, then);
+    }
+    if rule >= Casting::Safe
+        && let Some(item) = scalar::encode(value, dst.dtype())
+    {
+        return then(Source::Item(&item));
+    }
+    let args = (value, plain_numpy(py, dst.dtype())?, rule.to_string());
+    let array = imported!(py, "strideview._values", "copied").call1(args)?;
+    viewed(py, &*wrap(&array, Read)?, dst.dtype(), Casting::Unsafe, then)
+}
+
+/// `value` as `dst[...] = value` takes it.
+#[inline(always)]
+pub(crate) fn assigned<T>(
+    value: &Any,
+    dst: &View,
+    then: impl FnOnce(Source) -> Result<T>,
+) -> Result<T> {
+    if let Some(item) = scalar::encode(value, dst.dtype()) {
+        return then(Source::Item(&item));
+    }
+    let py = value.py();
+    let is_scalar = value.get_type().is_subclass(&*imported!(py, "numpy", "generic"))?;
+    // NumPy parses bytes as a number. Only a run of one-byte items takes them as they are.
+    let is_text =
+        value.is_instance_of::<PyBytes>() && (dst.dtype().itemsize() > 1 || dst.shape().is_empty());
+    if !is_scalar
+        && !is_text
+        && let Some(src) = as_view(value, dst)?
+    {
+        return viewed(py, &src, dst.dtype(), Casting::Unsafe, then);
+    }
+    let args = (value, plain_numpy(py, dst.dtype())?, dst.shape());
+    let array = imported!(py, "strideview._values", "assigned").call1(args)?;
+    viewed(py, &*wrap(&array, Read)?, dst.dtype(), Casting::Unsafe, then)
+}
+
+/// A view, on its way to the type `to`.
+#[inline(always)]
+pub(crate) fn viewed<T>(
+    py: Python,
+    src: &View,
+    to: &DType,
+    casting: Casting,
+    then: impl FnOnce(Source) -> Result<T>,
+) -> Result<T> {
+    let converted = if src.dtype() == to { None } else { Some(prepared(py, src, to, casting)?) };
+    then(Source::View(converted.as_ref().unwrap_or(src), casting))
+}
+
+/// `value` as a view, unless it is something that NumPy would convert value by value.
+#[inline]
+fn as_view<'a, 'py>(value: &'a Any<'py>, dst: &View) -> Result<Option<Wrapped<'a, 'py>>> {
+    let is_number =
+        value.is_exact_instance_of::<PyInt>() || value.is_exact_instance_of::<PyFloat>();
+    let is_text = || dst.dtype().tag::<dtype::Tag>().is_some() && value.is_instance_of::<PyBytes>();
+    if is_number || is_text() {
+        return Ok(None);
+    }
+    match try_wrap(value, Read) {
+        // An array of objects.
+        Err(error)
+            if !error.is_warning(value.py())
+                && Array::of(value)?.is_some()
+                && value.getattr("dtype")?.getattr("hasobject")?.is_truthy()? =>
+        {
+            Ok(None)
+        }
+        wrapped => wrapped,
+    }
+}
+
+fn constant<'a, 'py>(number: f64) -> Result<Wrapped<'a, 'py>> {
+    Ok(Wrapped::New(View::from_vec(vec![number], &[])?, None))
+}
+
+/// An operand of a scaled copy.
+pub(crate) fn numbers<'a, 'py>(value: &'a Any<'py>) -> Result<Wrapped<'a, 'py>> {
+    if value.is_instance_of::<PyFloat>() || value.is_instance_of::<PyInt>() {
+        return constant(value.extract()?);
+    }
+    if let Some(view) = try_wrap(value, Read)? {
+        return Ok(view);
+    }
+    let array = imported!(value.py(), "strideview._values", "as_array").call1((value,))?;
+    Ok(Wrapped::New(wrap(&array, Read)?.clone(), None))
+}
+
+/// A scale and a bias, of which one may be missing.
+pub(crate) fn factors<'a, 'py>(
+    scale: Option<&'a Any<'py>>,
+    bias: Option<&'a Any<'py>>,
+) -> Result<[Wrapped<'a, 'py>; 2]> {
+    // Adding -0.0 changes nothing, not even the sign of a zero.
+    Ok([
+        scale.map_or_else(|| constant(1.0), numbers)?,
+        bias.map_or_else(|| constant(-0.0), numbers)?,
+    ])
+}
+
+/// The type that `astype(dtype)` gives, which for text and dates depends on the source's.
+pub(crate) fn target(dtype: Option<&Any>, from: &DType) -> Result<DType> {
+    let Some(dtype) = dtype else { return Ok(from.clone()) };
+    match dtype::parse(dtype) {
+        Ok(to) if to.tag::<dtype::Tag>().is_none() => Ok(to),
+        _ => {
+            let py = dtype.py();
+            let resolve = imported!(py, "strideview._dtypes", "resolved");
+            dtype::parse(&resolve.call1((plain_numpy(py, from)?, dtype))?)
+        }
+    }
+}
+
+/// `src`, ready for the engine to cast to `to`. NumPy converts what the engine only carries.
+pub(crate) fn prepared(py: Python, src: &View, to: &DType, casting: Casting) -> Result<View> {
+    let from = src.dtype();
+    if from != to && [from, to].iter().any(|dtype| dtype.tag::<dtype::Tag>().is_some()) {
+        let (values, numpy) = (snapshot(py, src)?, plain_numpy(py, to)?);
+        let array = imported!(py, "strideview._values", "copied").call1((
+            values,
+            numpy,
+            casting.to_string(),
+        ))?;
+        return Ok(wrap(&array, Read)?.clone());
+    }
+    let is_complex = |dtype: &DType| matches!(dtype.scalar(), Some(Scalar::C64 | Scalar::C128));
+    if casting == Casting::Unsafe
+        && is_complex(from)
+        && !is_complex(to)
+        && to.scalar() != Some(Scalar::Bool)
+    {
+        let class = imported!(py, "numpy.exceptions", "ComplexWarning").0;
+        PyErr::warn(py, class, c"Casting complex values to real discards the imaginary part", 1)?;
+    }
+    Ok(src.clone())
+}

@@ -1,0 +1,15 @@
+//! The functions and methods that Python calls, by topic.
+
+pub(crate) mod alias;
+pub(crate) mod backend;
+pub(crate) mod copy;
+mod export;
+pub(crate) mod files;
+mod geometry;
+mod layout;
+pub(crate) mod make;
+pub(crate) mod named;
+pub(crate) mod settings;
+pub(crate) mod share;
+mod view;
+pub(crate) mod window;

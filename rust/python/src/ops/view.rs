@@ -1,0 +1,212 @@
+//! `strideview.View`: its attributes, and the operations that never copy.
+
+use pyo3::{
+    IntoPyObjectExt, PyTraverseError, PyVisit,
+    basic::CompareOp,
+    exceptions::PyTypeError,
+    prelude::*,
+    types::{PyComplex, PyFloat, PyInt, PySlice, PyString, PyTuple, PyType},
+};
+use strideview::{View, embed::Derivation};
+
+use crate::{
+    base::{
+        args::{self, Any},
+        error::Result,
+        glue::imported,
+        index,
+        layout::PyLayout,
+    },
+    classes::{
+        dtype::{self, PyDType},
+        memory::PyMemory,
+        view::PyView,
+    },
+    convert::{array::snapshot, scalar, source},
+};
+
+#[pymethods]
+impl PyView {
+    /// The type of the items.
+    #[getter]
+    fn dtype(&self) -> PyDType {
+        PyDType(self.inner.dtype().clone())
+    }
+
+    /// Whether writes through the view are refused.
+    #[getter]
+    fn readonly(&self) -> bool {
+        self.inner.is_readonly()
+    }
+
+    /// Whether every item is aligned for its type. Copies work either way.
+    #[getter]
+    fn aligned(&self) -> bool {
+        self.inner.is_aligned()
+    }
+
+    /// The address of element [0, 0, ...], on its device for CUDA memory. It is valid while this
+    /// view lives.
+    #[getter]
+    fn data_ptr(&self) -> Result<usize> {
+        Ok(match self.inner.memory().cuda_device() {
+            Some(_) => self.inner.cuda_ptr()? as usize,
+            None => self.inner.data_ptr()?.expose_provenance(),
+        })
+    }
+
+    /// Where the elements lie in the memory.
+    #[getter]
+    fn layout(&self) -> Result<PyLayout> {
+        Ok(PyLayout { inner: self.source()?.layout().clone() })
+    }
+
+    /// The memory under the view.
+    #[getter(memory)]
+    fn get_memory(&self) -> &Py<PyMemory> {
+        &self.memory
+    }
+
+    /// The same bytes as another type, rescaling the last axis as ndarray.view does.
+    fn reinterpret<'py>(&self, dtype: &Any<'py>) -> Result<Bound<'py, Self>> {
+        let parsed = dtype::parse(dtype)?;
+        self.derive(dtype.py(), Derivation::Reinterpret(&parsed))
+    }
+
+    /// Flat uint8 from the view's lowest byte, gaps included: `nbytes` of them, or its span.
+    ///
+    /// The length is clamped to the end of the memory, or of a window's leased bytes.
+    #[pyo3(signature = (nbytes=None))]
+    fn byte_view(&self, py: Python, nbytes: Option<&Any>) -> Result<Self> {
+        let nbytes = nbytes.map(|nbytes| args::at_most(nbytes, "nbytes")).transpose()?;
+        Ok(self.with(py, self.inner.byte_view(nbytes)?))
+    }
+
+    /// The same elements, refusing writes.
+    fn as_readonly(&self, py: Python) -> Result<Self> {
+        self.source()?.check_open()?;
+        Ok(self.with(py, self.inner.as_readonly()))
+    }
+
+    fn __getitem__<'py>(&self, key: &Any<'py>) -> Result<Any<'py>> {
+        let py = key.py();
+        if let Ok(name) = key.cast_exact::<PyString>() {
+            return Ok(Bound::new(py, self.with(py, self.inner.field(name.to_str()?)?))?.into_any());
+        }
+        index::with(
+            key,
+            #[inline(always)]
+            |index| {
+                if index::is_element(index, self.geometry().ndim()) {
+                    return scalar::read(py, &self.inner.index(index)?);
+                }
+                Ok(self.derive(py, Derivation::Index(index))?.into_any())
+            },
+        )
+    }
+
+    fn __setitem__(&self, key: &Any, value: &Any) -> Result<()> {
+        let assign =
+            |dst: &View, value| source::assigned(value, dst, |source| source.write_to(dst));
+        match key.cast_exact::<PyString>() {
+            Ok(name) => assign(&self.inner.field(name.to_str()?)?, value),
+            Err(_) => index::with(key, |index| assign(&self.inner.index(index)?, value)),
+        }
+    }
+
+    fn __len__(&self) -> PyResult<usize> {
+        let len = self.inner.shape().first().copied();
+        len.ok_or_else(|| PyTypeError::new_err("a 0-d view has no length. Use .item()."))
+    }
+
+    fn __iter__<'py>(slf: &Bound<'py, Self>) -> PyResult<Any<'py>> {
+        let rows = imported!(slf.py(), "builtins", "range").call1((slf.get().__len__()?,))?;
+        imported!(slf.py(), "builtins", "map").call1((slf.getattr("__getitem__")?, rows))
+    }
+
+    fn __reversed__<'py>(slf: &Bound<'py, Self>) -> PyResult<Any<'py>> {
+        slf.get_item(PySlice::new(slf.py(), -1, isize::MIN, -1))?.try_iter().map(Bound::into_any)
+    }
+
+    fn __repr__(slf: &Bound<Self>) -> PyResult<String> {
+        let (py, view) = (slf.py(), &slf.get().inner);
+        let (shape, strides) =
+            (PyTuple::new(py, view.shape())?, PyTuple::new(py, view.layout().strides())?);
+        let state = match (view.check_open().is_ok(), view.is_readonly()) {
+            (false, _) => ", closed",
+            (true, true) => ", read-only",
+            (true, false) => "",
+        };
+        let (class, dtype, kind) = (slf.get_type().name()?, view.dtype(), view.memory().kind());
+        Ok(format!("<strideview.{class} {dtype} {shape}, strides {strides}, {kind}{state}>"))
+    }
+
+    /// The values, as NumPy prints them. It reads only those that it shows.
+    fn __str__<'py>(slf: &Bound<'py, Self>) -> PyResult<Any<'py>> {
+        imported!(slf.py(), "strideview._values", "printed").call1((slf,))
+    }
+
+    fn __hash__(slf: &Bound<Self>) -> usize {
+        slf.as_ptr().addr().rotate_right(4)
+    }
+
+    /// NumPy's comparison of the values, except that a view equals only the same view.
+    fn __richcmp__<'py>(
+        slf: &Bound<'py, Self>,
+        other: &Any<'py>,
+        op: CompareOp,
+    ) -> PyResult<Any<'py>> {
+        if matches!(op, CompareOp::Eq | CompareOp::Ne) && other.is_instance_of::<Self>() {
+            return (slf.is(other) == matches!(op, CompareOp::Eq)).into_bound_py_any(slf.py());
+        }
+        imported!(slf.py(), "strideview._values", "compared").call1((slf, other, op as u8))
+    }
+
+    /// For notebooks: which bytes of its memory the view covers.
+    fn _repr_svg_<'py>(slf: &Bound<'py, Self>) -> PyResult<Any<'py>> {
+        imported!(slf.py(), "strideview._pictures", "of_view").call1((slf,))
+    }
+
+    fn __traverse__(&self, visit: PyVisit) -> std::result::Result<(), PyTraverseError> {
+        visit.call(&self.memory)
+    }
+}
+
+impl PyView {
+    /// The element of a 0-d view, converted by a built-in class.
+    fn converted<'py>(&self, class: Bound<'py, PyType>) -> Result<Any<'py>> {
+        if self.geometry().ndim() > 0 {
+            let message = format!("only a 0-d view converts to {}. Use .item().", class.name()?);
+            return Err(PyTypeError::new_err(message).into());
+        }
+        Ok(class.call1((scalar::read(class.py(), &self.inner)?,))?)
+    }
+}
+
+// Without these, Python would parse the view's buffer as text.
+#[pymethods]
+impl PyView {
+    fn __int__<'py>(&self, py: Python<'py>) -> Result<Any<'py>> {
+        self.converted(py.get_type::<PyInt>())
+    }
+
+    fn __float__<'py>(&self, py: Python<'py>) -> Result<Any<'py>> {
+        self.converted(py.get_type::<PyFloat>())
+    }
+
+    fn __complex__<'py>(&self, py: Python<'py>) -> Result<Any<'py>> {
+        self.converted(py.get_type::<PyComplex>())
+    }
+
+    /// As for any sequence, whether it has a length; a 0-d view is its element.
+    fn __bool__(&self, py: Python) -> Result<bool> {
+        match self.inner.shape() {
+            [] => Ok(scalar::read(py, &self.inner)?.is_truthy()?),
+            [len, ..] => Ok(*len > 0),
+        }
+    }
+
+    fn __contains__(&self, value: &Any) -> Result<bool> {
+        Ok(snapshot(value.py(), &self.inner)?.contains(value)?)
+    }
+}
