@@ -7,7 +7,7 @@ use std::{
 };
 
 use strideview::{
-    Allocation, Backend, DType, ErrorKind, Layout, Memory, Mode, Order, Result, View,
+    Backend, DType, ErrorKind, Layout, Memory, Mode, Order, Result, View,
     embed::{self, Derivation::*},
 };
 
@@ -43,10 +43,13 @@ fn each_failing_of_typed_access_has_its_own_kind() -> Result<()> {
     assert_eq!(kind(matrix().t()?.map(Mode::Read)?.rows::<u32>()), ErrorKind::NeedsCopy);
     let odd = View::new(Memory::heap(9)?, DType::of::<u32>(), Layout::new(&[2], 4, &[4], 1)?)?;
     assert_eq!(kind(odd.map(Mode::Read)?.as_slice::<u32>()), ErrorKind::Misaligned);
-    let (exported, shared) = (matrix(), matrix().copy(Allocation::default().shared())?);
+    let exported = matrix();
     exported.data_ptr()?;
-    for view in [exported, shared] {
-        assert_eq!(kind(view.map(Mode::Read)?.as_slice::<u32>()), ErrorKind::Foreign);
+    assert_eq!(kind(exported.map(Mode::Read)?.as_slice::<u32>()), ErrorKind::Foreign);
+    #[cfg(feature = "shared")]
+    {
+        let shared = matrix().copy(strideview::Allocation::default().shared())?;
+        assert_eq!(kind(shared.map(Mode::Read)?.as_slice::<u32>()), ErrorKind::Foreign);
     }
     Ok(())
 }
