@@ -61,6 +61,7 @@ fuzz:
 bench: build .venv/demo.installed
 	$(BIN)/python benches/copies.py --chart docs/copies.svg
 	$(BIN)/python benches/conversions.py
+	$(BIN)/python benches/batches.py
 	$(BIN)/python benches/calls.py
 	$(BIN)/python benches/growth.py
 	$(BIN)/python benches/sweep.py

@@ -60,7 +60,8 @@ class Machine:
         if len(self.items) < 3:
             return self.make(None)
         operations = [self.make, self.derive, self.derive, self.export, self.map, self.unmap]
-        self.pick([*operations, self.copy, self.read, self.send, self.drop])(self.pick(self.items))
+        operations += [self.copy, self.read, self.send, self.drop, self.join, self.pick_rows]
+        self.pick(operations)(self.pick(self.items))
         for kept in (self.items, self.arrays):
             del kept[:-12]
 
@@ -130,6 +131,30 @@ class Machine:
         with self.expecting(self.refusal(item, "r")):
             self.items.append(Item(item.view.copy(), item.model.copy()))
             assert item.view.tolist() == self.items[-1].view.tolist() == item.model.tolist()
+
+    def join(self, item):
+        other, rows = self.pick(self.items), len(item.model)
+        with self.expecting(self.refusal(item, "r"), self.refusal(other, "r")):
+            joined = sv.concatenate([item.view, other.view], None)
+            assert joined.tolist() == np.concatenate([item.model, other.model], None).tolist()
+            assert sv.pad(item.view, 1).tolist() == np.pad(item.model, 1).tolist()
+        if rows and item.model.size:
+            with self.expecting(self.refusal(item, "w")):
+                sv.stack(
+                    [np.full(item.model.shape[1], i, "int16") for i in range(rows)], out=item.view
+                )
+                item.model[...] = np.arange(rows)[:, None]
+
+    def pick_rows(self, item):
+        if not item.model.size:
+            return
+        at, value = self.random.randrange(len(item.model)), self.random.randrange(1000)
+        row = item._replace(model=item.model[at])
+        with self.expecting(self.refusal(row, "r")):
+            assert sv.take(item.view, [at, at], 0).tolist() == item.model[[at, at]].tolist()
+        with self.expecting(self.refusal(row, "w")):
+            item.view[[at]] = value
+            item.model[at] = value
 
     def send(self, item):
         if item.lease is None and item.view.memory.kind == "shared":

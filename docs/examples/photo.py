@@ -1,4 +1,4 @@
-"""Crops, mirrors and transposes a photograph in a padded frame as views, and then packs it.
+"""Crops, mirrors and transposes a photograph as views, packs it, and makes a batch of its crops.
 
 python docs/examples/photo.py [your photograph]
 """
@@ -45,3 +45,25 @@ for name, pack in [
     print(f"packed by {name:<10} in {min(timeit.repeat(pack, number=1, repeat=50)) * 1e6:8.0f} µs")
 np.testing.assert_array_equal(ours, np.asarray(photo)[crop][:, ::-1].transpose(2, 0, 1))
 print("the packed planes equal NumPy's")
+
+# A training batch: 64 random crops, repacked to NCHW and normalised, in one call.
+side, rng = min(224, height, width), np.random.default_rng(0)
+corners = rng.integers(0, [height - side + 1, width - side + 1], (64, 2))
+crops = [frame.numpy()[y : y + side, x : x + side] for y, x in corners]
+mean, std = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+scale, bias = 1 / (255 * std), -mean / std
+ours, theirs = sv.empty((64, 3, side, side), "float32"), np.empty((64, 3, side, side), "float32")
+
+
+def with_numpy() -> None:
+    np.stack(crops, out=theirs.transpose(0, 2, 3, 1))
+    np.add(np.multiply(theirs, scale[:, None, None], theirs), bias[:, None, None], theirs)
+
+
+for name, build in [
+    ("strideview", lambda: sv.stack(crops, out=ours.transpose(0, 2, 3, 1), scale=scale, bias=bias)),
+    ("NumPy", with_numpy),
+]:
+    print(f"batched by {name:<10} in {min(timeit.repeat(build, number=1, repeat=9)) * 1e6:7.0f} µs")
+np.testing.assert_array_equal(ours, theirs)
+print(f"the batch, {ours.dtype} {ours.shape}, equals NumPy's")

@@ -72,6 +72,18 @@ def resolved(source: np.dtype[Any], spec: Any) -> Any:
         return spec
 
 
+def common(dtypes: list[np.dtype[Any]]) -> np.dtype[Any]:
+    """The type that NumPy joins sources of these types as."""
+    found = dtypes[0]
+    for number, dtype in enumerate(dtypes):
+        try:
+            found = np.promote_types(found, dtype)
+        except TypeError:
+            message = f"source {number} is {dtype}, and has no type in common with {found}"
+            raise DTypeError(message) from None
+    return found
+
+
 def of_buffer(exporter: Any) -> np.dtype[Any]:
     """The dtype of a buffer whose format is not a plain number."""
     with memoryview(exporter) as buffer:

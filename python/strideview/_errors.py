@@ -81,6 +81,15 @@ class DeviceError(Error, RuntimeError):
     """A device is missing, or failed."""
 
 
+def of_source(error: BaseException, number: int) -> BaseException:
+    """`error`, now saying which of a batch's sources caused it."""
+    if len(error.args) == 1 and isinstance(error.args[0], str):
+        error.args = (f"source {number}: {error.args[0]}",)
+    else:
+        error.add_note(f"in source {number}")
+    return error
+
+
 # Tracebacks and pickles name a public class by where users import it from.
 for _class in [Error, *Error.__subclasses__()]:
     _class.__module__ = "strideview"

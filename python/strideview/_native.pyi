@@ -1,7 +1,7 @@
 # The documentation is in the docstrings, which help() shows.
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import EllipsisType, TracebackType
 from typing import (
     Any,
@@ -172,7 +172,7 @@ class View(_Geometry[View]):
     def conflicts(self, mode: str = "r") -> list[Conflict]: ...
     def handle(self) -> Handle: ...
     def __getitem__(self, key: _Index | str, /) -> Any: ...
-    def __setitem__(self, key: _Index | str, value: object, /) -> None: ...
+    def __setitem__(self, key: object, value: object, /) -> None: ...
     def __len__(self) -> int: ...
     def __iter__(self) -> Iterator[Any]: ...
     def __reversed__(self) -> Iterator[Any]: ...
@@ -338,6 +338,56 @@ def copyto(
     scale: object = None,
     bias: object = None,
 ) -> None: ...
+def stack(
+    arrays: Sequence[object] | View | NDArray[Any],
+    axis: SupportsIndex = 0,
+    *,
+    pad: object = None,
+    out: object = None,
+    dtype: object = None,
+    memory: str | None = None,
+    casting: _Casting = "same_kind",
+    scale: object = None,
+    bias: object = None,
+) -> View: ...
+def concatenate(
+    arrays: Sequence[object] | View | NDArray[Any],
+    axis: SupportsIndex | None = 0,
+    *,
+    pad: object = None,
+    out: object = None,
+    dtype: object = None,
+    memory: str | None = None,
+    casting: _Casting = "same_kind",
+    scale: object = None,
+    bias: object = None,
+) -> View: ...
+def take(
+    x: object,
+    indices: object,
+    axis: SupportsIndex | None = None,
+    *,
+    mode: Literal["raise", "wrap", "clip"] = "raise",
+    out: object = None,
+    dtype: object = None,
+    memory: str | None = None,
+    casting: _Casting = "same_kind",
+    scale: object = None,
+    bias: object = None,
+) -> View: ...
+def pad(
+    x: object,
+    pad_width: object,
+    mode: Literal["constant", "edge", "reflect", "symmetric", "wrap"] = "constant",
+    *,
+    constant_values: object = 0,
+    out: object = None,
+    dtype: object = None,
+    memory: str | None = None,
+    casting: _Casting = "same_kind",
+    scale: object = None,
+    bias: object = None,
+) -> View: ...
 def ascontiguousarray(x: object, dtype: object = None) -> NDArray[Any]: ...
 def shares_memory(a: object, b: object, max_work: int | None = 200000) -> bool: ...
 def overlap(a: object, b: object, max_work: int | None = 200000) -> Overlap | None: ...

@@ -7,10 +7,17 @@ PyTorch refuses to resize a borrowed storage, and frees nothing when it moves on
 """
 
 import os
+import sys
 import threading
 from typing import Any
 
 from strideview._errors import LayoutError
+
+
+def exchange_table(kind: type) -> object:
+    """DLPack's table of C functions for tensors, if `kind` is exactly PyTorch's class of them."""
+    is_tensor = kind is getattr(sys.modules.get("torch"), "Tensor", None)
+    return getattr(kind, "__dlpack_c_exchange_api__", None) if is_tensor else None
 
 
 def _refuse_resize(_: int) -> None:

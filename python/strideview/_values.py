@@ -3,6 +3,7 @@
 import datetime
 import numbers
 import operator
+import reprlib
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from strideview import _masks, _native
-from strideview._errors import DTypeError, Error, LayoutError
+from strideview._errors import AxisError, DTypeError, Error, LayoutError
 from strideview._native import View, ascontiguousarray
 
 # In the order of CPython's numbers for them.
@@ -56,6 +57,40 @@ def copied(
     except TypeError as error:
         raise DTypeError(str(error)) from None
     return array
+
+
+def indices(value: Any, assigns: bool) -> NDArray[Any]:
+    """Nested lists of indices as an array. An assignment also gets a mask, to refuse."""
+    array = as_array(value)
+    if array.dtype.kind in "iu" or (assigns and array.dtype.kind == "b"):
+        return array
+    for position, item in enumerate(np.array(value, object).flat):
+        if not isinstance(item, numbers.Integral) or isinstance(item, bool):
+            message = f"indices must be integers, but position {position} has {reprlib.repr(item)}"
+            raise IndexError(message) if assigns else DTypeError(message)
+        if not -(2**63) <= int(item) < 2**63:
+            raise IndexError(f"the index at position {position} does not fit 64 bits")
+    return np.array(value, np.int64)
+
+
+def pad_widths(given: Any, ndim: int) -> list[list[int]]:
+    """np.pad's `pad_width` as a pair for each axis."""
+    if isinstance(given, dict):
+        pairs = [[0, 0]] * ndim
+        for axis, width in given.items():
+            if not -ndim <= operator.index(axis) < ndim:
+                raise AxisError(axis, ndim)
+            pairs[axis] = pad_widths(width, 1)[0]
+        return pairs
+    try:
+        widths = np.broadcast_to(given if ndim or np.size(given) else 0, (ndim, 2))
+    except ValueError:
+        raise LayoutError(f"pad_width {reprlib.repr(given)} does not fit {ndim} axes") from None
+    if widths.dtype.kind not in "iu":
+        raise DTypeError(f"pad_width must be integers of up to 64 bits, not {reprlib.repr(given)}")
+    if (widths < 0).any():
+        raise LayoutError(f"pad_width {reprlib.repr(given)} is negative")
+    return list(widths.tolist())
 
 
 def _snapshot(view: View) -> NDArray[Any]:

@@ -200,3 +200,30 @@ def test_more_than_four_billion_items():
     row = np.arange(70_001, dtype="u4").astype("u1")
     square = sv.view(row).broadcast_to((70_001, 70_001)).copy(memory="cuda").T.copy()
     assert (host(square[:, -1]) == row).all() and (host(square[-1]) == row[-1]).all()
+
+
+@pytest.mark.parametrize("source", ["heap", "cuda"])
+@pytest.mark.parametrize("to", ["heap", "cuda", None])
+def test_batches_are_made_from_and_in_any_memory(rng, source, to):
+    arrays = [rng.integers(0, 99, (n, 5), "u1") for n in (4, 4, 2)]
+    views = [sv.view(array).copy(memory=source) for array in arrays]
+    filled = np.stack(
+        [np.pad(a * 2.0, [(0, 4 - len(a)), (0, 0)], constant_values=-1) for a in arrays]
+    )
+    scaled = {"memory": to, "dtype": "f4", "scale": 2}
+    for result, expected in [
+        (sv.stack(views[:2], 1, **scaled), np.stack(arrays[:2], 1) * 2),
+        (sv.stack(views, pad=-1, **scaled), filled),
+        (sv.concatenate(views, memory=to), np.concatenate(arrays)),
+        (
+            sv.concatenate([v.T for v in views], None, memory=to),
+            np.concatenate([a.T for a in arrays], None),
+        ),
+        (sv.pad(views[0], 2, "reflect", **scaled), np.pad(arrays[0], 2, "reflect") * 2),
+    ]:
+        assert result.memory.kind == (to or source) and result.tolist() == expected.tolist()
+    if source == "cuda":
+        with pytest.raises(sv.NotHostError):
+            sv.take(views[0], [0], 0)
+    else:
+        assert sv.take(views[0], [3, 0], 0, **scaled).tolist() == (arrays[0][[3, 0]] * 2).tolist()

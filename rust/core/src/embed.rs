@@ -19,6 +19,7 @@ pub use crate::{
     },
     remedy::Remedy,
     reserve::check as check_memory,
+    transfer::Sources,
 };
 
 // Leases that a garbage collector, and not a borrow checker, is in charge of.

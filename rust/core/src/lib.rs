@@ -41,6 +41,8 @@ mod transfer;
 mod borrowed;
 mod view;
 
+mod batch;
+
 #[doc(hidden)]
 pub mod embed;
 #[cfg(feature = "formats")]
@@ -49,6 +51,7 @@ mod lend;
 mod named;
 
 pub use axes::{AxisMap, Pattern};
+pub use batch::{Batch, OutOfRange};
 pub use borrowed::{SliceView, SliceViewMut};
 pub use dtype::{Casting, DType, Element, Field, Scalar};
 pub use engine::{instruction_set, num_threads, set_num_threads};
@@ -67,4 +70,5 @@ pub use memory::{Backend, FileMode, Memory, MemoryKind};
 pub use named::NamedView;
 pub use overlap::DEFAULT_MAX_WORK;
 pub use pixels::PixelFormat;
+pub use plan::border::Border;
 pub use view::{Allocation, Overlap, View, Window};

@@ -68,8 +68,13 @@ fn briefly(
     users: &Users,
 ) -> Result<()> {
     let layout = &Layout::bytes(bytes.start, bytes.len())?;
-    let request =
-        Request { home: (**home).as_ref(), through: through.map(Scope::tenure), layout, mode };
+    let request = Request {
+        home: (**home).as_ref(),
+        through: through.map(Scope::tenure),
+        layout,
+        parts: None,
+        mode,
+    };
     lease::briefly(&[request], Pace::Quick, || users.touch(bytes, mode))
 }
 

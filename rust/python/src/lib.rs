@@ -30,6 +30,7 @@ mod _native {
         ops::{
             alias::{overlap, shares_memory},
             backend::backend_bytes,
+            batch::{concatenate, pad, stack, take},
             copy::{ascontiguousarray, copyto},
             files::{read_tensors, save},
             make::{empty, from_fd, map_file, planes, view, zeros},

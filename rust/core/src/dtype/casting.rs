@@ -97,6 +97,13 @@ pub(crate) fn check_scaling(dst: &DType, sources: [&DType; 3]) -> Result<()> {
     }
 }
 
+/// The smallest type that keeps every value of all of `scalars`, as `np.result_type` finds it.
+pub(crate) fn promoted(scalars: impl Iterator<Item = Scalar> + Clone) -> Option<Scalar> {
+    let holds_all =
+        |&to: &Scalar| scalars.clone().all(|from| from == to || keeps_every_value(from, to));
+    Scalar::ALL.iter().copied().filter(holds_all).min_by_key(|to| (to.class(), to.size()))
+}
+
 fn keeps_every_value(from: Scalar, to: Scalar) -> bool {
     use Class::*;
     let wider = to.part_size() > from.part_size();

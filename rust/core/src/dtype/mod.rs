@@ -10,7 +10,7 @@ use std::{fmt, str::FromStr, sync::Arc};
 
 pub(crate) use block::{BLOCKS, Block};
 pub use casting::Casting;
-pub(crate) use casting::check_scaling;
+pub(crate) use casting::{check_scaling, promoted};
 pub use opaque::Field;
 use scalar::Class;
 pub use scalar::Scalar;

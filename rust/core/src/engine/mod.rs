@@ -1,5 +1,7 @@
 //! Runs copies: picks a strategy, and deals the tiles to threads.
 
+pub(crate) mod batch;
+mod deal;
 mod explain;
 mod operand;
 mod plans;
@@ -38,6 +40,8 @@ enum Remember {
     WhenRepaid,
     /// At its first copy, so that later ones allocate nothing.
     AtOnce,
+    /// As `WhenRepaid`, for a piece of a batch, which has decided on threads and streaming itself.
+    Piece { streams: bool },
 }
 
 /// The name of the instruction set that copies use: the best that the CPU has and
@@ -122,7 +126,10 @@ fn copy_planned(operands: &[Operand], isa: Isa, remember: Remember) -> Result<()
     let ease = if is_easy { tuning::EASE_OF_ROWS } else { 1 };
     let is_small = is_plain && written <= ease * tuning::ONE_THREAD;
     let traffic = written.saturating_add(read);
-    let streams = traffic >= caches::stream_from();
+    let streams = match remember {
+        Remember::Piece { streams } => streams,
+        _ => traffic >= caches::stream_from(),
+    };
     let remembers = match remember {
         // The best tiles for a source that is in no cache depend on its address.
         Remember::WhenRepaid => {
@@ -131,20 +138,21 @@ fn copy_planned(operands: &[Operand], isa: Isa, remember: Remember) -> Result<()
                 && !(is_small && is_easy)
         }
         Remember::AtOnce => !(is_small && is_one_run(dst.layout, src.layout)),
+        Remember::Piece { .. } => true,
     };
     if remembers || !is_small {
         prepare_thread()?;
     }
     let thorough = || Plan::new(operands, isa, streams, Effort::Thorough);
     let known = remembers
-        .then(|| plans::recall(operands, remember == Remember::AtOnce, thorough))
+        .then(|| plans::recall(operands, streams, remember == Remember::AtOnce, thorough))
         .flatten();
     if is_small && known.is_none() {
         copy_untiled(dst, src, isa);
         return Ok(());
     }
-    let threads =
-        if is_small { 1 } else { (traffic / (ease * tuning::PER_THREAD)).clamp(1, num_threads()?) };
+    let is_alone = is_small || matches!(remember, Remember::Piece { .. });
+    let threads = if is_alone { 1 } else { threads::worth(traffic / ease)? };
     let effort = if traffic < tuning::THOROUGH_FROM { Effort::Hasty } else { Effort::Thorough };
     let plan = known.unwrap_or_else(|| Plan::new(operands, isa, streams, effort).into());
     if explain::is_wanted() && plan.is_first_use() {
@@ -217,12 +225,17 @@ fn copy_tiled(plan: &Plan, operands: &[Operand], isa: Isa, threads: usize) -> Re
     let tiles = plan.job.tiles();
     let worker = || Worker::new(plan, &cursors, isa);
     let ran = match threads.min(tiles) {
-        1 if tiles <= tuning::MAX_BATCH => worker().is_some_and(|mut worker| {
+        1 if tiles <= tuning::MAX_HAND => worker().is_some_and(|mut worker| {
             worker.run(0..tiles, tiles);
             worker.flush();
             true
         }),
-        threads => worker::deal(tiles, threads, worker)?,
+        threads => deal::deal(tiles, threads, |hands| {
+            if let Some(mut worker) = worker() {
+                hands.for_each(|(numbers, horizon)| worker.run(numbers, horizon));
+                worker.flush();
+            }
+        })?,
     };
     if !ran {
         bail!(OutOfMemory, "cannot allocate {} bytes of scratch for a copy", plan::SCRATCH_BYTES);

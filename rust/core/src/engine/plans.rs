@@ -86,11 +86,12 @@ thread_local! {
 /// copied their geometry often enough.
 pub(super) fn recall(
     operands: &[Operand],
+    streams: bool,
     at_once: bool,
     make: impl FnOnce() -> Plan,
 ) -> Option<Rc<Plan>> {
     let (first, mut geometry) = (operands[0].layout, Geometry::new());
-    geometry.push((operands.len() << 8 | first.ndim()) as isize);
+    geometry.push((usize::from(streams) << 16 | operands.len() << 8 | first.ndim()) as isize);
     geometry.extend(first.axes().map(|(len, _)| len as isize));
     for Operand { layout, dtype, .. } in operands {
         geometry.push(dtype.key());

@@ -2,7 +2,10 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use crate::error::{Result, bail};
+use crate::{
+    error::{Result, bail},
+    plan::tuning::PER_THREAD,
+};
 
 /// Far above what memory bandwidth can feed.
 const MAX_THREADS: usize = 1024;
@@ -34,4 +37,10 @@ pub fn num_threads() -> Result<usize> {
         let _ = THREADS.compare_exchange(0, count.min(MAX_THREADS), Relaxed, Relaxed);
     }
     Ok(THREADS.load(Relaxed))
+}
+
+/// The threads that are worth waking to read and write this many bytes.
+#[inline]
+pub(super) fn worth(traffic: usize) -> Result<usize> {
+    Ok((traffic / PER_THREAD).clamp(1, num_threads()?))
 }

@@ -1,25 +1,13 @@
 //! One thread's part in a copy: its scratch, and the tile loop.
 
-use std::{
-    cell::Cell,
-    ops::Range,
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
-};
-
-use smallvec::SmallVec;
+use std::{cell::Cell, ops::Range};
 
 use super::plans::Plan;
 use crate::{
-    error::Result,
-    plan::{
-        Buffer, SCRATCH_BYTES, Tile,
-        tuning::{BATCHES, MAX_BATCH},
-    },
+    plan::{Buffer, SCRATCH_BYTES, Tile},
     raw::{
         Region,
-        blocking::{self, Stop},
         kernel::{Background, Cursor, Isa, Runner},
-        pool,
     },
 };
 
@@ -123,36 +111,4 @@ impl Drop for Worker<'_> {
     fn drop(&mut self) {
         let _ = SCRATCH.try_with(|kept| kept.set(self.scratch.take()));
     }
-}
-
-/// A counter in a cache line of its own.
-#[repr(align(64))]
-struct Alone(AtomicUsize);
-
-/// Each thread starts on a share of its own, which its cache may still hold from the last copy,
-/// and then helps with the others' shares. Returns whether any thread could get a worker.
-pub(super) fn deal<'a>(
-    tiles: usize,
-    threads: usize,
-    worker: impl Fn() -> Option<Worker<'a>> + Sync,
-) -> Result<bool> {
-    let share = tiles.div_ceil(threads);
-    let (batch, stop) = (share.div_ceil(BATCHES).min(MAX_BATCH), Stop::current());
-    let taken: SmallVec<[_; 32]> = (0..threads).map(|_| Alone(AtomicUsize::new(0))).collect();
-    let arrived = AtomicUsize::new(0);
-    pool::run(threads - 1, &|| {
-        let Some(mut worker) = worker() else { return };
-        let first = arrived.fetch_add(1, Relaxed);
-        for owner in (first..first + threads).map(|i| i % threads) {
-            let end = tiles.min((owner + 1) * share);
-            while let start = owner * share + taken[owner].0.fetch_add(batch, Relaxed)
-                && start < end
-                && !stop.as_ref().is_some_and(Stop::is_set)
-            {
-                worker.run(start..end.min(start + batch), end);
-            }
-        }
-        worker.flush();
-    });
-    blocking::check_stop().map(|()| arrived.into_inner() > 0)
 }

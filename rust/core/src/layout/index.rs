@@ -167,7 +167,7 @@ impl Layout {
     }
 
     /// Keeps `range` of one axis. The range is in bounds and cuts no block.
-    pub(super) fn narrow(&self, axis: usize, range: Range<usize>) -> Self {
+    pub(crate) fn narrow(&self, axis: usize, range: Range<usize>) -> Self {
         let mut out = self.clone();
         out.shape[axis] = range.len();
         let start = if self.is_block_axis(axis) { range.start / self.block } else { range.start };

@@ -96,8 +96,18 @@ impl Layout {
     /// A layout that starts wherever puts its lowest byte at 0.
     #[inline(always)]
     pub fn from_strides(shape: &[usize], itemsize: usize, strides: &[isize]) -> Result<Self> {
+        Self::from_block_strides(shape, (itemsize, 1), strides)
+    }
+
+    /// The same for items of `block` elements.
+    #[inline(always)]
+    pub(crate) fn from_block_strides(
+        shape: &[usize],
+        (itemsize, block): (usize, usize),
+        strides: &[isize],
+    ) -> Result<Self> {
         let (shape, strides) = (Dims::from_slice(shape), Dims::from_slice(strides));
-        let mut layout = Self { shape, strides, offset: 0, itemsize, block: 1 };
+        let mut layout = Self { shape, strides, offset: 0, itemsize, block };
         layout.offset = layout.check_extent()?.0;
         Ok(layout)
     }

@@ -40,6 +40,32 @@ impl Iterator for Tiles {
 impl ExactSizeIterator for Tiles {}
 
 impl Layout {
+    /// The box of `lens` from `starts`. Panics if it is out of bounds, or cuts a block.
+    #[inline]
+    pub(crate) fn cut(&self, starts: &[usize], lens: &[usize]) -> Self {
+        let (mut out, mut moved) = (self.clone(), 0_isize);
+        for (axis, (len, stride)) in out.shape.iter_mut().zip(self.strides()).enumerate() {
+            let mut start = starts[axis];
+            assert!(start + lens[axis] <= *len);
+            if self.is_block_axis(axis) {
+                assert!(start.is_multiple_of(self.block) && lens[axis].is_multiple_of(self.block));
+                start /= self.block;
+            }
+            (*len, moved) =
+                (lens[axis], moved.wrapping_add((start as isize).wrapping_mul(*stride)));
+        }
+        out.advanced(moved)
+    }
+
+    /// Gives it a new first axis, of length 1.
+    #[inline]
+    pub(crate) fn prepend_axis(&mut self) -> Result<()> {
+        super::check_rank(self.ndim() + 1)?;
+        self.shape.insert(0, 1);
+        self.strides.insert(0, 0);
+        Ok(())
+    }
+
     /// Cuts `axis` into `n` parts as `np.array_split` does: the first ones are longer by one.
     pub fn split(
         &self,

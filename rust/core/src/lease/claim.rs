@@ -5,6 +5,7 @@ use std::{
     hash::{DefaultHasher, Hash, Hasher},
     ops::Range,
     str::FromStr,
+    sync::Arc,
     time::Duration,
 };
 
@@ -53,7 +54,7 @@ pub(crate) struct Location {
 }
 
 impl Location {
-    pub fn at_address(base: usize) -> Self {
+    pub const fn at_address(base: usize) -> Self {
         Self { domain: 0, base }
     }
 
@@ -70,10 +71,27 @@ impl Location {
     }
 }
 
+/// The many small layouts that a batch really wants, such as its sources, or the rows that it picks.
+///
+/// Only a *hull* around them is registered, so that they cost nothing each while no other lease
+/// comes near. Other processes see just the hull, which can make them wait but refuses nothing.
+pub(crate) trait Parts: Send + Sync {
+    /// The number of the first that may share a byte with `other`, which is in the same domain.
+    fn find(&self, other: Placed) -> Option<usize>;
+
+    /// One's layout, and the position of its memory's byte 0.
+    fn get(&self, number: usize) -> (Layout, usize);
+
+    /// What the user calls one.
+    fn name(&self, number: usize) -> String;
+}
+
 /// Some bytes, and how they are wanted or held.
 #[derive(Clone, Copy)]
 pub(super) struct Claim<'a> {
     pub layout: &'a Layout,
+    /// If set, `layout` is their hull.
+    pub parts: Option<&'a Arc<dyn Parts>>,
     pub location: Location,
     pub mode: Mode,
 }
@@ -90,16 +108,32 @@ impl Claim<'_> {
         (self.mode == Mode::Write || other.mode == Mode::Write)
             && self.location.domain == other.location.domain
             && overlap::may_share(self.placed(), other.placed())
+            && self.parts.is_none_or(|parts| parts.find(other.placed()).is_some())
+            && other.parts.is_none_or(|parts| parts.find(self.placed()).is_some())
     }
 
     /// The report on a window of process `pid` that clashes with this claim.
     pub fn conflict(self, window: Claim, pid: u32) -> Conflict {
+        if let Some(parts) = self.parts {
+            let part = parts.find(window.placed());
+            let (layout, base) = parts.get(part.expect("they clash"));
+            let location = Location { base, ..self.location };
+            let one = Claim { layout: &layout, parts: None, location, ..self };
+            return Conflict { part, ..one.conflict(window, pid) };
+        }
         let (own, theirs, base) =
             (self.placed().span(), window.placed().span(), self.location.base);
         let common = overlap::intersection(&own, &theirs).expect("they share a byte");
         let (span, partial) =
             (common.start - base..common.end - base, overlap::is_partial(&own, &theirs));
-        Conflict { layout: window.layout.clone(), mode: window.mode, pid, span, partial }
+        Conflict {
+            layout: window.layout.clone(),
+            mode: window.mode,
+            pid,
+            span,
+            partial,
+            part: None,
+        }
     }
 }
 
@@ -117,6 +151,8 @@ pub struct Conflict {
     pub span: Range<usize>,
     /// Whether neither span holds the other.
     pub partial: bool,
+    /// Which of the request's [`Parts`] it meets.
+    pub(super) part: Option<usize>,
 }
 
 impl Error {

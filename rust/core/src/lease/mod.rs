@@ -28,8 +28,8 @@ mod table;
 mod tenure;
 mod tree;
 
-pub(crate) use claim::Location;
 pub use claim::{Conflict, Mode};
+pub(crate) use claim::{Location, Parts};
 pub use hold::Hold;
 pub(crate) use ledger::{Ledger, Ticket, VERSION};
 pub(crate) use postponed::{Finish, transferring};

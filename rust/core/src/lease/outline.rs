@@ -69,7 +69,7 @@ pub(super) struct Outline {
 
 impl Outline {
     #[inline]
-    pub fn of(claim @ Claim { layout, location, mode }: Claim) -> Self {
+    pub fn of(claim @ Claim { layout, location, mode, .. }: Claim) -> Self {
         let Range { start, end } = claim.placed().span();
         let (mut bands, mut below) = ([Band { period: 0, start, end }; 2], isize::MAX as usize / 2);
         for band in &mut bands {

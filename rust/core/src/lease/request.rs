@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    claim::{Claim, Location, Mode},
+    claim::{Claim, Location, Mode, Parts},
     ledger::{Ledger, Slot},
     tenure::Tenure,
 };
@@ -25,7 +25,7 @@ pub(crate) struct Home {
 pub(crate) type Keeper = Arc<dyn AsRef<Home> + Send + Sync>;
 
 impl Home {
-    pub fn at(location: Location) -> Self {
+    pub const fn at(location: Location) -> Self {
         Self { location, ledger: None, lost: None }
     }
 
@@ -59,6 +59,8 @@ pub(crate) struct Request<'a> {
     /// The window that they are reached through, whose lease already covers them.
     pub through: Option<&'a Tenure>,
     pub layout: &'a Layout,
+    /// If set, `layout` is their hull.
+    pub parts: Option<&'a Arc<dyn Parts>>,
     pub mode: Mode,
 }
 
@@ -71,7 +73,7 @@ impl<'a> Request<'a> {
             domain: self.through.map_or(location.domain, |tenure| tenure.number),
             ..location
         };
-        Claim { layout: self.layout, location, mode: self.mode }
+        Claim { layout: self.layout, parts: self.parts, location, mode: self.mode }
     }
 
     /// The ledger in which the request must be announced, if it must.

@@ -84,8 +84,11 @@ impl Scope {
         }
         reserve::check()?;
         let (home, through) = ((*keeper).as_ref(), parent.map(|parent| &parent.tenure));
-        let lease =
-            queue::open(&Request { home, through, layout: &layout, mode }, timeout, counts)?;
+        let lease = queue::open(
+            &Request { home, through, layout: &layout, parts: None, mode },
+            timeout,
+            counts,
+        )?;
         let tenure = Tenure {
             number: lease.name.number,
             memory: home.id(),

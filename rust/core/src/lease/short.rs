@@ -70,7 +70,8 @@ pub(crate) fn briefly<T: Send>(
 /// Takes a lease to read that lasts until the [`Hold`] is dropped.
 pub(crate) fn hold(keeper: Keeper, layout: &Layout) -> Result<Hold> {
     reserve::require_for_thread()?;
-    let request = Request { home: (*keeper).as_ref(), through: None, layout, mode: Mode::Read };
+    let request =
+        Request { home: (*keeper).as_ref(), through: None, layout, parts: None, mode: Mode::Read };
     let mut kept = None;
     // On another thread it could be granted while a signal handler here waits behind it.
     in_turn(&[request], Pace::OnThisThread, &mut |held| kept = Some(held.keep_short()))?;

@@ -4,12 +4,12 @@ use std::{
     cell::OnceCell,
     collections::HashSet,
     ops::ControlFlow::{self, Break, Continue},
-    sync::PoisonError,
+    sync::{Arc, PoisonError},
     time::Duration,
 };
 
 use super::{
-    claim::{Claim, Conflict, Location, Mode, Standing},
+    claim::{Claim, Conflict, Location, Mode, Parts, Standing},
     ledger::Seen,
     outline::Outline,
     request::Request,
@@ -31,6 +31,8 @@ pub(super) const MANY: usize = 128;
 
 pub(super) struct Lease {
     layout: Layout,
+    /// The operation holds them too, for longer, so they are not dropped under the lock.
+    parts: Option<Arc<dyn Parts>>,
     location: Location,
     mode: Mode,
     /// `None` for the CPU's side of a window, which is not one more lease.
@@ -42,15 +44,21 @@ pub(super) struct Lease {
 impl Lease {
     #[inline]
     pub fn of(request: &Request, taker: usize) -> Self {
-        let (Claim { layout, location, mode }, memory) = (request.claim(), request.home.id());
+        let (Claim { layout, parts, location, mode }, memory) =
+            (request.claim(), request.home.id());
         let counts = request.through.is_none_or(|window| window.memory == memory);
         let memory = counts.then_some(memory);
-        Self { layout: layout.clone(), location, mode, memory, taker }
+        Self { layout: layout.clone(), parts: parts.cloned(), location, mode, memory, taker }
     }
 
     #[inline]
     pub fn claim(&self) -> Claim<'_> {
-        Claim { layout: &self.layout, location: self.location, mode: self.mode }
+        Claim {
+            layout: &self.layout,
+            parts: self.parts.as_ref(),
+            location: self.location,
+            mode: self.mode,
+        }
     }
 }
 
@@ -242,7 +250,7 @@ impl Request<'_> {
     #[cold]
     pub(super) fn refuse(&self, window: bool) -> Result<()> {
         let conflicts = self.conflicts()?;
-        let Some(Conflict { layout, mode, pid, span, .. }) = conflicts.first() else {
+        let Some(Conflict { layout, mode, pid, span, part, .. }) = conflicts.first() else {
             return Ok(());
         };
         let action = match (window, self.mode) {
@@ -256,10 +264,13 @@ impl Request<'_> {
             more => format!(", and {more} more"),
         };
         let remedy = if window { Remedy::WaitForWindow } else { Remedy::GoThroughWindow };
+        let wanted = match self.parts.zip(*part) {
+            Some((parts, number)) => parts.name(number),
+            None => self.layout.to_string(),
+        };
         let message = format!(
-            "cannot {action} {}: process {pid}{whose} holds a '{mode}' window on {layout} that \
-             meets it within bytes {span:?}{more}",
-            self.layout
+            "cannot {action} {wanted}: process {pid}{whose} holds a '{mode}' window on {layout} that \
+             meets it within bytes {span:?}{more}"
         );
         Err(Error::new(ErrorKind::Alias, message).with_remedy(remedy).with_detail(conflicts))
     }

@@ -9,3 +9,4 @@
 pub mod ndarray;
 mod parts;
 mod slices;
+mod sources;

@@ -13,6 +13,7 @@
 //! | item | The longest run that both sides keep in one piece, such as an RGB pixel |
 //! | box | A range of indices on each axis |
 //! | tile | The box that a thread copies at a time |
+//! | chunk | The box of a batch that a thread fills at a time, from however many sources |
 //! | lane | 16 bytes of a vector |
 //! | line | A cache line |
 //! | patch | The box that one load, or one store, holds |
@@ -22,11 +23,13 @@
 //! | track | The places of a walk's innermost loop |
 
 mod axis;
+pub(crate) mod border;
 mod braid;
 mod choose;
 mod explain;
 #[cfg(feature = "cuda")]
 pub(crate) mod gpu;
+mod grid;
 mod job;
 mod pass;
 mod patch;
@@ -43,6 +46,7 @@ pub(crate) use axis::Axis;
 use axis::{Axes, normalise, spread};
 pub(crate) use braid::Braid;
 pub(crate) use choose::{permute, run};
+pub(crate) use grid::{Chunk, Grid, Side};
 pub(crate) use job::{Job, Operand, Tile};
 pub(crate) use pass::{Convert, Factors, Kernel, Pass};
 pub(crate) use program::{Buffer, Program, SCRATCH_BYTES, Step};

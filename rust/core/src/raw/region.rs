@@ -282,7 +282,6 @@ impl<'a> Span<'a> {
     ///
     /// The bytes lie in one allocation. Those that will be accessed are valid for `'a`, for writes
     /// too if `writable`, and nothing else writes them, nor reads them if `writable`.
-    #[cfg(feature = "ndarray")]
     #[inline]
     pub unsafe fn new(base: *mut u8, len: usize, writable: bool) -> Self {
         let access = if writable { Access::Write } else { Access::Read };
@@ -316,6 +315,13 @@ impl<'a> Span<'a> {
     #[inline]
     pub fn within(self, range: Range<usize>) -> Self {
         Self { start: self.start.max(range.start), end: self.end.min(range.end), ..self }
+    }
+
+    /// The bytes from position `at` on, with positions that count from there.
+    #[inline]
+    pub fn rebased(self, at: usize) -> Self {
+        let (start, end) = (self.start.saturating_sub(at), self.end.saturating_sub(at));
+        Self { base: self.base.wrapping_add(at), start, end, ..self }
     }
 
     /// The pointer that positions count from.

@@ -53,11 +53,11 @@ impl Elements {
     #[inline]
     pub fn request(&self, mode: Mode) -> Request<'_> {
         let through = self.scope.as_deref().map(Scope::tenure);
-        Request { home: self.memory.home(), through, layout: &self.layout, mode }
+        Request { home: self.memory.home(), through, layout: &self.layout, parts: None, mode }
     }
 
     #[inline]
-    pub(super) fn operand(&self) -> Operand<'_> {
+    pub fn operand(&self) -> Operand<'_> {
         Operand { span: self.memory.span(), layout: &self.layout, dtype: &self.dtype }
     }
 
@@ -86,7 +86,7 @@ impl Elements {
 
     /// Whether writing these could change `other`. In doubt, it could.
     #[inline]
-    pub(super) fn may_change(&self, other: &Self) -> bool {
+    pub fn may_change(&self, other: &Self) -> bool {
         if self.memory.maps_same_file(&other.memory) {
             let [a, b] = [self, other].map(|side| Placed { layout: &side.layout, base: 0 });
             return overlap::may_share(a, b);

@@ -9,13 +9,21 @@ mod boxes;
 mod device;
 mod elements;
 mod host;
+mod output;
+mod rows;
+mod sources;
 #[cfg(feature = "formats")]
 mod stream;
+
+use std::borrow::Cow;
 
 pub(crate) use backend::{hosted, on_host};
 pub(crate) use boxes::copy_boxes;
 pub(crate) use elements::Elements;
+pub(crate) use output::Output;
+pub(crate) use rows::Rows;
 use smallvec::SmallVec;
+pub use sources::Sources;
 #[cfg(feature = "formats")]
 pub(crate) use stream::stream;
 
@@ -23,6 +31,7 @@ use crate::{
     dtype::DType,
     engine::{self, Operand},
     error::Result,
+    layout::Order,
     lease::{self, Mode, Pace},
     memory::{Memory, Site},
     raw::Span,
@@ -89,6 +98,16 @@ pub(crate) fn copy_to_new(dst: &Elements, src: &Elements) -> Result<()> {
     lease::briefly(&[src.request(Mode::Read)], pace, work)
 }
 
+/// The elements where the CPU can reach them: where they are, or else copied to the heap.
+#[inline]
+pub(crate) fn fetched(src: &Elements) -> Result<Cow<'_, Elements>> {
+    if src.memory.is_host_visible() {
+        return Ok(Cow::Borrowed(src));
+    }
+    let copy = src.room_on_heap(Order::C)?;
+    copy_to_new(&copy, src).map(|()| Cow::Owned(copy))
+}
+
 /// Sets every element to `item`, the bytes of one `dtype`.
 pub(crate) fn fill(dst: &Elements, item: &[u8], dtype: &DType) -> Result<()> {
     let layout = dtype.layout(&[], None, 0)?;
@@ -110,7 +129,7 @@ pub(crate) fn read_into(src: &Elements, bytes: &mut [u8]) -> Result<()> {
         }),
         #[cfg(feature = "cuda")]
         Route::Device => {
-            let staged = src.room_on_heap(crate::layout::Order::C)?;
+            let staged = src.room_on_heap(Order::C)?;
             copy(&staged, [src]).and_then(|()| host::read_into(staged.operand(), bytes))
         }
         Route::Backend => on_host(&[src], Mode::Read, |pinned| read_into(&pinned[0], bytes)),

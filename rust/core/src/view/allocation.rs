@@ -76,7 +76,7 @@ impl Allocation {
     }
 
     /// With `overwritten`, the caller writes every element before anything can read one.
-    pub(super) fn allocate(self, shape: &[usize], dtype: DType, overwritten: bool) -> Result<View> {
+    pub(crate) fn allocate(self, shape: &[usize], dtype: DType, overwritten: bool) -> Result<View> {
         let pad = match self.rows {
             Some((_, 0)) => bail!(Layout, "rows cannot be aligned to 0 bytes"),
             Some((axis, bytes)) => Some((resolve_axis(axis, shape.len())?, bytes)),

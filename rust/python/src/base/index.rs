@@ -80,17 +80,33 @@ fn position(item: &Any) -> Result<isize> {
     }
 }
 
+/// Whether an entry is an array or a list.
+#[inline]
+pub(crate) fn is_many(item: &Any) -> bool {
+    let is_plain = item.is_exact_instance_of::<PyInt>()
+        || item.is_exact_instance_of::<PySlice>()
+        || item.is_none()
+        || item.is_exact_instance_of::<PyEllipsis>();
+    !is_plain && !item.is_instance_of::<PyString>() && item.len().is_ok()
+}
+
+/// Whether any entry of `key` is.
+#[inline]
+pub(crate) fn has_many(key: &Any) -> bool {
+    key.cast::<PyTuple>()
+        .map_or_else(|_| is_many(key), |all| all.iter_borrowed().any(|item| is_many(&item)))
+}
+
 #[cold]
 fn unusual(item: &Any) -> Result<isize> {
     let (py, kind) = (item.py(), item.get_type().name()?);
     let is_bool =
         item.is_instance_of::<PyBool>() || item.is_instance(&*imported!(py, "numpy", "bool"))?;
-    let is_many = item.len().is_ok() && !item.is_instance_of::<PyString>();
-    if is_bool || is_many {
+    if is_bool || is_many(item) {
         bail!(
             NeedsCopy,
             "cannot index by a {kind} without copying: lists and masks pick elements that no \
-             strides describe. Use .numpy()[index]."
+             strides describe. Use sv.take for integers, or .numpy()[index]."
         );
     }
     match imported!(py, "operator", "index").call1((item,)) {

@@ -17,6 +17,7 @@ pub(super) fn words(remedy: &Remedy) -> String {
         ReshapeToOne => ". Use .reshape(1) first.",
         ReadPlainly => ". Use .read() with a plain map.",
         Broadcast => ". Pass broadcast=True to repeat it.",
+        PadSources => ". Pass pad= to fill out the shorter ones.",
         WaitForWindow => ". Unmap that first, or pass timeout= to wait.",
         GoThroughWindow => ". Unmap that first, or go through the window.",
         LeaseTheGaps => ". Map it with nbytes= to lease them too.",

@@ -5,6 +5,8 @@
 
 pub(crate) mod allocation;
 pub(crate) mod array;
+pub(crate) mod indices;
 pub(crate) mod scalar;
 pub(crate) mod source;
+pub(crate) mod sources;
 pub(crate) mod wrap;

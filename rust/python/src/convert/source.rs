@@ -4,6 +4,7 @@ use pyo3::{
     prelude::*,
     types::{PyBytes, PyFloat, PyInt},
 };
+use smallvec::{SmallVec, smallvec};
 use strideview::{Casting, DType, Scalar, View};
 
 use super::{
@@ -64,6 +65,17 @@ pub(crate) fn assigned<T>(
     dst: &View,
     then: impl FnOnce(Source) -> Result<T>,
 ) -> Result<T> {
+    assigned_as(value, dst, dst.shape(), then)
+}
+
+/// The same for some elements of `dst` that have this shape.
+#[inline(always)]
+pub(crate) fn assigned_as<T>(
+    value: &Any,
+    dst: &View,
+    shape: &[usize],
+    then: impl FnOnce(Source) -> Result<T>,
+) -> Result<T> {
     if let Some(item) = scalar::encode(value, dst.dtype()) {
         return then(Source::Item(&item));
     }
@@ -71,14 +83,14 @@ pub(crate) fn assigned<T>(
     let is_scalar = value.get_type().is_subclass(&*imported!(py, "numpy", "generic"))?;
     // NumPy parses bytes as a number. Only a run of one-byte items takes them as they are.
     let is_text =
-        value.is_instance_of::<PyBytes>() && (dst.dtype().itemsize() > 1 || dst.shape().is_empty());
+        value.is_instance_of::<PyBytes>() && (dst.dtype().itemsize() > 1 || shape.is_empty());
     if !is_scalar
         && !is_text
         && let Some(src) = as_view(value, dst)?
     {
         return viewed(py, &src, dst.dtype(), Casting::Unsafe, then);
     }
-    let args = (value, plain_numpy(py, dst.dtype())?, dst.shape());
+    let args = (value, plain_numpy(py, dst.dtype())?, shape);
     let array = imported!(py, "strideview._values", "assigned").call1(args)?;
     viewed(py, &*wrap(&array, Read)?, dst.dtype(), Casting::Unsafe, then)
 }
@@ -122,11 +134,28 @@ fn constant<'a, 'py>(number: f64) -> Result<Wrapped<'a, 'py>> {
     Ok(Wrapped::New(View::from_vec(vec![number], &[])?, None))
 }
 
+/// One element of `dtype`, converted from `value` as an assignment would.
+pub(crate) fn item(value: &Any, dtype: &DType) -> Result<SmallVec<[u8; 8]>> {
+    if let Some(item) = scalar::encode(value, dtype) {
+        return Ok(item);
+    }
+    plain_numpy(value.py(), dtype)?;
+    let (one, mut item) = (View::zeros(&[], dtype.clone())?, smallvec![0; dtype.itemsize()]);
+    assigned(value, &one, |source| source.write_to(&one))?;
+    Ok(one.read_into(&mut item).map(|()| item)?)
+}
+
 /// An operand of a scaled copy.
 pub(crate) fn numbers<'a, 'py>(value: &'a Any<'py>) -> Result<Wrapped<'a, 'py>> {
     if value.is_instance_of::<PyFloat>() || value.is_instance_of::<PyInt>() {
         return constant(value.extract()?);
     }
+    values(value)
+}
+
+/// Anything that can be viewed, or else what `np.asarray` makes of it.
+#[inline]
+pub(crate) fn values<'a, 'py>(value: &'a Any<'py>) -> Result<Wrapped<'a, 'py>> {
     if let Some(view) = try_wrap(value, Read)? {
         return Ok(view);
     }
@@ -159,10 +188,19 @@ pub(crate) fn target(dtype: Option<&Any>, from: &DType) -> Result<DType> {
     }
 }
 
+/// Whether only NumPy can convert to and from the type.
+pub(crate) fn is_numpys(dtype: &DType) -> bool {
+    dtype.tag::<dtype::Tag>().is_some()
+}
+
+pub(crate) fn is_complex(dtype: &DType) -> bool {
+    matches!(dtype.scalar(), Some(Scalar::C64 | Scalar::C128))
+}
+
 /// `src`, ready for the engine to cast to `to`. NumPy converts what the engine only carries.
 pub(crate) fn prepared(py: Python, src: &View, to: &DType, casting: Casting) -> Result<View> {
     let from = src.dtype();
-    if from != to && [from, to].iter().any(|dtype| dtype.tag::<dtype::Tag>().is_some()) {
+    if from != to && [from, to].into_iter().any(is_numpys) {
         let (values, numpy) = (snapshot(py, src)?, plain_numpy(py, to)?);
         let array = imported!(py, "strideview._values", "copied").call1((
             values,
@@ -171,7 +209,6 @@ pub(crate) fn prepared(py: Python, src: &View, to: &DType, casting: Casting) -> 
         ))?;
         return Ok(wrap(&array, Read)?.clone());
     }
-    let is_complex = |dtype: &DType| matches!(dtype.scalar(), Some(Scalar::C64 | Scalar::C128));
     if casting == Casting::Unsafe
         && is_complex(from)
         && !is_complex(to)

@@ -156,7 +156,7 @@ fn settle<'a, 'py>(object: &Any<'py>, mut loan: Loan<'py>) -> Result<Wrapped<'a,
 }
 
 /// The view that an array or a memoryview was exported from, if its chain of bases shows one.
-fn trace<'py>(object: &Any<'py>) -> Result<Option<Bound<'py, PyView>>> {
+pub(super) fn trace<'py>(object: &Any<'py>) -> Result<Option<Bound<'py, PyView>>> {
     /// NumPy collapses chains of arrays, so real ones are a few links long.
     const MAX_LINKS: usize = 64;
     let (py, mut link) = (object.py(), object.clone());

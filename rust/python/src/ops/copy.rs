@@ -1,7 +1,7 @@
 //! Everything that copies.
 
 use pyo3::{prelude::*, types::PyBytes};
-use strideview::{Casting, Order, View};
+use strideview::{Casting, Order};
 
 use crate::{
     base::{
@@ -13,7 +13,7 @@ use crate::{
     classes::{dtype, view::PyView},
     convert::{
         allocation::{allocation, beside},
-        array::{plain_numpy, snapshot, to_array},
+        array::{snapshot, to_array},
         scalar,
         source::{self, prepared, target},
         wrap::{
@@ -89,13 +89,7 @@ pub(crate) fn ascontiguousarray<'py>(x: &Any<'py>, dtype: Option<&Any<'py>>) -> 
 impl PyView {
     /// Set every element to one value, converted as NumPy converts it.
     fn fill(&self, value: &Any) -> Result<()> {
-        if let Some(item) = scalar::encode(value, self.inner.dtype()) {
-            return Ok(self.inner.fill_bytes(&item)?);
-        }
-        plain_numpy(value.py(), self.inner.dtype())?;
-        let item = View::zeros(&[], self.inner.dtype().clone())?;
-        source::assigned(value, &item, |source| source.write_to(&item))?;
-        Ok(self.inner.copy_from(&item)?)
+        Ok(self.inner.fill_bytes(&source::item(value, self.inner.dtype())?)?)
     }
 
     /// A new, writable view of the same values, cast to `dtype` as astype does.

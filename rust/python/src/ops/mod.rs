@@ -2,6 +2,7 @@
 
 pub(crate) mod alias;
 pub(crate) mod backend;
+pub(crate) mod batch;
 pub(crate) mod copy;
 mod export;
 pub(crate) mod files;

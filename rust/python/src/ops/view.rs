@@ -22,7 +22,7 @@ use crate::{
         memory::PyMemory,
         view::PyView,
     },
-    convert::{array::snapshot, scalar, source},
+    convert::{array::snapshot, indices, scalar, source},
 };
 
 #[pymethods]
@@ -110,6 +110,7 @@ impl PyView {
             |dst: &View, value| source::assigned(value, dst, |source| source.write_to(dst));
         match key.cast_exact::<PyString>() {
             Ok(name) => assign(&self.inner.field(name.to_str()?)?, value),
+            Err(_) if index::has_many(key) => indices::assign(&self.inner, key, value),
             Err(_) => index::with(key, |index| assign(&self.inner.index(index)?, value)),
         }
     }

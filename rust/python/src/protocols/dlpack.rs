@@ -8,6 +8,7 @@ pub(super) const CPU: i32 = 1;
 pub(super) const CUDA: i32 = 2;
 pub(super) const PINNED: i32 = 3;
 pub(super) const MANAGED: i32 = 13;
+pub(super) const COMPLEX: u8 = 5;
 pub(super) const READ_ONLY: u64 = 1;
 pub(super) const IS_COPIED: u64 = 2;
 
@@ -95,7 +96,7 @@ const CODES: [(u8, &[&str]); 15] = [
     (1, &["uint8", "uint16", "uint32", "uint64"]),
     (2, &["float32", "float16", "float64"]),
     (4, &["bfloat16"]),
-    (5, &["complex64", "complex128"]),
+    (COMPLEX, &["complex64", "complex128"]),
     (6, &["bool"]),
     (7, &["float8_e3m4"]),
     (8, &["float8_e4m3"]),

@@ -10,6 +10,7 @@ mod dlpack_export;
 mod dlpack_import;
 mod loan;
 mod ndarray;
+mod tensor;
 
 pub(crate) use buffer_export::ArrayBase;
 pub(crate) use buffer_import::{buffer_loan, has_buffer};
@@ -17,3 +18,4 @@ pub(crate) use dlpack_export::{Capsule, dlpack_device, dlpack_refusal};
 pub(crate) use dlpack_import::{dlpack_loan, is_capsule};
 pub(crate) use loan::Loan;
 pub(crate) use ndarray::Array;
+pub(crate) use tensor::Gathering;

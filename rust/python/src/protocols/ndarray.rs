@@ -1,8 +1,9 @@
 //! Reads NumPy's array struct, which is several times quicker than its buffer and has every dtype.
 
-use std::{ffi::c_int, slice};
+use std::{ffi::c_int, ops::Range, slice};
 
 use pyo3::{ffi, prelude::*};
+use strideview::{DType, embed::Sources};
 
 use super::Loan;
 use crate::{
@@ -54,6 +55,48 @@ impl<'a, 'py> Array<'a, 'py> {
     fn numpy_dtype(&self) -> Any<'py> {
         // SAFETY: an array has these fields, and always owns a dtype.
         unsafe { Bound::from_borrowed_ptr(self.0.py(), (*self.fields()).dtype) }
+    }
+
+    /// The object at the end of its chain of arrays, unless that is an array that owns its bytes.
+    #[inline(always)]
+    pub fn root(&self) -> Option<usize> {
+        let mut link = self.0.as_ptr();
+        // SAFETY: each link is owned by the one before it, and is read only if it is an array.
+        unsafe {
+            while !link.is_null() && ffi::Py_TYPE(link) == self.0.get_type_ptr() {
+                link = (*link.cast::<Fields>()).base;
+            }
+        }
+        (!link.is_null()).then_some(link.addr())
+    }
+
+    /// Adds its elements to `sources`, if `accept` takes their addresses. `known` is the last NumPy
+    /// dtype that was parsed.
+    #[inline(always)]
+    pub(super) fn lend(
+        &self,
+        sources: &mut Sources<'a>,
+        known: &mut Option<(Any<'py>, DType)>,
+        accept: impl FnOnce(Range<usize>) -> bool,
+    ) -> Result<bool> {
+        // SAFETY: as in `loan`. The borrow keeps the array alive for as long as the sources.
+        unsafe {
+            loop {
+                let Fields { data, ndim, shape, strides, dtype: numpy, .. } = *self.fields();
+                if let Some((_, dtype)) = known.as_ref().filter(|known| known.0.as_ptr() == numpy) {
+                    let geometry = match ndim as usize {
+                        0 => (&[][..], &[][..]),
+                        ndim => (
+                            slice::from_raw_parts(shape, ndim),
+                            slice::from_raw_parts(strides, ndim),
+                        ),
+                    };
+                    return Ok(sources.push_lent(data, dtype, geometry, accept)?);
+                }
+                let numpy = self.numpy_dtype();
+                *known = Some((numpy.clone(), dtype::parse(&numpy)?));
+            }
+        }
     }
 
     #[inline(always)]

@@ -56,7 +56,7 @@ pub(in crate::lease) struct Record {
 impl Record {
     /// `location` is where the segment lies for this process.
     pub fn claim(&self, location: Location) -> Claim<'_> {
-        Claim { layout: &self.layout, location, mode: self.mode }
+        Claim { layout: &self.layout, parts: None, location, mode: self.mode }
     }
 }
 

@@ -58,10 +58,10 @@ pub(crate) const EASE_OF_ROWS: usize = 3;
 pub(crate) const EASY_ROW: usize = 256;
 
 /// Tiles that a thread takes at once, at most, before it looks whether the copy is still wanted.
-pub(crate) const MAX_BATCH: usize = 256;
+pub(crate) const MAX_HAND: usize = 256;
 
-/// Batches in each thread's share, so that a late thread can still take some over.
-pub(crate) const BATCHES: usize = 16;
+/// Such hands in each thread's share, so that a late thread can still take some over.
+pub(crate) const HANDS: usize = 16;
 
 // Tiles.
 
@@ -77,10 +77,10 @@ pub(super) const ROOM_FOR_TWO: usize = 256 << 10;
 
 /// Bytes in a run of the destination, from which it is streamed. A cache line that a run only
 /// partly covers must be read first, and streaming such ends gains nothing.
-pub(super) const STREAMED_RUN: usize = 4 * LINE;
+pub(crate) const STREAMED_RUN: usize = 4 * LINE;
 
 /// Bytes in a run, below which runs are joined up in scratch before they are streamed.
-pub(super) const JOINED_RUN: usize = 32 * LINE;
+pub(crate) const JOINED_RUN: usize = 32 * LINE;
 
 /// Cache lines of a tile's source, at most, that are fetched ahead. A tile with more uses so little
 /// of each that they would evict one another.
@@ -118,3 +118,33 @@ pub(crate) const TURN: usize = 2048;
 
 /// Runs. The partial cache lines at the ends of a streamed run are fetched this far ahead.
 pub(crate) const ENDS_AHEAD: usize = 12;
+
+// Batches.
+
+/// Bytes in a chunk that is written directly, at most: enough to repay looking up its plans.
+pub(crate) const DIRECT_CHUNK: usize = 1 << 20;
+
+/// Chunks for each thread, at least, so that the threads finish together.
+pub(crate) const CHUNKS_PER_THREAD: usize = 8;
+
+/// Bytes in a chunk whose cache lines are visited more than once, so that they should stay near.
+pub(crate) const NEAR_CHUNK: usize = 32 << 10;
+
+/// Bytes of output. A smaller batch is one chunk, and is never staged.
+pub(crate) const SMALL_BATCH: usize = 2 << 10;
+
+/// Bytes that a source has in one piece in the output. Below the first, sources share most cache
+/// lines. Below the second, they are quicker to interleave by vectors than to move one by one.
+pub(crate) const INTERLEAVED: [usize; 2] = [4 * LINE, LANE];
+
+/// Bytes in a source or a picked row, from which it repays a planned copy of its own.
+pub(crate) const OWN_COPY: usize = 4 << 10;
+
+/// Bytes of picked rows that are fetched ahead, and the fewest and most rows that this may be.
+pub(crate) const PICKS_AHEAD: (usize, [usize; 2]) = (4 << 10, [1, 32]);
+
+/// Bytes at the start of a picked row that are fetched. The hardware finds the rest.
+pub(crate) const PICKED_HEAD: usize = 16 * LINE;
+
+/// Bytes that the picks range over, below which they are near enough not to be fetched.
+pub(crate) const NEAR_PICKS: usize = 256 << 10;

@@ -21,6 +21,7 @@ mod measured;
 mod moves;
 #[cfg(target_arch = "aarch64")]
 mod neon;
+mod pick;
 mod places;
 mod runs;
 mod shuffle;
@@ -36,12 +37,13 @@ use isa::{Set, with_vector};
 pub(crate) use measured::{Cursor, Measured};
 #[cfg(target_arch = "aarch64")]
 use neon::Neon;
+pub(crate) use pick::Pick;
 use places::{Lanes, Places};
 use vector::{Portable, Vector};
 #[cfg(target_arch = "x86_64")]
 use x86::{Avx2, Avx512, Sse2};
 
-use crate::plan::{Convert, Kernel, Pass};
+use crate::plan::{Caps, Convert, Kernel, Pass};
 
 /// Runs passes on one thread.
 pub(crate) struct Runner {
@@ -53,6 +55,11 @@ impl Runner {
     #[inline]
     pub fn new(isa: Isa) -> Self {
         Self { isa, streamed: false }
+    }
+
+    #[inline]
+    pub fn caps(&self) -> Caps {
+        self.isa.caps()
     }
 
     /// Runs a pass from the given origins. Panics if it would leave a span.

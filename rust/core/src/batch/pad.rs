@@ -1,0 +1,50 @@
+//! Padding one array.
+
+use super::Batch;
+use crate::{
+    engine,
+    error::{Result, Tuple, bail},
+    layout::Dims,
+    lease::Mode,
+    plan::border::Border,
+    transfer,
+    view::View,
+};
+
+impl Batch<'_> {
+    /// Puts a border around `x`, as `np.pad` does. Each axis has a width before it and one after.
+    pub fn pad(&self, x: &View, widths: &[[usize; 2]], border: Border) -> Result<View> {
+        let (own, dtype) = (Tuple(x.shape()), self.chosen_dtype().unwrap_or(x.dtype()));
+        if widths.len() != x.shape().len() {
+            bail!(
+                Layout,
+                "shape {own} needs {} pairs of widths, not {}",
+                own.0.len(),
+                widths.len()
+            );
+        }
+        let mut shape = Dims::new();
+        for (axis, (&len, &[before, after])) in x.shape().iter().zip(widths).enumerate() {
+            shape.push(len.saturating_add(before).saturating_add(after));
+            if len == 0 && shape[axis] > 0 && border != Border::Constant {
+                bail!(Layout, "axis {axis} of shape {own} is empty, so only a constant can pad it");
+            }
+        }
+        x.check_open()?;
+        self.check_cast(x.dtype(), dtype)?;
+        let unconverted = Some(x.dtype()).filter(|_| border != Border::Constant);
+        self.with_padding(dtype, |item| {
+            self.fill(&shape, dtype, |output| {
+                let x = &*transfer::fetched(x.elements())?;
+                output.on_host(unconverted, |output| {
+                    output.write(
+                        [x.request(Mode::Read)].into_iter(),
+                        |dst| dst.may_change(x),
+                        0,
+                        |target| engine::batch::pad(target, x.operand(), widths, border, item),
+                    )
+                })
+            })
+        })
+    }
+}

@@ -1,0 +1,307 @@
+//! Lays sources end to end along an axis, and pads those that are short on the others.
+//!
+//! A source's *slot* is its range of the joined axis, and all of the other axes. A *piece* is the
+//! part of a source that falls in one chunk.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use super::{Load, Stage, Target};
+use crate::{
+    dtype::DType,
+    engine::{Operand, Remember},
+    error::Result,
+    layout::{Dims, Layout},
+    plan::{
+        self, Axis, Chunk, Effort, Grid, Kernel, LANE, Side,
+        tuning::{INTERLEAVED, JOINED_RUN, NEAR_CHUNK, OWN_COPY, SMALL_BATCH},
+    },
+    raw::{
+        Span,
+        kernel::{Background, Isa, Measured, Runner},
+    },
+};
+
+/// The sources of a join. Those that lie alike have the very same layout.
+pub(crate) trait Members: Sync {
+    fn get(&self, number: usize) -> Operand<'_>;
+}
+
+pub(crate) struct Join<'a, M> {
+    pub members: &'a M,
+    pub axis: usize,
+    /// Where each source starts on that axis, and then where the last ends.
+    pub edges: &'a [usize],
+    /// The sources' type, if they have only one.
+    pub dtype: Option<&'a DType>,
+    /// One item of the output's type, if any source does not fill its slot.
+    pub padding: Option<Operand<'a>>,
+}
+
+/// What to write of each slot.
+#[derive(Clone, Copy)]
+struct Duty<'a> {
+    pieces: bool,
+    padding: Option<Operand<'a>>,
+    streams: bool,
+}
+
+/// A plain piece and its padding, planned once for all the neighbours that lie alike.
+#[derive(Default)]
+struct Passes {
+    /// Each with whether it reads the padding.
+    list: SmallVec<[(Measured, bool); 2]>,
+    /// The piece's first byte in its source, if it starts with the source on the joined axis.
+    origin: isize,
+}
+
+impl<M: Members> Join<'_, M> {
+    pub fn run(&self, target: Target) -> Result<()> {
+        let (layout, axis, isa) = (target.dst.layout, self.axis, Isa::chosen()?);
+        let duty = |streams| Duty { pieces: true, padding: self.padding, streams };
+        let (bytes, count) = (layout.nbytes(), self.edges.len() - 1);
+        if bytes == 0 {
+            return Ok(());
+        } else if bytes <= SMALL_BATCH {
+            return self.place(
+                target,
+                &Chunk::whole(layout.shape()),
+                duty(false),
+                &mut Runner::new(isa),
+            );
+        }
+
+        // The longest of the first few stands for how they all lie.
+        let sample = (0..count.min(8)).map(|i| self.members.get(i));
+        let typical = sample.max_by_key(|src| src.layout.size()).expect("there is a source");
+        let mut reach = Dims::from_slice(layout.shape());
+        reach[axis] = reach[axis].div_ceil(count);
+        let out = Side::new(layout.itemsize(), layout.shape(), layout.strides());
+        let mut read = Side::new(typical.layout.itemsize(), &reach, typical.layout.strides());
+
+        let block = layout.block_size().max(typical.layout.block_size());
+        let step = layout.strides()[axis].unsigned_abs();
+        let is_inner = layout.axes().any(|(len, stride)| len > 1 && stride.unsigned_abs() > step);
+        let [shares_lines, is_fine] = INTERLEAVED
+            .map(|most| is_inner && count > 1 && step.saturating_mul(reach[axis]) < most);
+        let is_plain = self.dtype.is_some_and(|dtype| target.takes_plainly(dtype));
+        let staged = match self.dtype {
+            _ if block > 1 || out.itemsize.max(read.itemsize) > OWN_COPY => None,
+            Some(dtype) if is_fine || (!is_plain && (shares_lines || bytes / count < OWN_COPY)) => {
+                Some(dtype)
+            }
+            None if is_fine && target.factors.is_none() => Some(target.dst.dtype),
+            _ => None,
+        };
+        let block = if self.dtype.is_some() { block } else { self.common_block(count) };
+
+        let load = Load::new(bytes.saturating_add(layout.size() / block * read.itemsize), count)?;
+        let room = if shares_lines || staged.is_some() { NEAR_CHUNK } else { load.direct_chunk() };
+        let grid = Grid::new([&out, &read], block, room / out.itemsize.max(read.itemsize) * block);
+        if is_fine {
+            // Each source gets planes of its own, which a transpose or a shuffle then interleaves.
+            read.order.retain(|&mut i| i != axis);
+            read.order.push(axis);
+        }
+        load.share(&grid, |chunks| {
+            let runner = &mut Runner::new(isa);
+            let stage =
+                staged.map(|dtype| Stage::new(dtype, &grid.lens, &read.order)).transpose()?;
+            for chunk in chunks {
+                target.cut(&chunk, |target| match &stage {
+                    None => self.place(target, &chunk, duty(load.streams && !shares_lines), runner),
+                    Some(stage) => stage.with(&chunk.lens, |staged| {
+                        self.stage(target, &chunk, staged, load, runner)
+                    }),
+                })?;
+            }
+            Ok(())
+        })
+    }
+
+    /// The fewest elements that are whole blocks of every source's type.
+    fn common_block(&self, count: usize) -> usize {
+        (0..count).map(|i| self.members.get(i).layout.block_size()).max().unwrap_or(1)
+    }
+
+    fn stage(
+        &self,
+        target: Target,
+        chunk: &Chunk,
+        staged: Operand,
+        load: Load,
+        runner: &mut Runner,
+    ) -> Result<()> {
+        // The padding is neither cast nor scaled, so it can be staged only if nothing is.
+        let is_early = target.takes_plainly(staged.dtype);
+        let late = self.padding.filter(|_| !is_early);
+        let duty =
+            Duty { pieces: true, padding: self.padding.filter(|_| is_early), streams: false };
+        self.place(staged.into(), chunk, duty, runner)?;
+        target.write(staged, if late.is_some() { Load::SMALL } else { load }.pieces())?;
+        match late {
+            Some(_) => {
+                self.place(target, chunk, Duty { pieces: false, padding: late, ..duty }, runner)
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Writes `chunk` of the output to `target`, which has the chunk's shape.
+    #[inline]
+    fn place(&self, target: Target, chunk: &Chunk, duty: Duty, runner: &mut Runner) -> Result<()> {
+        let (axis, edges) = (self.axis, self.edges);
+        let (low, high) = (chunk.starts[axis], chunk.starts[axis] + chunk.lens[axis]);
+        let ((out, corner), stride) = (target.dst.cursor(), target.dst.layout.strides()[axis]);
+        let padding = duty.padding.map_or((Span::of(&[]), 0), |item| item.cursor());
+        let (mut known, mut passes) = ((std::ptr::null::<Layout>(), 0), Passes::default());
+        let mut is_planned = false;
+        let first = edges.partition_point(|&edge| edge <= low) - 1;
+        for (number, ends) in
+            edges.windows(2).enumerate().skip(first).take_while(|(_, ends)| ends[0] < high)
+        {
+            let (start, end) = (ends[0].max(low), ends[1].min(high));
+            if start == end {
+                continue;
+            }
+            let (src, skipped) = (self.members.get(number), start - ends[0]);
+            if known != (src.layout, end - start) {
+                known = (src.layout, end - start);
+                is_planned = self.plan(target, chunk, src, end - start, duty, runner, &mut passes);
+            }
+            if !is_planned {
+                self.copy(target, chunk, src, skipped, start - low..end - low, duty)?;
+                continue;
+            }
+            let dst = (out, corner + (start - low) as isize * stride);
+            let from = passes.origin + skipped as isize * src.layout.strides()[axis];
+            for (pass, pads) in &passes.list {
+                let src = if *pads { padding } else { (src.span, from) };
+                runner.run(pass, [dst, src], None, &mut Background::default());
+            }
+        }
+        Ok(())
+    }
+
+    /// The part of `src` in `chunk`, from the source's start on the joined axis.
+    #[inline]
+    fn piece(&self, chunk: &Chunk, src: &Layout, len: usize) -> Chunk {
+        let mut piece = Chunk::whole(&chunk.lens);
+        for (i, &whole) in src.shape().iter().enumerate() {
+            piece.starts[i] = chunk.starts[i].min(whole);
+            piece.lens[i] = chunk.lens[i].min(whole - piece.starts[i]);
+        }
+        (piece.starts[self.axis], piece.lens[self.axis]) = (0, len);
+        piece
+    }
+
+    /// The boxes that a piece of `lens` leaves of its slot, counted from the slot's corner.
+    #[inline]
+    fn gaps(&self, chunk: &Chunk, lens: &[usize]) -> impl Iterator<Item = Chunk> {
+        let short = (0..lens.len()).filter(|&i| i != self.axis && lens[i] < chunk.lens[i]);
+        short.filter(|&i| !lens[..i].contains(&0)).map(|i| {
+            let mut gap = Chunk::whole(&chunk.lens);
+            gap.lens[..i].copy_from_slice(&lens[..i]);
+            (gap.starts[i], gap.lens[i]) = (lens[i], chunk.lens[i] - lens[i]);
+            gap.lens[self.axis] = lens[self.axis];
+            gap
+        })
+    }
+
+    /// Plans a piece that needs neither conversion nor tiles. Returns whether it is such a one.
+    #[allow(clippy::too_many_arguments, reason = "moving the passes out would double its cost")]
+    fn plan(
+        &self,
+        target: Target,
+        chunk: &Chunk,
+        src: Operand,
+        len: usize,
+        duty: Duty,
+        runner: &Runner,
+        passes: &mut Passes,
+    ) -> bool {
+        let (to, from) = (target.dst.layout, src.layout);
+        let piece = self.piece(chunk, from, len);
+        let bytes = piece.lens.iter().product::<usize>().saturating_mul(to.itemsize());
+        let is_rows = || shared_run(&piece.lens, [to, from]) >= LANE;
+        let is_easy = target.takes_plainly(src.dtype) && (bytes <= OWN_COPY || is_rows());
+        if to.block_size() > 1 || target.dst.dtype.has_holes() || (duty.pieces && !is_easy) {
+            return false;
+        }
+        let offset = |starts: &[usize], layout: &Layout| -> isize {
+            starts.iter().zip(layout.strides()).map(|(&at, stride)| at as isize * stride).sum()
+        };
+        passes.list.clear();
+        let mut push = |lens: &[usize], origin: isize, pads: bool| {
+            let strides = |i: usize| [to.strides()[i], if pads { 0 } else { from.strides()[i] }];
+            let axes = (0..lens.len()).rev().map(|i| Axis { len: lens[i], strides: strides(i) });
+            let item = Axis { len: to.itemsize(), strides: [1, 1] };
+            for mut pass in plan::permute(
+                [item].into_iter().chain(axes),
+                [origin, 0],
+                runner.caps(),
+                Effort::Hasty,
+            ) {
+                if let Kernel::Move(size @ JOINED_RUN..) = pass.kernel
+                    && duty.streams
+                    && runner.caps().streams
+                {
+                    pass.kernel = Kernel::Stream(size);
+                }
+                passes.list.push((Measured::new(pass), pads));
+            }
+        };
+        let has_piece = duty.pieces && bytes > 0;
+        if has_piece {
+            push(&piece.lens, 0, false);
+        }
+        if duty.padding.is_some() {
+            self.gaps(chunk, &piece.lens)
+                .for_each(|gap| push(&gap.lens, offset(&gap.starts, to), true));
+        }
+        passes.origin =
+            if has_piece { from.offset() as isize + offset(&piece.starts, from) } else { 0 };
+        true
+    }
+
+    /// Writes `slot` of the chunk by whole copies, from `skipped` into the source.
+    #[inline(never)]
+    fn copy(
+        &self,
+        target: Target,
+        chunk: &Chunk,
+        src: Operand,
+        skipped: usize,
+        slot: Range<usize>,
+        duty: Duty,
+    ) -> Result<()> {
+        let remember = Remember::Piece { streams: duty.streams };
+        let mut piece = self.piece(chunk, src.layout, slot.len());
+        piece.starts[self.axis] = skipped;
+        let in_slot = |mut part: Chunk| {
+            part.starts[self.axis] = slot.start;
+            part
+        };
+        if duty.pieces {
+            let layout = &src.layout.cut(&piece.starts, &piece.lens);
+            let place = in_slot(Chunk::whole(&piece.lens));
+            target.cut(&place, |target| target.write(Operand { layout, ..src }, remember))?;
+        }
+        let Some(item) = duty.padding else { return Ok(()) };
+        let mut gaps = self.gaps(chunk, &piece.lens).map(in_slot);
+        gaps.try_for_each(|gap| target.cut(&gap, |target| target.fill(item, remember)))
+    }
+}
+
+/// The bytes that a box of `lens` has in one piece, along its last axes, in both layouts.
+fn shared_run(lens: &[usize], layouts: [&Layout; 2]) -> usize {
+    let mut run = layouts[0].itemsize();
+    for (i, &len) in lens.iter().enumerate().rev().filter(|&(_, &len)| len > 1) {
+        if layouts.iter().any(|layout| layout.strides()[i] != run as isize) {
+            break;
+        }
+        run *= len;
+    }
+    run
+}

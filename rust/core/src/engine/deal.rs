@@ -1,0 +1,50 @@
+//! Deals numbered tiles, or chunks, to threads.
+//!
+//! Each thread starts on a share of its own, which its cache may still hold from the last copy,
+//! and then helps with the others' shares.
+
+use std::{
+    ops::Range,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+use smallvec::SmallVec;
+
+use crate::{
+    error::Result,
+    plan::tuning::{HANDS, MAX_HAND},
+    raw::{
+        blocking::{self, Stop},
+        pool,
+    },
+};
+
+/// A counter in a cache line of its own.
+#[repr(align(64))]
+struct Alone(AtomicUsize);
+
+/// One thread's hands: a few numbers at a time, each with the end of the share that they are from.
+pub(super) type Hands<'a> = dyn Iterator<Item = (Range<usize>, usize)> + 'a;
+
+/// Calls `work` on up to `threads` threads. One that takes any hand takes all that it is offered.
+/// Returns whether any did.
+pub(super) fn deal(count: usize, threads: usize, work: impl Fn(&mut Hands) + Sync) -> Result<bool> {
+    let share = count.div_ceil(threads);
+    let (hand, stop) = (share.div_ceil(HANDS).min(MAX_HAND), Stop::current());
+    let taken: SmallVec<[_; 32]> = (0..threads).map(|_| Alone(AtomicUsize::new(0))).collect();
+    let arrived = AtomicUsize::new(0);
+    let from_share = |owner: usize| {
+        let (end, taken, stop) = (count.min((owner + 1) * share), &taken[owner].0, &stop);
+        std::iter::from_fn(move || {
+            let start = owner * share + taken.fetch_add(hand, Relaxed);
+            let is_wanted = start < end && !stop.as_ref().is_some_and(Stop::is_set);
+            is_wanted.then(|| (start..end.min(start + hand), end))
+        })
+    };
+    pool::run(threads - 1, &|| {
+        let first = std::iter::once_with(|| arrived.fetch_add(1, Relaxed));
+        let owners = first.flat_map(|first| (first..first + threads).map(|i| i % threads));
+        work(&mut owners.flat_map(from_share));
+    });
+    blocking::check_stop().map(|()| arrived.into_inner() > 0)
+}

@@ -1,0 +1,94 @@
+//! Cuts a batch into chunks, for threads to fill.
+//!
+//! A chunk grows along whichever side has the shorter runs. For 1,000 columns of floats stacked
+//! into rows, a chunk of 16,384 elements takes 128 elements from each of 128 columns, so that both
+//! the reads and the writes are 512 bytes long.
+
+use crate::layout::Dims;
+
+/// How the elements lie in the output, or in a typical source.
+pub(crate) struct Side<'a> {
+    pub itemsize: usize,
+    /// The axes, from the innermost outwards.
+    pub order: Dims<usize>,
+    /// How far a run can go on each axis.
+    pub shape: &'a [usize],
+}
+
+impl<'a> Side<'a> {
+    pub fn new(itemsize: usize, shape: &'a [usize], strides: &[isize]) -> Self {
+        let mut order: Dims<usize> = (0..shape.len()).rev().collect();
+        // An axis that goes nowhere comes last.
+        order.sort_by_key(|&i| strides[i].unsigned_abs().wrapping_sub(1));
+        Self { itemsize, order, shape }
+    }
+
+    /// The bytes in its runs in a chunk of `lens`, and the axis that would lengthen them.
+    fn frontier(&self, lens: &[usize]) -> Option<(usize, usize)> {
+        let mut run = self.itemsize;
+        let open = self.order.iter().find(|&&i| {
+            run *= lens[i].min(self.shape[i]).max(1);
+            lens[i] < self.shape[i]
+        });
+        open.map(|&i| (run, i))
+    }
+}
+
+/// A box of indices.
+#[derive(Clone)]
+pub(crate) struct Chunk {
+    pub starts: Dims<usize>,
+    pub lens: Dims<usize>,
+}
+
+impl Chunk {
+    #[inline]
+    pub fn whole(shape: &[usize]) -> Self {
+        Self { starts: Dims::from_elem(0, shape.len()), lens: Dims::from_slice(shape) }
+    }
+}
+
+pub(crate) struct Grid<'a> {
+    shape: &'a [usize],
+    /// The shape of a chunk that is at no far edge.
+    pub lens: Dims<usize>,
+    /// The axes that are cut, in the order in which chunks are numbered.
+    cut: Dims<usize>,
+}
+
+impl<'a> Grid<'a> {
+    /// Chunks of about `elements`, of the first side's shape, which is not empty. The last axis is
+    /// cut only at multiples of `block`.
+    pub fn new(sides: [&Side<'a>; 2], block: usize, elements: usize) -> Self {
+        let shape = sides[0].shape;
+        let (mut lens, mut volume) = (Dims::from_elem(1, shape.len()), block);
+        lens.last_mut().into_iter().for_each(|last| *last = block.min(shape[shape.len() - 1]));
+        while volume * 3 / 2 < elements {
+            let Some((_, i)) = sides.iter().filter_map(|side| side.frontier(&lens)).min() else {
+                break;
+            };
+            // Take a whole axis rather than leave a sliver of it.
+            let grown = if lens[i] * 3 >= shape[i] { shape[i] } else { lens[i] * 2 };
+            volume = volume / lens[i] * grown;
+            lens[i] = grown;
+        }
+        let cut = sides[0].order.iter().copied().filter(|&i| lens[i] < shape[i]).collect();
+        Self { shape, lens, cut }
+    }
+
+    pub fn chunks(&self) -> usize {
+        self.cut.iter().map(|&i| self.shape[i].div_ceil(self.lens[i])).product()
+    }
+
+    /// Different numbers give disjoint chunks. Along each axis, later numbers start later.
+    pub fn chunk(&self, mut number: usize) -> Chunk {
+        let mut chunk = Chunk::whole(&self.lens);
+        for &i in &self.cut {
+            let across = self.shape[i].div_ceil(self.lens[i]);
+            chunk.starts[i] = number % across * self.lens[i];
+            chunk.lens[i] = self.lens[i].min(self.shape[i] - chunk.starts[i]);
+            number /= across;
+        }
+        chunk
+    }
+}

@@ -1,0 +1,89 @@
+//! Where a batch goes, and the leases under which it is written.
+
+use smallvec::SmallVec;
+
+use super::{Elements, copy, fetched};
+use crate::{
+    dtype::DType,
+    engine::{self, Operand, batch::Target},
+    error::Result,
+    layout::Order,
+    lease::{self, Mode, Pace, Request},
+};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Output<'a> {
+    pub dst: &'a Elements,
+    /// Whether nothing else can reach it yet, so that it needs no lease and overlaps nothing.
+    pub is_new: bool,
+    /// A scale and a bias, which broadcast to it.
+    pub factors: Option<[&'a Elements; 2]>,
+}
+
+impl Output<'_> {
+    /// Calls `write` with an output that is all on the host. If this one is not, the batch is made
+    /// on the heap and crosses in one copy: as `unconverted`, if that is given and narrower.
+    #[inline]
+    pub fn on_host(
+        self,
+        unconverted: Option<&DType>,
+        write: impl FnOnce(Output) -> Result<()>,
+    ) -> Result<()> {
+        if self.dst.memory.is_host_visible() {
+            return self.with_factors_fetched(write);
+        }
+        let narrower = unconverted.filter(|dtype| {
+            dtype.scalar().is_some() && dtype.itemsize() < self.dst.dtype.itemsize()
+        });
+        let dtype = narrower.unwrap_or(&self.dst.dtype).clone();
+        let staged = &Elements { dtype, ..self.dst.clone() }.room_on_heap(Order::C)?;
+        let [early, late] =
+            if narrower.is_some() { [None, self.factors] } else { [self.factors, None] };
+        Output { dst: staged, is_new: true, factors: early }.with_factors_fetched(write)?;
+        match late {
+            Some([scale, bias]) => copy(self.dst, [staged, scale, bias]),
+            None => copy(self.dst, [staged]),
+        }
+    }
+
+    #[inline]
+    fn with_factors_fetched(self, write: impl FnOnce(Output) -> Result<()>) -> Result<()> {
+        let Some([scale, bias]) = self.factors else { return write(self) };
+        write(Output { factors: Some([&*fetched(scale)?, &*fetched(bias)?]), ..self })
+    }
+
+    /// Runs `work` under `reads` and the output's own leases, all taken in one step. `overlaps`
+    /// says whether writing some elements could change a source, and `effort` is the work's in bytes.
+    #[inline]
+    pub fn write<'a>(
+        self,
+        reads: impl Iterator<Item = Request<'a>>,
+        overlaps: impl FnOnce(&Elements) -> bool,
+        effort: usize,
+        work: impl FnOnce(Target) -> Result<()> + Send,
+    ) -> Result<()> {
+        let (dst, factors) = (self.dst, || self.factors.into_iter().flatten());
+        let mut requests = SmallVec::<[Request; 4]>::new();
+        reads.for_each(|read| requests.push(read));
+        requests.extend(factors().map(|factor| factor.request(Mode::Read)));
+        requests.extend((!self.is_new).then(|| dst.request(Mode::Write)));
+        let is_overlapped = !self.is_new && (factors().any(|f| dst.may_change(f)) || overlaps(dst));
+        lease::briefly(&requests, Pace::of(dst.layout.nbytes().max(effort)), || {
+            if !is_overlapped {
+                return self.aimed_at(dst, work);
+            }
+            let aside = dst.room_on_heap(Order::C)?;
+            self.aimed_at(&aside, work)?;
+            engine::copy_fields(&[dst.operand(), aside.operand()])
+        })
+    }
+
+    #[inline]
+    fn aimed_at(self, dst: &Elements, work: impl FnOnce(Target) -> Result<()>) -> Result<()> {
+        let Some([scale, bias]) = self.factors else { return work(dst.operand().into()) };
+        let scale =
+            Operand { layout: &*scale.layout.as_source_for(&dst.layout)?, ..scale.operand() };
+        let bias = Operand { layout: &*bias.layout.as_source_for(&dst.layout)?, ..bias.operand() };
+        work(Target { dst: dst.operand(), factors: Some([scale, bias]) })
+    }
+}

@@ -1,0 +1,323 @@
+//! The sources of a join, held in a few words each and leased in groups.
+
+use std::{collections::HashMap, ops::Range, sync::Arc};
+
+use smallvec::SmallVec;
+
+use super::{Elements, Output, fetched};
+use crate::{
+    dtype::DType,
+    engine::{
+        Operand,
+        batch::{Members, Target},
+    },
+    error::{Result, bail},
+    layout::Layout,
+    lease::{Home, Location, Mode, Parts, Request},
+    memory::Memory,
+    overlap::{self, Placed},
+    plan::LINE,
+    raw::Span,
+    reserve,
+};
+
+/// The home of everything that addresses alone identify.
+static ADDRESSES: Home = Home::at(Location::at_address(0));
+
+/// A type and a layout, which neighbours share if they can. Its span starts at 0.
+pub(crate) struct Form {
+    pub dtype: DType,
+    pub layout: Layout,
+    /// The length of that span.
+    extent: usize,
+    /// The first source that has it.
+    pub first: usize,
+}
+
+/// Where a source lies: `start` into a memory whose byte 0 is at `base` of its domain.
+#[derive(Clone, Copy)]
+struct Place {
+    form: usize,
+    base: usize,
+    start: usize,
+}
+
+/// What leases need to know. It owns no memory.
+#[derive(Default)]
+struct Catalog {
+    forms: SmallVec<[Form; 1]>,
+    places: Vec<Place>,
+}
+
+enum Bytes<'a> {
+    /// The caller keeps them valid.
+    Lent(Span<'a>),
+    Kept(Memory),
+    /// Not on the host. Its form is that of a copy in C order.
+    Remote(Box<Elements>),
+}
+
+/// Sources that one lease covers: those of one domain, reached through one window or none.
+#[derive(Default)]
+struct Group {
+    /// Any one of them, unless they are known by their addresses.
+    like: Option<Box<Elements>>,
+    hull: Option<Range<usize>>,
+    /// Runs of the sources' numbers.
+    numbers: SmallVec<[Range<usize>; 1]>,
+}
+
+/// The arrays to stack or concatenate.
+#[derive(Default)]
+pub struct Sources<'a> {
+    catalog: Catalog,
+    bytes: Vec<Bytes<'a>>,
+    addressed: Group,
+    others: Vec<Group>,
+    /// The place in `others` of each memory and window.
+    index: Option<HashMap<(usize, usize), usize>>,
+}
+
+impl<'a> Sources<'a> {
+    /// Room for `count`.
+    #[inline]
+    pub fn new(count: usize) -> Result<Self> {
+        let mut sources = Self::default();
+        if sources.catalog.places.try_reserve_exact(count).is_err()
+            || sources.bytes.try_reserve_exact(count).is_err()
+        {
+            bail!(OutOfMemory, "cannot allocate a list of {count} sources");
+        }
+        Ok(sources)
+    }
+
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.bytes.len()
+    }
+
+    #[inline]
+    pub(crate) fn forms(&self) -> &[Form] {
+        &self.catalog.forms
+    }
+
+    /// Each source's layout.
+    #[inline]
+    pub(crate) fn layouts(&self) -> impl Iterator<Item = &Layout> {
+        let forms = self.forms();
+        self.catalog.places.iter().map(move |place| &forms[place.form].layout)
+    }
+
+    /// Gives each layout other axes for the same elements.
+    #[inline]
+    pub(crate) fn rearrange(&mut self, change: impl Fn(&mut Layout) -> Result<()>) -> Result<()> {
+        self.catalog.forms.iter_mut().try_for_each(|form| change(&mut form.layout))
+    }
+
+    /// Makes the last form the one described, and returns how far its first element is from its
+    /// lowest byte, and its extent.
+    #[inline(always)]
+    pub(crate) fn describe(
+        &mut self,
+        dtype: &DType,
+        shape: &[usize],
+        strides: &[isize],
+    ) -> Result<(usize, usize)> {
+        if let Some(Form { dtype: known, layout, extent, .. }) = self.catalog.forms.last()
+            && known.is(dtype)
+            && layout.ndim() == shape.len()
+            && layout.shape().iter().zip(shape).all(|(a, b)| a == b)
+            && layout.strides().iter().zip(strides).all(|(a, b)| a == b)
+        {
+            return Ok((layout.offset(), *extent));
+        }
+        self.describe_new(dtype, shape, strides)
+    }
+
+    fn describe_new(
+        &mut self,
+        dtype: &DType,
+        shape: &[usize],
+        strides: &[isize],
+    ) -> Result<(usize, usize)> {
+        let layout =
+            Layout::from_block_strides(shape, (dtype.itemsize(), dtype.block_size()), strides)?;
+        let (offset, extent, first) = (layout.offset(), layout.span().end, self.len());
+        // A source that was described and then refused has left a form that nothing uses.
+        if self.forms().last().is_some_and(|form| form.first == first) {
+            self.catalog.forms.pop();
+        }
+        if self.catalog.forms.try_reserve(1).is_err() {
+            bail!(OutOfMemory, "cannot allocate a list of over {first} layouts");
+        }
+        self.catalog.forms.push(Form { dtype: dtype.clone(), layout, extent, first });
+        reserve::check().map(|()| (offset, extent))
+    }
+
+    /// Adds a source of the last form, whose bytes are all of `span`.
+    #[inline(always)]
+    pub(crate) fn push_span(&mut self, span: Span<'a>) {
+        let number = self.len();
+        self.addressed.include(number, span.address()..span.address() + span.len());
+        self.push_bytes(Bytes::Lent(span), span.address(), 0);
+    }
+
+    #[inline(always)]
+    fn push_bytes(&mut self, bytes: Bytes<'a>, base: usize, start: usize) {
+        self.catalog.places.push(Place { form: self.forms().len() - 1, base, start });
+        self.bytes.push(bytes);
+    }
+
+    pub(crate) fn push_elements(&mut self, src: &Elements) -> Result<()> {
+        if !src.memory.is_host_visible() {
+            let packed = src.dtype.layout(src.layout.shape(), None, 0)?;
+            self.describe(&src.dtype, packed.shape(), packed.strides())?;
+            self.push_bytes(Bytes::Remote(src.clone().into()), 0, 0);
+            return reserve::check();
+        }
+        let (below, extent) =
+            self.describe(&src.dtype, src.layout.shape(), src.layout.strides())?;
+        let (home, number, start) = (src.memory.home(), self.len(), src.layout.offset() - below);
+        if home.location.domain == 0 && src.scope.is_none() && src.memory.fd().is_none() {
+            let first = home.location.base + start;
+            self.addressed.include(number, first..first + extent);
+        } else {
+            self.group_of(src)?.include(number, start..start + extent);
+        }
+        self.push_bytes(Bytes::Kept(src.memory.clone()), home.location.base, start);
+        Ok(())
+    }
+
+    fn group_of(&mut self, src: &Elements) -> Result<&mut Group> {
+        let key = |of: &Elements| {
+            (of.memory.home().id(), of.scope.as_ref().map_or(0, |scope| Arc::as_ptr(scope).addr()))
+        };
+        let mut number = self.others.len().wrapping_sub(1);
+        if self.others.last().and_then(|last| last.like.as_deref()).map(key) != Some(key(src)) {
+            number =
+                *self.index.get_or_insert_default().entry(key(src)).or_insert(self.others.len());
+        }
+        if number == self.others.len() {
+            reserve::push(
+                &mut self.others,
+                Group { like: Some(src.clone().into()), ..Group::default() },
+            )?;
+        }
+        Ok(&mut self.others[number])
+    }
+
+    /// The sources, if none is on the host.
+    pub(crate) fn all_remote(&self) -> Option<Vec<&Elements>> {
+        self.bytes
+            .iter()
+            .map(|bytes| if let Bytes::Remote(src) = bytes { Some(&**src) } else { None })
+            .collect()
+    }
+
+    /// Runs `work` under leases on every source and on `output`, all of them on the host.
+    #[inline]
+    pub(crate) fn write(
+        mut self,
+        output: Output,
+        work: impl FnOnce(&Listed, Target) -> Result<()> + Send,
+    ) -> Result<()> {
+        for bytes in &mut self.bytes {
+            if let Bytes::Remote(src) = bytes {
+                *bytes = Bytes::Kept(fetched(src)?.memory.clone());
+            }
+        }
+        let catalog = Arc::new(self.catalog);
+        let mut leased = SmallVec::<[_; 1]>::new();
+        for Group { like, hull, numbers } in [self.addressed].into_iter().chain(self.others) {
+            if let Some(hull) = hull.or(like.as_ref().map(|_| 0..0)) {
+                let parts: Arc<dyn Parts> = Arc::new(Grouped { catalog: catalog.clone(), numbers });
+                leased.push((like, Layout::bytes(hull.start, hull.len())?, parts));
+            }
+        }
+        let reads = leased.iter().map(|(like, layout, parts)| {
+            let (parts, mode) = (Some(parts), Mode::Read);
+            match like {
+                Some(like) => Request { layout, parts, ..like.request(mode) },
+                None => Request { home: &ADDRESSES, through: None, layout, parts, mode },
+            }
+        });
+        let overlaps = |dst: &Elements| {
+            leased.iter().any(|(like, hull, parts)| {
+                let is_hit = || parts.find(dst.placed()).is_some();
+                match like {
+                    None => dst.memory.home().location.domain == 0 && is_hit(),
+                    // Two mappings of one file need not count in the same way.
+                    Some(like) => {
+                        dst.may_change(&like.with(hull.clone()))
+                            && (like.memory != dst.memory || is_hit())
+                    }
+                }
+            })
+        };
+        let listed = Listed { catalog: &catalog, bytes: &self.bytes };
+        let effort = listed.bytes.len().saturating_mul(4 * LINE);
+        output.write(reads, overlaps, effort, |target| work(&listed, target))
+    }
+}
+
+impl Group {
+    #[inline(always)]
+    fn include(&mut self, number: usize, bytes: Range<usize>) {
+        if bytes.is_empty() {
+            return;
+        }
+        let hull = self.hull.get_or_insert(bytes.clone());
+        *hull = hull.start.min(bytes.start)..hull.end.max(bytes.end);
+        match self.numbers.last_mut() {
+            Some(run) if run.end == number => run.end += 1,
+            _ => self.numbers.push(number..number + 1),
+        }
+    }
+}
+
+struct Grouped {
+    catalog: Arc<Catalog>,
+    numbers: SmallVec<[Range<usize>; 1]>,
+}
+
+impl Parts for Grouped {
+    fn find(&self, other: Placed) -> Option<usize> {
+        let (Catalog { forms, places }, theirs) = (&*self.catalog, other.span());
+        self.numbers.iter().cloned().flatten().find(|&number| {
+            let Place { form, base, start } = places[number];
+            let (Form { layout, extent, .. }, base) = (&forms[form], base + start);
+            base < theirs.end
+                && theirs.start < base + extent
+                && overlap::may_share(Placed { layout, base }, other)
+        })
+    }
+
+    fn get(&self, number: usize) -> (Layout, usize) {
+        let Place { form, base, start } = self.catalog.places[number];
+        (self.catalog.forms[form].layout.clone().shifted(start).expect("it lies there"), base)
+    }
+
+    fn name(&self, number: usize) -> String {
+        format!("source {number}")
+    }
+}
+
+/// The sources, as the engine reads them.
+pub(crate) struct Listed<'a> {
+    catalog: &'a Catalog,
+    bytes: &'a [Bytes<'a>],
+}
+
+impl Members for Listed<'_> {
+    #[inline(always)]
+    fn get(&self, number: usize) -> Operand<'_> {
+        let Place { form, start, .. } = self.catalog.places[number];
+        let Form { dtype, layout, extent, .. } = &self.catalog.forms[form];
+        let span = match &self.bytes[number] {
+            Bytes::Lent(span) => *span,
+            Bytes::Kept(memory) => memory.span().rebased(start).within(0..*extent),
+            Bytes::Remote(_) => unreachable!("it has been fetched"),
+        };
+        Operand { span, layout, dtype }
+    }
+}
