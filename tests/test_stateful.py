@@ -149,7 +149,8 @@ class Machine:
         if not item.model.size:
             return
         at, value = self.random.randrange(len(item.model)), self.random.randrange(1000)
-        row = item._replace(model=item.model[at])
+        # A backend's memory is leased whole.
+        row = item._replace(model=item.model[at]) if item.view.memory.host_visible else item
         with self.expecting(self.refusal(row, "r")):
             assert sv.take(item.view, [at, at], 0).tolist() == item.model[[at, at]].tolist()
         with self.expecting(self.refusal(row, "w")):
