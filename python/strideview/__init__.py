@@ -11,6 +11,7 @@ import warnings as _warnings
 
 from strideview import _native
 from strideview._backends import from_backend
+from strideview._collate import collate
 from strideview._errors import (
     AliasError,
     ClosedError,
@@ -26,11 +27,15 @@ from strideview._errors import (
 )
 from strideview._files import Tensors, load
 from strideview._native import (
+    Arena,
     AxisMap,
     DType,
     Layout,
     Memory,
     NamedView,
+    Queue,
+    Subscription,
+    Topic,
     View,
     Window,
     __version__,
@@ -47,6 +52,7 @@ from strideview._native import (
     planes,
     save,
     set_num_threads,
+    shared,
     shares_memory,
     stack,
     take,
@@ -58,6 +64,7 @@ from strideview._reports import Conflict, LeaseStats, Overlap
 
 __all__ = [
     "AliasError",
+    "Arena",
     "AxisMap",
     "ClosedError",
     "Conflict",
@@ -75,14 +82,18 @@ __all__ = [
     "NeedsCopyError",
     "NotHostError",
     "Overlap",
+    "Queue",
     "ReadOnlyError",
+    "Subscription",
     "Tensors",
     "TooHardError",
+    "Topic",
     "View",
     "Window",
     "__version__",
     "ascontiguousarray",
     "attach",
+    "collate",
     "concatenate",
     "copyto",
     "empty",
@@ -97,6 +108,7 @@ __all__ = [
     "planes",
     "save",
     "set_num_threads",
+    "shared",
     "shares_memory",
     "stack",
     "take",

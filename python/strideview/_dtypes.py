@@ -1,5 +1,6 @@
 """Translates other libraries' dtypes. The native module handles the common cases by itself."""
 
+import ast
 import importlib
 from typing import Any
 
@@ -82,6 +83,12 @@ def common(dtypes: list[np.dtype[Any]]) -> np.dtype[Any]:
             message = f"source {number} is {dtype}, and has no type in common with {found}"
             raise DTypeError(message) from None
     return found
+
+
+def from_name(name: str) -> np.dtype[Any]:
+    """The dtype that prints as `name`."""
+    dtype: np.dtype[Any] = np.dtype(ast.literal_eval(name) if name[0] in "[{(" else name)
+    return dtype
 
 
 def of_buffer(exporter: Any) -> np.dtype[Any]:

@@ -129,6 +129,9 @@ def _wait_at_exit(_: Any = None) -> None:
 
 RESTORERS["handle"] = Handle
 RESTORERS["sent memory"] = _receive
+RESTORERS["sent arena"] = _native.Arena._receive
+RESTORERS["sent queue"] = _native.Queue._receive
+RESTORERS["sent topic"] = _native.Topic._receive
 RESTORERS["sent view"] = Memory._lay_out
 ForkingPickler.register(View, _reduce_for_process)
 _wait_at_exit()

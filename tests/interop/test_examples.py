@@ -25,3 +25,17 @@ def test_an_opengl_pixel_buffer_is_a_backend():
         "top and bottom: [0, 0, 255] [255, 0, 0]",
         "OpenGL now reads: [255, 200, 0, 255, 255, 0, 0, 255]",
     ]
+
+
+def test_a_data_loader_runs_epochs_with_an_early_exit():
+    assert example("loader.py").count("256 samples, in batches of (32, 3, 224, 224)") == 3
+
+
+def test_subscribers_outlast_a_killed_publisher():
+    fast, slow = example("camera.py").splitlines()[-2:]
+    assert fast.endswith("2 publishers, 0 dropped") and "2 publishers" in slow
+    assert not slow.endswith(" 0 dropped")
+
+
+def test_a_rust_producer_feeds_a_python_consumer_by_name():
+    assert "100 frames from Rust, in order: True" in example("consumer.py")

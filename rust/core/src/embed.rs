@@ -2,6 +2,8 @@
 
 use std::{ops::Range, time::Duration};
 
+#[cfg(feature = "shared")]
+pub use crate::channel::Item;
 use crate::{
     dtype::DType,
     error::Result,
@@ -113,6 +115,19 @@ pub fn receive(handle: &[u8]) -> (Memory, Option<crate::Error>) {
         Ok(memory) => (memory, None),
         Err(error) => (Memory::lost(error.to_string()), Some(error)),
     }
+}
+
+/// The same for an arena, and so for its queue or topic.
+#[cfg(feature = "shared")]
+pub fn send_arena(arena: &crate::Arena) -> Result<Vec<u8>> {
+    Ok(arena.0.send()?.to_bytes())
+}
+
+/// Has `attach` open what [`send_arena`] gave. If that fails, the sender is told to let go.
+#[cfg(feature = "shared")]
+pub fn receive_arena<T>(handle: &[u8], attach: fn(&crate::Handle) -> Result<T>) -> Result<T> {
+    let handle = crate::Handle::from_bytes(handle)?;
+    attach(&handle).inspect_err(|_| handle.decline())
 }
 
 /// Waits, for at most `patience`, until all that [`send`] gave out has been received.

@@ -50,6 +50,8 @@ pub enum ErrorKind {
     Os,
     /// The embedding program asked a wait, or long work, to stop.
     Interrupted,
+    /// A queue had no room in time.
+    Full,
 }
 
 /// An [`ErrorKind`] and a message that names the operation, the numbers and the remedy.

@@ -30,6 +30,8 @@ mod plan;
 mod raw;
 
 // Exclusion, ownership and execution.
+#[cfg(feature = "shared")]
+mod control;
 mod lease;
 
 mod engine;
@@ -42,6 +44,8 @@ mod borrowed;
 mod view;
 
 mod batch;
+#[cfg(feature = "shared")]
+mod channel;
 
 #[doc(hidden)]
 pub mod embed;
@@ -53,6 +57,8 @@ mod named;
 pub use axes::{AxisMap, Pattern};
 pub use batch::{Batch, OutOfRange};
 pub use borrowed::{SliceView, SliceViewMut};
+#[cfg(feature = "shared")]
+pub use channel::{Queue, Subscription, Topic};
 pub use dtype::{Casting, DType, Element, Field, Scalar};
 pub use engine::{instruction_set, num_threads, set_num_threads};
 pub use error::{Error, ErrorKind, Result};
@@ -65,7 +71,7 @@ pub use lease::{Conflict, LeaseStats, Mode, lease_stats};
 #[cfg(feature = "ndarray")]
 pub use lend::ndarray;
 #[cfg(feature = "shared")]
-pub use memory::Handle;
+pub use memory::{Arena, Handle};
 pub use memory::{Backend, FileMode, Memory, MemoryKind};
 pub use named::NamedView;
 pub use overlap::DEFAULT_MAX_WORK;

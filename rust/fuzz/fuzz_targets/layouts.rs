@@ -2,7 +2,9 @@
 
 #![no_main]
 
-use strideview::{Batch, Border, Casting, DType, Index, Layout, Memory, Mode, Order, OutOfRange, Slice, View};
+use strideview::{
+    Batch, Border, Casting, DType, Index, Layout, Memory, Mode, Order, OutOfRange, Slice, View,
+};
 
 type Operation = (u8, [i8; 3]);
 
@@ -19,7 +21,10 @@ fn number(code: i8) -> isize {
 fn batch(view: &View, first: &View, numbers @ [a, b, c]: [isize; 3]) {
     let (batch, lens) = (Batch::new().pad_with(0_u8), numbers.map(|n| n.unsigned_abs() % 9));
     let indices = View::from_vec(vec![b as i64, c as i64], &[2]).unwrap();
-    let _ = (batch.stack([view, first], a), batch.concatenate([view, first], Some(a).filter(|_| b > 0)));
+    let _ = (
+        batch.stack([view, first], a),
+        batch.concatenate([view, first], Some(a).filter(|_| b > 0)),
+    );
     let mode = [OutOfRange::Raise, OutOfRange::Wrap, OutOfRange::Clip][lens[0] % 3];
     if let Ok(rows) = batch.take(view, &indices, a, mode) {
         let _ = view.put(&indices, a, &rows, Casting::No);
@@ -63,7 +68,8 @@ libfuzzer_sys::fuzz_target!(|input: (Vec<[i8; 2]>, u8, Vec<Operation>)| {
             _ => view.expand_dims(&[a]),
         };
         view = next.unwrap_or(view);
-        if [&view, &first].iter().all(|v| v.shape().len() < 4 && v.shape().iter().all(|&n| n < 40)) {
+        if [&view, &first].iter().all(|v| v.shape().len() < 4 && v.shape().iter().all(|&n| n < 40))
+        {
             batch(&view, &first, numbers);
         }
         let (span, whole) = (view.layout().span(), first.layout().span());

@@ -1,10 +1,12 @@
-//! The core's own lease table, ledger and thread pool, compiled against a simulated machine.
+//! The core's own lease table, ledger, arena words and thread pool, compiled against a simulated machine.
 //!
 //! Shuttle then chooses which thread runs at every lock, wait and shared word. It treats every
 //! atomic as sequentially consistent, so weaker orderings are left to ThreadSanitizer.
 
 #![allow(dead_code, unused_imports, reason = "only part of each borrowed module is needed")]
 
+#[path = "../../core/src/control/mod.rs"]
+mod control;
 #[path = "../../core/src/error.rs"]
 mod error;
 #[path = "../../core/src/layout/mod.rs"]
@@ -20,5 +22,6 @@ mod remedy;
 #[path = "../../core/src/reserve.rs"]
 mod reserve;
 pub mod scenarios;
+pub mod streams;
 
 use error::{ErrorKind, Result};

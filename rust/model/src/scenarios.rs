@@ -103,7 +103,7 @@ pub fn leases(processes: &[usize], kills: bool) {
     }
     let (users, count) = (Arc::new(Users::default()), processes.iter().max().unwrap() + 1);
     let home = |_| -> Keeper {
-        let ledger = (count > 1).then(|| Arc::new(Ledger::create(0).unwrap()));
+        let ledger = (count > 1).then(|| Arc::new(Ledger::create(0, 0).unwrap()));
         Arc::new(Home { ledger, ..Home::at(Location::of(0)) })
     };
     let homes = Vec::from_iter((0..count).map(home));

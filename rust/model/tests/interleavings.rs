@@ -1,7 +1,7 @@
 //! Runs each scenario under thousands of seeded schedules.
 
 use shuttle::{Config, Runner, scheduler::RandomScheduler};
-use strideview_model::scenarios;
+use strideview_model::{scenarios, streams};
 
 fn check(executions: usize, scenario: impl Fn() + Send + Sync + 'static) {
     let mut config = Config::new();
@@ -32,4 +32,18 @@ fn unmapping_waits_for_copies_through_the_window() {
 #[test]
 fn the_pool_returns_only_when_its_helpers_have() {
     check(2000, scenarios::pool);
+}
+
+#[test]
+fn a_queue_delivers_each_item_once_whoever_dies() {
+    [None, Some(1), Some(3)]
+        .into_iter()
+        .for_each(|doomed| check(1000, move || streams::stream(false, doomed)));
+}
+
+#[test]
+fn a_topic_never_shows_a_reused_block_whoever_dies() {
+    [None, Some(1), Some(3)]
+        .into_iter()
+        .for_each(|doomed| check(1000, move || streams::stream(true, doomed)));
 }

@@ -22,6 +22,7 @@ mod _native {
     use crate::{
         base::layout::PyLayout,
         classes::{
+            arena::PyArena,
             dtype::{PyDType, describe_opaque, is_scalar},
             memory::PyMemory,
             pattern::PyPattern,
@@ -31,9 +32,10 @@ mod _native {
             alias::{overlap, shares_memory},
             backend::backend_bytes,
             batch::{concatenate, pad, stack, take},
+            channel::{PyQueue, PySubscription, PyTopic},
             copy::{ascontiguousarray, copyto},
             files::{read_tensors, save},
-            make::{empty, from_fd, map_file, planes, view, zeros},
+            make::{empty, from_fd, map_file, planes, shared, view, zeros},
             named::{PyAxisMap, PyNamedView},
             settings::{get_num_threads, instruction_set, set_num_threads},
             share::{PyHold, open_handle, receive, wait_for_receivers},

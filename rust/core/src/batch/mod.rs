@@ -13,7 +13,7 @@ use crate::{
     error::{Result, Tuple, bail},
     raw::Span,
     transfer::Output,
-    view::{Allocation, View},
+    view::{Allocation, Contents, View},
 };
 
 /// The bytes of one element.
@@ -125,7 +125,7 @@ impl<'a> Batch<'a> {
             Some(out) => {
                 out.check_writable().and_then(|()| out.check_open()).map(|()| out.clone())?
             }
-            None => self.allocation.allocate(shape, dtype.clone(), true)?,
+            None => self.allocation.allocate(shape, dtype.clone(), Contents::Overwritten)?,
         };
         let factors = self.factors.map(|both| both.map(View::elements));
         write(Output { dst: result.elements(), is_new: self.out.is_none(), factors })?;

@@ -31,7 +31,7 @@ mod tree;
 pub use claim::{Conflict, Mode};
 pub(crate) use claim::{Location, Parts};
 pub use hold::Hold;
-pub(crate) use ledger::{Ledger, Ticket, VERSION};
+pub(crate) use ledger::{Ledger, TICKET_SLOTS, Ticket, VERSION};
 pub(crate) use postponed::{Finish, transferring};
 pub(crate) use request::{Home, Keeper, Request};
 pub(crate) use scope::{Scope, Terms};

@@ -230,7 +230,15 @@ impl Table {
         let mut failure = self.visit_windows(claim, |_, lease| note(lease.claim(), pid));
         if let (None, Some(ledger)) = (&failure, request.ledger()) {
             failure = ledger.visit_windows(claim, |record, seen| match seen {
-                Seen::Held => note(record.claim(claim.location), record.pid),
+                Seen::Held => {
+                    // An arena's block starts some way into its segment.
+                    let start = request.home.location.base.min(record.layout.span().start);
+                    let (layout, location) = (
+                        &record.layout.counted_from(start),
+                        Location { base: start, ..claim.location },
+                    );
+                    note(Claim { layout, location, ..record.claim(location) }, record.pid)
+                }
                 _ => Continue(()),
             })?;
         }

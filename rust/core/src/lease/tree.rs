@@ -177,7 +177,7 @@ mod tests {
     };
 
     fn claim(layout: &Layout, mode: Mode) -> Claim<'_> {
-        Claim { layout, location: Location::at_address(0x1_2345), mode }
+        Claim { layout, parts: None, location: Location::at_address(0x1_2345), mode }
     }
 
     /// Inserts claims that do not clash, and returns the mean number of outlines that a search for

@@ -6,7 +6,10 @@ use super::{FileMode, Memory, MemoryKind, mapping::Segment, segments};
 use crate::{
     error::{Error, Result, bail, error},
     lease::{Ledger, Ticket, VERSION},
-    raw::sys::{self, Identity, descriptors, peer::PeerFile},
+    raw::sys::{
+        Identity, descriptors,
+        peer::{PeerFile, Sighting},
+    },
 };
 
 /// What a handle can stand for, in the order of their numbers in its bytes.
@@ -42,58 +45,90 @@ pub struct Handle {
     identity: Identity,
     len: u64,
     sort: u64,
-    ticket: Ticket,
+    pub(super) ticket: Ticket,
+    /// The arena's block that it names, packed, or zero for the whole segment.
+    pub(super) block: u64,
 }
 
 impl Handle {
     /// The handle in a form that every later release reads.
     pub fn to_bytes(&self) -> Vec<u8> {
-        let Self { version, id, pid, data_fd, ledger_fd, identity: (dev, ino), len, sort, ticket } =
-            *self;
+        let Self {
+            version,
+            id,
+            pid,
+            data_fd,
+            ledger_fd,
+            identity: (dev, ino),
+            len,
+            sort,
+            ticket,
+            block,
+        } = *self;
         let (high, low, Ticket { slot, stamp }) = ((id >> 64) as u64, id as u64, ticket);
-        let words = [version, high, low, pid, data_fd, ledger_fd, dev, ino, len, sort, slot, stamp];
-        words.map(u64::to_le_bytes).concat()
+        let words =
+            [version, high, low, pid, data_fd, ledger_fd, dev, ino, len, sort, slot, stamp, block];
+        words.map(u64::to_le_bytes)[..Self::words(version)].concat()
     }
+
+    /// Version 1 has no word for a block.
+    const fn words(version: u64) -> usize {
+        if version == 1 { 12 } else { 13 }
+    }
+
+    /// The length of this release's.
+    pub(crate) const BYTES: usize = 8 * Self::words(VERSION);
 
     /// Reads what [`to_bytes`](Self::to_bytes) wrote, in this release or an earlier one.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        let (words, rest) = bytes.as_chunks();
-        let words: Vec<_> = words.iter().copied().map(u64::from_le_bytes).collect();
-        match words[..] {
-            [
-                version @ 1..=VERSION,
-                high,
-                low,
-                pid,
-                data_fd,
-                ledger_fd,
-                dev,
-                ino,
-                len,
-                sort,
-                slot,
-                stamp,
-            ] if rest.is_empty() && sort < SORTS.len() as u64 => {
-                let (id, ticket) =
-                    (u128::from(high) << 64 | u128::from(low), Ticket { slot, stamp });
-                Ok(Self {
-                    version,
-                    id,
-                    pid,
-                    data_fd,
-                    ledger_fd,
-                    identity: (dev, ino),
-                    len,
-                    sort,
-                    ticket,
-                })
-            }
-            _ => bail!(
-                Closed,
-                "these {} bytes are not a handle of version 1 to {VERSION}",
-                bytes.len()
-            ),
+        let word = |i: usize| bytes.as_chunks().0.get(i).copied().map_or(0, u64::from_le_bytes);
+        let [version, high, low, pid, data_fd, ledger_fd, dev, ino, len, sort, slot, stamp, block] =
+            std::array::from_fn(word);
+        if !(1..=VERSION).contains(&version)
+            || bytes.len() != 8 * Self::words(version)
+            || sort >= SORTS.len() as u64
+        {
+            bail!(Closed, "these {} bytes are not a handle of version 1 to {VERSION}", bytes.len());
         }
+        let (id, ticket) = (u128::from(high) << 64 | u128::from(low), Ticket { slot, stamp });
+        Ok(Self {
+            version,
+            id,
+            pid,
+            data_fd,
+            ledger_fd,
+            identity: (dev, ino),
+            len,
+            sort,
+            ticket,
+            block,
+        })
+    }
+
+    /// A handle of shared memory that some process was seen to have. It is of all its bytes if
+    /// `is_whole`, and otherwise of none.
+    pub(super) fn sighted(
+        id: u128,
+        data: &Sighting,
+        ledger: &Sighting,
+        is_whole: bool,
+    ) -> io::Result<Self> {
+        let file = PeerFile::find(data.pid, data.descriptor)?;
+        if !file.is_memfd(&data.name)? {
+            return Err(io::ErrorKind::NotFound.into());
+        }
+        Ok(Self {
+            version: VERSION,
+            id,
+            pid: data.pid,
+            data_fd: data.descriptor,
+            ledger_fd: ledger.descriptor,
+            identity: file.identity()?,
+            len: if is_whole { file.len()? } else { 0 },
+            sort: 0,
+            ticket: Ticket::default(),
+            block: 0,
+        })
     }
 
     /// Finds the maker's data and ledger, if it still has them.
@@ -163,8 +198,8 @@ impl Handle {
 }
 
 impl Memory {
-    /// A token for shared memory, or for a file that is not mapped copy-on-write.
-    pub fn handle(&self) -> Result<Handle> {
+    /// A handle of the whole segment that this memory is.
+    pub(super) fn segment_handle(&self) -> Result<Handle> {
         let segment = segments::publish(self)?;
         let mapping = segments::attachable(self).expect("it was published");
         let sort = SORTS.iter().position(|&sort| sort == (mapping.mode, self.kind()));
@@ -178,22 +213,12 @@ impl Memory {
             len: self.nbytes() as u64,
             sort: sort.expect("nothing else is published") as u64,
             ticket: Ticket::default(),
+            block: 0,
         })
     }
 
-    /// Whether [`handle`](Self::handle) applies to it.
-    pub fn has_handle(&self) -> bool {
-        sys::HAS_SHARED_MEMORY && segments::attachable(self).is_some()
-    }
-
-    /// A handle that stays good until it is first attached, even if this memory is dropped.
-    pub(crate) fn send(&self) -> Result<Handle> {
-        let handle = self.handle()?;
-        Ok(Handle { ticket: segments::issue(segments::publish(self)?)?, ..handle })
-    }
-
-    /// Maps the memory that `handle` names. A process maps it once, however often it attaches.
-    pub fn attach(handle: &Handle) -> Result<Self> {
+    /// Maps the whole segment that `handle` names, and leaves its ticket alone.
+    pub(super) fn attach_segment(handle: &Handle) -> Result<Self> {
         let (mode, kind) = SORTS[handle.sort as usize];
         if handle.version != VERSION {
             bail!(
@@ -204,9 +229,6 @@ impl Memory {
                 handle.version
             );
         }
-        let memory =
-            segments::attach(handle.id, (handle.len as usize, mode, kind), || handle.open())?;
-        segments::publish(&memory)?.ledger.tear_up(handle.ticket);
-        Ok(memory)
+        segments::attach(handle.id, (handle.len as usize, mode, kind), || handle.open())
     }
 }

@@ -48,6 +48,10 @@ pub(super) struct Mapping {
     pub segment: std::sync::OnceLock<Arc<Segment>>,
 }
 
+/// The words at the start of a ledger's annex, which hold the segment's name if it has one.
+#[cfg(feature = "shared")]
+pub(super) const LABEL_WORDS: usize = 8 << 10;
+
 /// The two descriptors through which other processes attach.
 #[cfg(feature = "shared")]
 pub(super) struct Segment {

@@ -3,6 +3,8 @@
 //! Each kind of memory is a variant of [`Storage`] and a file that makes it. Code outside this
 //! module asks only for a memory's [`Site`].
 
+#[cfg(feature = "shared")]
+mod arena;
 mod backend;
 #[cfg(feature = "cuda")]
 mod cuda;
@@ -14,7 +16,11 @@ mod handle;
 mod heap;
 mod mapping;
 #[cfg(feature = "shared")]
+mod names;
+#[cfg(feature = "shared")]
 mod segments;
+#[cfg(feature = "shared")]
+mod sending;
 #[cfg(feature = "shared")]
 mod shared;
 
@@ -28,12 +34,18 @@ use std::{
     },
 };
 
+#[cfg(feature = "shared")]
+pub use arena::Arena;
+#[cfg(feature = "shared")]
+pub(crate) use arena::{Bell, Held, Purpose, Settings, Store};
 pub use backend::Backend;
 pub(crate) use backend::{Gate, Pin};
 #[cfg(feature = "shared")]
 pub use handle::Handle;
 pub use mapping::FileMode;
 use mapping::Mapping;
+#[cfg(feature = "shared")]
+pub(crate) use names::Name;
 #[cfg(feature = "shared")]
 pub(crate) use segments::wait_for_receivers;
 
@@ -86,6 +98,9 @@ enum Storage {
     File(Box<Mapping>),
     #[cfg(feature = "shared")]
     Shared(Box<Mapping>),
+    /// A block of an arena.
+    #[cfg(feature = "shared")]
+    Block(Box<(Region, Held)>),
     /// No bytes, in place of shared memory that could not be attached.
     #[cfg(feature = "shared")]
     Lost(Region),
@@ -115,6 +130,8 @@ impl Storage {
             Self::File(mapping) => (MemoryKind::File, Site::Host(&mapping.region)),
             #[cfg(feature = "shared")]
             Self::Shared(mapping) => (MemoryKind::Shared, Site::Host(&mapping.region)),
+            #[cfg(feature = "shared")]
+            Self::Block(block) => (MemoryKind::Shared, Site::Host(&block.0)),
             #[cfg(feature = "shared")]
             Self::Lost(nothing) => (MemoryKind::Shared, Site::Host(nothing)),
             Self::Backend(gate) => (MemoryKind::Foreign, Site::Backend(gate)),
@@ -215,11 +232,12 @@ impl Drop for Inner {
         if self.export.is_exported() {
             let _ = site.synchronize();
         }
+        // Only its segment may be the last to let go of a ledger.
+        self.home.ledger = None;
         #[cfg(feature = "shared")]
         if let Storage::File(mapping) | Storage::Shared(mapping) = &mut self.storage
             && let Some(segment) = mapping.segment.take()
         {
-            self.home.ledger = None;
             segments::release(segment);
         }
     }
@@ -256,7 +274,7 @@ impl Memory {
         self.site().addresses()
     }
 
-    /// The descriptor of a dma-buf, a mapped file or a shared segment.
+    /// The descriptor of a dma-buf, a mapped file or a shared segment. An arena's block has none.
     pub fn fd(&self) -> Option<Descriptor<'_>> {
         let file = match &self.0.storage {
             Storage::DmaBuf(buffer) => &buffer.file,

@@ -115,17 +115,21 @@ impl Segments {
 }
 
 impl Segment {
-    fn create(data: Arc<File>) -> Result<Arc<Self>> {
-        let id =
-            memfd::random_id().map_err(|cause| Error::os("cannot name a shared segment", cause))?;
-        Ok(Arc::new(Self { id, ledger: Arc::new(Ledger::create(id)?), data }))
+    fn create(data: Arc<File>, id: u128, annex: usize) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self { id, ledger: Arc::new(Ledger::create(id, annex)?), data }))
     }
 }
 
-/// Makes a segment of a new mapping of a memfd.
-pub(super) fn share(mapping: Mapping) -> Result<Memory> {
-    let segment = Segment::create(mapping.file.clone())?;
-    Ok(Segments::lock().adopt(mapping, segment, MemoryKind::Shared))
+pub(super) fn new_id() -> Result<u128> {
+    memfd::random_id().map_err(|cause| Error::os("cannot name a shared segment", cause))
+}
+
+/// Makes a segment of a new mapping of a memfd, with that many words in its ledger's annex.
+pub(super) fn share(mapping: Mapping, id: u128, annex: usize) -> Result<Memory> {
+    // Under the lock, so that a thread that finds it by name does not open it a second time.
+    let mut segments = Segments::lock();
+    let segment = Segment::create(mapping.file.clone(), id, annex)?;
+    Ok(segments.adopt(mapping, segment, MemoryKind::Shared))
 }
 
 /// The mapping that other processes could make too, if there is one.
@@ -146,7 +150,7 @@ pub(super) fn publish(memory: &Memory) -> Result<&Segment> {
     };
     let mut segments = Segments::lock();
     if mapping.segment.get().is_none() {
-        segments.list(&memory.0, Segment::create(mapping.file.clone())?);
+        segments.list(&memory.0, Segment::create(mapping.file.clone(), new_id()?, 0)?);
     }
     Ok(mapping.segment.get().expect("it has been listed"))
 }

@@ -2,7 +2,12 @@
 
 use std::{io, sync::Arc};
 
-use super::{FileMode, Inner, Memory, Storage, mapping::Mapping, segments};
+use super::{
+    FileMode, Inner, Memory, Storage,
+    mapping::{LABEL_WORDS, Mapping},
+    names::{self, Name},
+    segments,
+};
 use crate::{
     error::{Error, Result},
     raw::{
@@ -20,6 +25,21 @@ impl Memory {
     /// The pages are committed now, so using them cannot fail later. The segment cannot be
     /// shrunk, has no name to leak, and lives while any process holds it.
     pub fn shared(nbytes: usize) -> Result<Self> {
+        Self::new_segment(nbytes, "strideview", segments::new_id()?, 0)
+    }
+
+    /// The shared memory of that name, and its description. If there is none, it is made as `new`
+    /// says: with that many bytes, and that description.
+    pub(crate) fn named(name: &str, new: Option<(usize, &str)>) -> Result<(Self, String)> {
+        let make = new.map(|(nbytes, description)| {
+            move |label: &str, id| {
+                Ok((Self::new_segment(nbytes, label, id, LABEL_WORDS)?, description.into()))
+            }
+        });
+        names::open(&Name::new("view", name)?, make.as_ref().map(|make| make as _))
+    }
+
+    fn new_segment(nbytes: usize, label: &str, id: u128, annex: usize) -> Result<Self> {
         let refused = |why: &str, cause: io::Error| {
             Error::os(format_args!("cannot allocate {nbytes} bytes of shared memory{why}"), cause)
         };
@@ -27,14 +47,14 @@ impl Memory {
         if let Some(free) = sys::available_bytes().filter(|&free| free < nbytes as u64) {
             return Err(refused(&format!(" with {free} available"), sys::out_of_memory()));
         }
-        let file = descriptors::keep(|| memfd::sealed("strideview", nbytes))
+        let file = descriptors::keep(|| memfd::sealed(label, nbytes))
             .map_err(|cause| refused("", cause))?;
         for start in (0..nbytes).step_by(COMMIT_STEP) {
             blocking::detached(|| memfd::commit(&file, start, COMMIT_STEP.min(nbytes - start)))
                 .map_err(|cause| refused("", cause))?;
             blocking::poll()?;
         }
-        segments::share(Mapping::new(Arc::new(file), None, FileMode::ReadWrite)?)
+        segments::share(Mapping::new(Arc::new(file), None, FileMode::ReadWrite)?, id, annex)
     }
 
     /// Stands in for shared memory that could not be attached. Every layout fits it, and every

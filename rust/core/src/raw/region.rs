@@ -15,7 +15,7 @@ use bytemuck::Pod;
 use memmap2::{MmapOptions, MmapRaw};
 
 use super::sys;
-use crate::error::{Error, Result, error};
+use crate::error::{Error, Result, bail, error};
 
 /// Allocations start on a cache line, which also suits every vector width and JAX.
 const ALIGN: usize = 64;
@@ -153,6 +153,13 @@ impl Region {
         Self::mapped(map, len, true)
     }
 
+    /// Maps `bytes` of a file that cannot shrink, shared. They start on a page. Those beyond its
+    /// end must not be touched, so the caller lends only parts that it has checked.
+    pub fn map_range(file: &File, bytes: Range<usize>) -> Result<Self> {
+        let map = MmapOptions::new().offset(bytes.start as u64).len(bytes.len()).map_raw(file);
+        Self::mapped(map, bytes.len(), true)
+    }
+
     /// Maps the first `len` bytes of `file`, shared, for reading alone.
     pub fn map_read_only(file: &File, len: usize) -> Result<Self> {
         let map = MmapOptions::new().len(len).map_raw_read_only(file);
@@ -235,11 +242,14 @@ impl AsRef<Self> for Region {
 pub(crate) struct Words(Region);
 
 impl Words {
-    /// The file must be sealed against shrinking, and hold `words`, which start on a page.
+    /// The file must be sealed against shrinking. `words` start on a page.
     pub fn map(file: &File, words: Range<usize>) -> Result<Self> {
-        let (start, len) = (8 * words.start as u64, 8 * words.len());
-        let map = MmapOptions::new().offset(start).len(len).map_raw(file);
-        Region::mapped(map, len, true).map(Self)
+        let status =
+            file.metadata().map_err(|cause| Error::os("cannot map shared words", cause))?;
+        if status.len() < 8 * words.end as u64 {
+            bail!(Closed, "this shared memory is still being made, or is not what it is taken for");
+        }
+        Region::map_range(file, 8 * words.start..8 * words.end).map(Self)
     }
 }
 
@@ -344,6 +354,14 @@ impl<'a> Span<'a> {
         assert!(self.start as i128 <= start && end <= self.end as i128, "a copy left its span");
         assert!(self.access == Access::Write || !write, "a copy wrote to read-only memory");
         self.base.wrapping_offset(at)
+    }
+
+    /// Copies `bytes` to position `at`.
+    #[inline]
+    pub fn write(&self, at: usize, bytes: &[u8]) {
+        let dst = self.pointer(at as isize, &(0..bytes.len() as i128), true);
+        // SAFETY: `pointer` checked the destination, and `bytes` is a slice of that length.
+        unsafe { dst.copy_from(bytes.as_ptr(), bytes.len()) }
     }
 
     /// Copies out the bytes at `at`.

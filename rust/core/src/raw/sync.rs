@@ -1,4 +1,4 @@
-//! The primitives that leases and the thread pool are built from. `rust/model` compiles those
+//! The primitives that leases, arenas and the thread pool are built from. `rust/model` compiles those
 //! modules against its own, which let a model checker choose every interleaving.
 
 pub(crate) use std::{
@@ -9,6 +9,8 @@ pub(crate) use std::{
     },
     thread::yield_now,
 };
+
+pub(crate) const IS_MODEL: bool = false;
 
 /// A number that no other live thread has.
 #[inline]

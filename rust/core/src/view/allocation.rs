@@ -32,7 +32,19 @@ enum Source {
     Heap,
     #[cfg(feature = "cuda")]
     Cuda(Option<usize>),
+    /// The arena of this number.
+    #[cfg(feature = "shared")]
+    Arena(u64),
     Zeroed(fn(usize) -> Result<Memory>),
+}
+
+/// What new memory must hold.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Contents {
+    Zeros,
+    Any,
+    /// The caller writes every element before anything can read one. Any gaps are zero.
+    Overwritten,
 }
 
 impl From<Order> for Allocation {
@@ -51,6 +63,12 @@ impl Allocation {
     #[cfg(feature = "shared")]
     pub fn shared(self) -> Self {
         Self { memory: Source::Zeroed(Memory::shared), ..self }
+    }
+
+    /// Uses blocks of `arena`, for as long as that lives.
+    #[cfg(feature = "shared")]
+    pub fn arena(self, arena: &crate::memory::Arena) -> Self {
+        Self { memory: Source::Arena(arena.number()), ..self }
     }
 
     /// Uses [`Memory::dma_buf`].
@@ -72,11 +90,20 @@ impl Allocation {
 
     /// A new array of zeros.
     pub fn zeros(self, shape: &[usize], dtype: DType) -> Result<View> {
-        self.allocate(shape, dtype, false)
+        self.allocate(shape, dtype, Contents::Zeros)
     }
 
-    /// With `overwritten`, the caller writes every element before anything can read one.
-    pub(crate) fn allocate(self, shape: &[usize], dtype: DType, overwritten: bool) -> Result<View> {
+    /// A new array whose values are unspecified. An arena's block is not cleared, which saves a pass.
+    pub fn empty(self, shape: &[usize], dtype: DType) -> Result<View> {
+        self.allocate(shape, dtype, Contents::Any)
+    }
+
+    pub(crate) fn allocate(
+        self,
+        shape: &[usize],
+        dtype: DType,
+        contents: Contents,
+    ) -> Result<View> {
         let pad = match self.rows {
             Some((_, 0)) => bail!(Layout, "rows cannot be aligned to 0 bytes"),
             Some((axis, bytes)) => Some((resolve_axis(axis, shape.len())?, bytes)),
@@ -86,7 +113,8 @@ impl Allocation {
         let whole_axes = layout.axes().map(|(count, stride)| count * stride as usize);
         let nbytes = whole_axes.max().unwrap_or(layout.itemsize());
         let nbytes = if layout.is_empty() { 0 } else { nbytes };
-        let is_covered = overwritten && nbytes == layout.nbytes() && !dtype.has_holes();
+        let is_covered =
+            contents == Contents::Overwritten && nbytes == layout.nbytes() && !dtype.has_holes();
         let memory = match (self.memory, is_covered) {
             (Source::Heap, true) => Memory::owned(Region::unwritten(nbytes)?),
             (Source::Heap, false) => Memory::heap(nbytes)?,
@@ -96,6 +124,14 @@ impl Allocation {
             }
             #[cfg(feature = "cuda")]
             (Source::Cuda(device), false) => Memory::cuda(device, nbytes)?,
+            #[cfg(feature = "shared")]
+            (Source::Arena(number), _) => {
+                let block = crate::memory::Arena::numbered(number)?.allocate(nbytes)?;
+                if !is_covered && contents != Contents::Any {
+                    View::from(block.clone()).fill(0_u8)?;
+                }
+                block
+            }
             (Source::Zeroed(allocate), _) => allocate(nbytes)?,
         };
         Ok(View { elements: Elements::new(memory, dtype, layout), writable: true })

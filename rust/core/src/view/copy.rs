@@ -1,6 +1,6 @@
 //! Reading and writing elements. Each operation takes short leases on all that it touches.
 
-use super::{Allocation, View};
+use super::{Allocation, Contents, View};
 use crate::{
     dtype::{self, Casting, DType, Element},
     error::{Result, bail, error},
@@ -60,7 +60,7 @@ impl View {
     pub fn copy_as(&self, dtype: DType, allocation: impl Into<Allocation>) -> Result<Self> {
         self.check_open()?;
         Casting::Unsafe.check(self.dtype(), &dtype)?;
-        let copy = allocation.into().allocate(self.shape(), dtype, true)?;
+        let copy = allocation.into().allocate(self.shape(), dtype, Contents::Overwritten)?;
         transfer::copy_to_new(&copy.elements, &self.elements).map(|()| copy)
     }
 

@@ -4,12 +4,15 @@ mod alias;
 mod allocation;
 mod copy;
 mod derive;
+#[cfg(feature = "shared")]
+mod shared;
 mod window;
 
 use std::fmt;
 
 pub use alias::Overlap;
 pub use allocation::Allocation;
+pub(crate) use allocation::Contents;
 pub use window::Window;
 
 use crate::{

@@ -14,6 +14,8 @@ pub use shuttle::thread::{yield_now, yield_now as spin_loop};
 
 use crate::machine::{self, switch};
 
+pub const IS_MODEL: bool = true;
+
 pub fn this_thread() -> usize {
     1 + usize::from(shuttle::current::me())
 }
@@ -118,6 +120,14 @@ impl AtomicU64 {
 
     pub fn fetch_add(&self, value: u64, _: Ordering) -> u64 {
         self.update(|word| word + value)
+    }
+
+    pub fn fetch_or(&self, value: u64, _: Ordering) -> u64 {
+        self.update(|word| word | value)
+    }
+
+    pub fn fetch_and(&self, value: u64, _: Ordering) -> u64 {
+        self.update(|word| word & value)
     }
 
     pub fn fetch_max(&self, value: u64, _: Ordering) -> u64 {

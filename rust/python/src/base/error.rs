@@ -131,6 +131,9 @@ fn exception(py: Python, error: &strideview::Error) -> PyResult<PyErr> {
         ErrorKind::Alias => {
             return Ok(named(py, "AliasError", (message, conflict_list(py, error.conflicts())?)));
         }
+        ErrorKind::Full => {
+            return Ok(PyErr::from_value(imported!(py, "queue", "Full").call1((message,))?));
+        }
         ErrorKind::NeedsCopy => "NeedsCopyError",
         ErrorKind::DType => "DTypeError",
         ErrorKind::ReadOnly => "ReadOnlyError",

@@ -1,15 +1,28 @@
 //! The `memory` and `order` arguments.
 
+use pyo3::prelude::*;
 use strideview::{Allocation, View};
 
-use crate::base::{
-    args,
-    error::{Result, bail},
+use crate::{
+    base::{
+        args::{self, Any},
+        error::{Result, bail},
+    },
+    classes::arena::PyArena,
 };
 
-/// Where a `memory` argument says to allocate.
-pub(crate) fn allocation(memory: &str, order: &str) -> Result<Allocation> {
+/// Where a `memory` argument says to allocate. It must outlive the result, if it is an arena.
+#[inline]
+pub(crate) fn allocation(memory: Option<&Any>, order: &str) -> Result<Allocation> {
     let allocation = Allocation::from(args::order(order)?);
+    match memory.map(|memory| (memory, memory.cast_exact::<PyArena>())) {
+        None => Ok(allocation),
+        Some((_, Ok(arena))) => Ok(allocation.arena(arena.get().inner()?)),
+        Some((name, _)) => named(name.extract()?, allocation),
+    }
+}
+
+pub(crate) fn named(memory: &str, allocation: Allocation) -> Result<Allocation> {
     match memory {
         "heap" => Ok(allocation),
         "shared" => Ok(allocation.shared()),
@@ -20,8 +33,8 @@ pub(crate) fn allocation(memory: &str, order: &str) -> Result<Allocation> {
             Some(device) => Ok(allocation.cuda(Some(device))),
             None => bail!(
                 Layout,
-                "memory must be 'heap', 'shared', 'dmabuf', 'cuda', 'cuda:N' or 'pinned', not \
-                 '{memory}'"
+                "memory must be 'heap', 'shared', 'dmabuf', 'cuda', 'cuda:N', 'pinned' or an Arena, \
+                 not '{memory}'"
             ),
         },
     }

@@ -44,7 +44,7 @@ impl<'a, 'py> Common<'a, 'py> {
             py,
             out: out.map(|out| wrap(out, Write)).transpose()?,
             dtype,
-            memory: memory.map(|memory| allocation(memory.extract()?, "C")).transpose()?,
+            memory: memory.map(|_| allocation(memory, "C")).transpose()?,
             casting: casting.parse()?,
             factors: scale
                 .or(bias)

@@ -102,9 +102,9 @@ impl PyView {
         py: Python,
         order: &str,
         dtype: Option<&Any>,
-        memory: Option<&str>,
+        memory: Option<&Any>,
     ) -> Result<Self> {
-        let allocation = allocation(memory.unwrap_or("heap"), order)?;
+        let allocation = allocation(memory, order)?;
         let allocation =
             if memory.is_none() { beside(&self.inner, allocation) } else { allocation };
         let to = target(dtype, self.inner.dtype())?;

@@ -11,7 +11,7 @@ use crate::{
     },
     classes::view::PyView,
     convert::{
-        allocation::{allocation, beside},
+        allocation::{beside, named},
         array::to_array,
     },
     protocols::{Capsule, dlpack_device, dlpack_refusal},
@@ -29,7 +29,8 @@ impl PyView {
     fn numpy<'py>(slf: &Bound<'py, Self>, copy: Option<bool>) -> Result<Any<'py>> {
         match copy.or_else(|| Some(slf.get().inner.data_ptr().is_err())) {
             Some(true) => {
-                to_array(&Bound::new(slf.py(), slf.get().copy(slf.py(), "C", None, Some("heap"))?)?)
+                let copy = slf.get().inner.copy(strideview::Order::C)?;
+                to_array(&Bound::new(slf.py(), Self::new(slf.py(), copy, None)?)?)
             }
             _ => to_array(slf),
         }
@@ -143,7 +144,7 @@ impl PyView {
     #[pyo3(signature = (memory=None))]
     fn _native_copy(&self, py: Python, memory: Option<&str>) -> Result<Self> {
         let allocation = match memory {
-            Some(memory) => allocation(memory, "C")?,
+            Some(memory) => named(memory, Default::default())?,
             None => beside(&self.inner, Order::C.into()),
         };
         let dtype = self.inner.dtype();

@@ -7,6 +7,7 @@ use crate::{
     base::{
         args::{self, Any, file_path},
         error::{Result, bail},
+        glue::imported,
     },
     capi,
     classes::{dtype, view::PyView},
@@ -92,21 +93,20 @@ fn lay_out(
     Ok(source.lay_out(dtype, layout)?)
 }
 
-/// `zeros` and `empty` are one function: fresh pages are zero anyway.
 macro_rules! allocator {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
         ///
         /// `memory` is "heap", "shared" (other processes can attach it), "dmabuf", "cuda" (the
-        /// current device), "cuda:N" or "pinned". It is aligned to at least 64 bytes. `row_align`
+        /// current device), "cuda:N", "pinned" or an Arena. It is aligned to at least 64 bytes. `row_align`
         /// rounds the stride of `row_axis` up to that many bytes, the last row's too.
         #[pyfunction]
-        #[pyo3(signature = (shape, dtype=None, *, memory="heap", order="C", row_align=None, row_axis=None))]
+        #[pyo3(signature = (shape, dtype=None, *, memory=None, order="C", row_align=None, row_axis=None))]
         #[pyo3(text_signature = "(shape, dtype='float64', *, memory='heap', order='C', row_align=None, row_axis=0)")]
         pub(crate) fn $name(
             shape: &Any,
             dtype: Option<&Any>,
-            memory: &str,
+            memory: Option<&Any>,
             order: &str,
             row_align: Option<&Any>,
             row_axis: Option<&Any>,
@@ -117,7 +117,7 @@ macro_rules! allocator {
                 let axis = args::axis_or(row_axis, 0, shape.len())?;
                 allocation = allocation.row_align(axis, args::unsigned(bytes, "row_align")?);
             }
-            PyView::new(py, allocation.zeros(&shape, dtype::parse_or(dtype, &DType::of::<f64>())?)?, None)
+            PyView::new(py, allocation.$name(&shape, dtype::parse_or(dtype, &DType::of::<f64>())?)?, None)
         }
     };
 }
@@ -130,6 +130,26 @@ allocator! {
 allocator! {
     /// A new view whose values are unspecified, but initialised.
     empty
+}
+
+/// The shared view that this user's processes know by `name`, any text of up to 255 bytes.
+///
+/// With a `shape` it is made, zeroed, if no process holds it. It lives while any does. Another shape
+/// or dtype than the existing one's is an error. With no `shape` it is only opened, or
+/// FileNotFoundError is raised.
+#[pyfunction]
+#[pyo3(signature = (name, shape=None, dtype=None))]
+pub(crate) fn shared(
+    py: Python,
+    name: &str,
+    shape: Option<&Any>,
+    dtype: Option<&Any>,
+) -> Result<PyView> {
+    let (shape, dtype) =
+        (shape.map(args::shape).transpose()?, dtype.map(dtype::parse).transpose()?);
+    let from_name = imported!(py, "strideview._dtypes", "from_name");
+    let numpys = |name: &str| dtype::parse(&from_name.call1((name,)).ok()?).ok();
+    PyView::new(py, View::find_shared(name, shape.as_deref(), dtype, &numpys)?, None)
 }
 
 fn mapped(

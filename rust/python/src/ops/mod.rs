@@ -3,6 +3,7 @@
 pub(crate) mod alias;
 pub(crate) mod backend;
 pub(crate) mod batch;
+pub(crate) mod channel;
 pub(crate) mod copy;
 mod export;
 pub(crate) mod files;

@@ -9,6 +9,7 @@
 //! | `STATES` | For each slot, zero or its holder's stamp and phase |
 //! | `TICKETS` | For each message in transit, its sender's stamp |
 //! | `NEAR`, `FAR` | For each slot, a body that describes its lease |
+//! | `ANNEX` | The segment's name and its arena's words, if it has those |
 //!
 //! Only the pages in use are resident. The first few bodies of each sort are near, and the far ones
 //! are not even mapped until one is used.
@@ -56,7 +57,7 @@ pub(super) const CHANGES: [(usize, usize); 3] = [(8, 1024), (24, 32), (24 + WIND
 pub(super) const STATES: usize = CHANGES[2].0 + WINDOWS;
 pub(super) const TICKETS: Range<usize> = STATES + SLOTS..STATES + SLOTS + 4094;
 
-/// A body starts with the process id, the mode, the rank, the offset, the item size, the block
+/// A body starts with the process id, the mode, the rank, the offset in the segment, the item size, the block
 /// size, and a waiter's three times. A length and a stride for each axis follow.
 pub(super) const HEADER: usize = 9;
 pub(super) const TIMES: Range<usize> = 6..9;
@@ -68,6 +69,7 @@ const NEAR_BODIES: usize = 16;
 /// A mapping starts on a page, which may be as large as 64 KiB.
 pub(super) const FAR: usize = (NEAR + 3 * NEAR_BODIES * BODY).next_multiple_of(8 << 10);
 pub(super) const WORDS: usize = FAR + SLOTS * BODY;
+pub(super) const ANNEX: usize = WORDS.next_multiple_of(8 << 10);
 
 /// The words of the body of a sort's slot `index`.
 pub(super) fn body(sort: Sort, index: usize) -> Range<usize> {

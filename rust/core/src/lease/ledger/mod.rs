@@ -13,6 +13,7 @@ mod tickets;
 
 use std::{
     fs::File,
+    ops::Range,
     sync::{
         Mutex, OnceLock,
         atomic::{AtomicU32, Ordering::SeqCst},
@@ -22,7 +23,7 @@ use std::{
 pub(super) use format::Sort;
 pub(crate) use format::VERSION;
 pub(super) use slots::{Entry, Record, Seen, Slot};
-pub(crate) use tickets::Ticket;
+pub(crate) use tickets::{TICKET_SLOTS, Ticket};
 
 use crate::{
     error::{Error, Result},
@@ -56,8 +57,10 @@ impl Ledger {
         format!("strideview-{VERSION}-{id:032x}")
     }
 
-    pub fn create(id: u128) -> Result<Self> {
-        let file = descriptors::keep(|| memfd::sealed(&Self::name(id), 8 * format::WORDS));
+    /// It has `annex` more words, for whatever else the segment's holders must agree on.
+    pub fn create(id: u128, annex: usize) -> Result<Self> {
+        let file =
+            descriptors::keep(|| memfd::sealed(&Self::name(id), 8 * (format::ANNEX + annex)));
         Self::open(file.map_err(|cause| Error::os("cannot create a shared segment", cause))?)
     }
 
@@ -65,6 +68,11 @@ impl Ledger {
         let near = Words::map(&file, 0..format::FAR)?;
         let (token, pid, far, mirror) = Default::default();
         Ok(Self { file, near, token, pid, far, mirror })
+    }
+
+    /// Maps these words of the annex, from a multiple of 8,192.
+    pub fn annex(&self, words: Range<usize>) -> Result<Words> {
+        Words::map(&self.file, format::ANNEX + words.start..format::ANNEX + words.end)
     }
 
     pub fn file(&self) -> &File {

@@ -54,9 +54,14 @@ pub(in crate::lease) struct Record {
 }
 
 impl Record {
-    /// `location` is where the segment lies for this process.
+    /// `location` is that of any memory in the segment.
     pub fn claim(&self, location: Location) -> Claim<'_> {
-        Claim { layout: &self.layout, parts: None, location, mode: self.mode }
+        Claim {
+            layout: &self.layout,
+            parts: None,
+            location: Location { base: 0, ..location },
+            mode: self.mode,
+        }
     }
 }
 
@@ -137,9 +142,9 @@ impl Ledger {
                 .map_err(|cause| Error::os("cannot grow a shared segment's lease table", cause))?;
             self.near[USED + sort as usize].fetch_max(index as u64 + 1, SeqCst);
         }
-        let (body, Claim { layout, mode, .. }) = (self.body(sort, index)?, claim);
+        let (body, Claim { layout, location, mode, .. }) = (self.body(sort, index)?, claim);
         let (pid, writes) = (self.pid.load(SeqCst) as usize, usize::from(mode == Mode::Write));
-        let item = [layout.offset(), layout.itemsize(), layout.block_size()];
+        let item = [location.base + layout.offset(), layout.itemsize(), layout.block_size()];
         let header = [[pid, writes, layout.ndim()], item, [0; 3]];
         let axes = layout.shape().iter().zip(layout.strides());
         let axes = axes.flat_map(|(&len, &stride)| [len, stride as usize]);

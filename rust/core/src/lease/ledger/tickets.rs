@@ -12,6 +12,8 @@ pub(crate) struct Ticket {
     pub stamp: u64,
 }
 
+pub(crate) const TICKET_SLOTS: usize = TICKETS.end - TICKETS.start;
+
 impl Ledger {
     pub fn issue(&self) -> Result<Ticket> {
         let stamp = self.stamp()?;
@@ -28,6 +30,13 @@ impl Ledger {
 
     pub fn is_outstanding(&self, ticket: Ticket) -> bool {
         self.near[TICKETS][ticket.slot as usize].load(SeqCst) == ticket.stamp
+    }
+
+    /// Whether a slot has a ticket. If `checks_life`, a dead sender's is torn up first.
+    pub fn has_ticket(&self, slot: usize, checks_life: bool) -> bool {
+        let word = &self.near[TICKETS][slot];
+        let stamp = word.load(SeqCst);
+        stamp != 0 && !(checks_life && self.clear_if_dead(word, stamp))
     }
 
     pub fn tear_up(&self, ticket: Ticket) {

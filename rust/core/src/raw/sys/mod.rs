@@ -14,10 +14,10 @@ use linux as system;
 #[cfg(not(target_os = "linux"))]
 use other_unix as system;
 pub(crate) use system::{
-    HAS_SHARED_MEMORY, advise_huge_pages, available_bytes, cache_bytes, dmabuf, memfd, peer,
+    HAS_SHARED_MEMORY, advise_huge_pages, available_bytes, cache_bytes, dmabuf, futex, memfd, peer,
     stack_bounds,
 };
 pub(crate) use unix::{
     Descriptor, Identity, allow_writes, descriptors, fork, has_data_limit, identity, locks,
-    mapping_limits, now, open, out_of_memory, require_regular,
+    mapping_limits, not_found, now, open, out_of_memory, page_size, require_regular,
 };

@@ -61,13 +61,53 @@ pub(crate) mod memfd {
         unsupported()
     }
 
+    pub fn growing(_name: &str) -> io::Result<File> {
+        unsupported()
+    }
+
+    pub fn discard(_: &File, _start: usize, _len: usize) -> io::Result<()> {
+        unsupported()
+    }
+
+    pub fn committed(_: &File) -> io::Result<usize> {
+        unsupported()
+    }
+
+    pub fn reopen(_: &File) -> io::Result<File> {
+        unsupported()
+    }
+
+    pub fn try_own_byte(_: &File, _at: u64) -> io::Result<bool> {
+        unsupported()
+    }
+
     pub fn random_id() -> io::Result<u128> {
         unsupported()
     }
 }
 
+pub(crate) mod futex {
+    use std::{sync::atomic::AtomicU64, time::Duration};
+
+    pub fn sleep(_: &AtomicU64, _seen: u64, time: Duration) {
+        std::thread::sleep(time);
+    }
+
+    pub fn wake_all(_: &AtomicU64) {}
+}
+
 pub(crate) mod peer {
     use super::{File, Identity, io, unsupported};
+
+    pub struct Sighting {
+        pub pid: u64,
+        pub descriptor: u64,
+        pub name: String,
+    }
+
+    pub fn memfds(_prefix: &str) -> io::Result<Vec<Sighting>> {
+        unsupported()
+    }
 
     pub enum PeerFile {}
 
@@ -77,6 +117,10 @@ pub(crate) mod peer {
         }
 
         pub fn identity(&self) -> io::Result<Identity> {
+            match *self {}
+        }
+
+        pub fn len(&self) -> io::Result<u64> {
             match *self {}
         }
 

@@ -2,6 +2,7 @@
 
 mod available;
 pub(crate) mod dmabuf;
+pub(crate) mod futex;
 pub(crate) mod memfd;
 pub(crate) mod peer;
 

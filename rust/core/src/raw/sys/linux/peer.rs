@@ -1,10 +1,16 @@
 //! Reaches the open files of another process, through procfs.
 
-use std::{fs::File, io, os::fd::OwnedFd, path::Path};
+use std::{
+    fs::{DirEntry, File},
+    io,
+    os::{fd::OwnedFd, unix::fs::MetadataExt},
+    path::Path,
+};
 
 use rustix::{
     fs::{Mode, OFlags},
     io::Errno,
+    process::geteuid,
 };
 
 use super::path_of;
@@ -28,6 +34,10 @@ impl PeerFile {
         Ok(unix::identity(&path_of(&self.0).metadata()?))
     }
 
+    pub fn len(&self) -> io::Result<u64> {
+        Ok(path_of(&self.0).metadata()?.len())
+    }
+
     /// Whether it is a memfd that was created with this name.
     pub fn is_memfd(&self, name: &str) -> io::Result<bool> {
         Ok(path_of(&self.0).read_link()? == Path::new(&format!("/memfd:{name} (deleted)")))
@@ -36,4 +46,47 @@ impl PeerFile {
     pub fn open(self, write: bool) -> io::Result<File> {
         unix::open(&path_of(&self.0), write)
     }
+}
+
+/// A memfd that some process has open.
+pub(crate) struct Sighting {
+    pub pid: u64,
+    pub descriptor: u64,
+    pub name: String,
+}
+
+/// This user's memfds whose names start with `prefix`, in every process that can be looked into.
+pub(crate) fn memfds(prefix: &str) -> io::Result<Vec<Sighting>> {
+    let numbered = |folder: &str| -> io::Result<Vec<u64>> {
+        let number = |entry: DirEntry| entry.file_name().to_str()?.parse().ok();
+        Ok(std::fs::read_dir(folder)?.flatten().filter_map(number).collect())
+    };
+    let is_own =
+        |path: &str| std::fs::metadata(path).is_ok_and(|status| status.uid() == geteuid().as_raw());
+    let mut found = Vec::new();
+    for pid in numbered("/proc")?.into_iter().filter(|pid| is_own(&format!("/proc/{pid}"))) {
+        let descriptors = match numbered(&format!("/proc/{pid}/fd")) {
+            // To pass over a process that is still there would be to miss what it holds.
+            Err(error)
+                if matches!(
+                    Errno::from_io_error(&error),
+                    Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM)
+                ) =>
+            {
+                return Err(error);
+            }
+            listed => listed.unwrap_or_default(),
+        };
+        found.extend(descriptors.into_iter().filter_map(|descriptor| {
+            let path = format!("/proc/{pid}/fd/{descriptor}");
+            let link = std::fs::read_link(&path).ok()?;
+            let name = link.to_str()?.strip_prefix("/memfd:")?.strip_suffix(" (deleted)")?;
+            (name.starts_with(prefix) && is_own(&path)).then(|| Sighting {
+                pid,
+                descriptor,
+                name: name.into(),
+            })
+        }));
+    }
+    Ok(found)
 }

@@ -20,11 +20,17 @@ pub(crate) trait Global: Send + Sized + 'static {
 
     /// Runs in the child, to forget what belonged to the parent.
     fn forked(&mut self);
+
+    /// Runs in the parent, before the fork (`true`) and after it.
+    fn forking(&mut self, is_before: bool);
 }
 
 /// Implements [`Global`], given the first state and what to do to it in a child.
 macro_rules! global {
     ($type:ty = $first:expr, forked: $forked:expr) => {
+        global!($type = $first, forked: $forked, forking: |_, _| {});
+    };
+    ($type:ty = $first:expr, forked: $forked:expr, forking: $forking:expr) => {
         impl $crate::raw::sys::fork::Global for $type {
             #[inline]
             fn lock() -> std::sync::MutexGuard<'static, Self> {
@@ -35,6 +41,11 @@ macro_rules! global {
             fn forked(&mut self) {
                 let forked: fn(&mut Self) = $forked;
                 forked(self)
+            }
+
+            fn forking(&mut self, is_before: bool) {
+                let forking: fn(&mut Self, bool) = $forking;
+                forking(self, is_before)
             }
         }
 
@@ -53,7 +64,7 @@ pub(crate) use global;
 
 pub(crate) extern "C" fn install<T: Global>() {
     // SAFETY: the handlers are functions of this library, and the C library drops them with it.
-    unsafe { libc::pthread_atfork(Some(before::<T>), Some(parent), Some(child::<T>)) };
+    unsafe { libc::pthread_atfork(Some(before::<T>), Some(parent::<T>), Some(child::<T>)) };
 }
 
 static GENERATION: AtomicU32 = AtomicU32::new(0);
@@ -70,18 +81,26 @@ thread_local! {
 }
 
 extern "C" fn before<T: Global>() {
-    let _ = HELD.try_with(|held| held.borrow_mut().push(Box::new(T::lock())));
+    let _ = HELD.try_with(|held| {
+        let mut state = T::lock();
+        state.forking(true);
+        held.borrow_mut().push(Box::new(state));
+    });
 }
 
-extern "C" fn parent() {
-    let _ = HELD.try_with(|held| held.borrow_mut().pop());
+extern "C" fn parent<T: Global>() {
+    unlock(|state: &mut T| state.forking(false));
 }
 
 extern "C" fn child<T: Global>() {
     GENERATION.fetch_add(1, Relaxed);
+    unlock(T::forked);
+}
+
+fn unlock<T: Global>(first: impl FnOnce(&mut T)) {
     if let Ok(Some(mut guard)) = HELD.try_with(|held| held.borrow_mut().pop())
         && let Some(state) = guard.downcast_mut::<MutexGuard<'static, T>>()
     {
-        state.forked();
+        first(state);
     }
 }

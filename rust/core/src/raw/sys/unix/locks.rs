@@ -3,7 +3,11 @@
 use std::{fs::File, io, os::fd::AsRawFd};
 
 /// Runs an `fcntl` lock command on the one byte at `at`, and returns whether it reports no lock.
-fn byte_lock(file: &File, command: libc::c_int, at: u64) -> io::Result<bool> {
+pub(in crate::raw::sys) fn byte_lock(
+    file: &File,
+    command: libc::c_int,
+    at: u64,
+) -> io::Result<bool> {
     // SAFETY: `flock` is plain integers, for which zero is valid.
     let mut lock: libc::flock = unsafe { std::mem::zeroed() };
     (lock.l_type, lock.l_start, lock.l_len) = (libc::F_WRLCK as _, at as _, 1);
@@ -20,7 +24,7 @@ pub(crate) fn lock_byte(file: &File, at: u64) -> io::Result<()> {
     byte_lock(file, libc::F_SETLK, at).map(drop)
 }
 
-/// Whether another process has the byte locked. In doubt, it has.
+/// Whether another process, or an open file, has the byte locked. In doubt, it has.
 pub(crate) fn is_byte_locked(file: &File, at: u64) -> bool {
     !byte_lock(file, libc::F_GETLK, at).unwrap_or(false)
 }

@@ -13,6 +13,7 @@ use std::{
 };
 
 pub(crate) use descriptors::Descriptor;
+pub(crate) use rustix::param::page_size;
 use rustix::{
     io::Errno,
     process::{Resource, getrlimit},
@@ -38,6 +39,10 @@ pub(crate) fn require_regular(status: &Metadata) -> io::Result<()> {
         true => Ok(()),
         false => Err(if status.is_dir() { Errno::ISDIR } else { Errno::NODEV }.into()),
     }
+}
+
+pub(crate) fn not_found() -> io::Error {
+    Errno::NOENT.into()
 }
 
 pub(crate) fn out_of_memory() -> io::Error {

@@ -1,0 +1,203 @@
+"""Streams beside multiprocessing, torch.multiprocessing and iceoryx2.  python benches/streams.py"""
+
+import ctypes
+import multiprocessing
+import os
+import queue
+import resource
+import statistics
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from method import optional, print_table
+
+import strideview as sv
+
+torch, iox2 = optional("torch"), optional("iceoryx2")
+FORK = multiprocessing.get_context("fork")
+FRAMES = {"1 KB": 1 << 10, "VGA": 640 * 480 * 3, "1080p": 1920 * 1080 * 3, "4K": 3840 * 2160 * 3}
+
+
+def median_time(step: Callable[[], object], seconds: float = 0.7) -> float:
+    """In microseconds."""
+    times, end = [], time.perf_counter() + seconds
+    while (start := time.perf_counter()) < end or len(times) < 20:
+        step()
+        times.append(time.perf_counter() - start)
+    return 1e6 * statistics.median(times)
+
+
+def against(serve: Callable[[], None], step: Callable[[], object]) -> float:
+    server = FORK.Process(target=serve)
+    server.start()
+    took = median_time(step)
+    server.kill()
+    server.join()
+    return took
+
+
+def round_trip(new_queue: Callable[[], Any], make: Callable[[Any], Any]) -> float:
+    """Makes an item, sends it, and waits for a short answer."""
+    there, back = new_queue(), new_queue()
+
+    def serve() -> None:
+        while True:
+            there.get()
+            back.put(1)
+
+    return against(serve, lambda: (there.put(make(there)), back.get()))
+
+
+def iceoryx(nbytes: int) -> float:
+    """The same with both sides spinning."""
+
+    def ends(sends: str, takes: str) -> tuple[Any, Any, Any]:
+        node = iox2.NodeBuilder.new().create(iox2.ServiceType.Ipc)
+        builders = (
+            node.service_builder(iox2.ServiceName.new(f"{name} {key}")) for name in (sends, takes)
+        )
+        out, into = (
+            b.publish_subscribe(iox2.Slice[ctypes.c_uint8]).open_or_create() for b in builders
+        )
+        return (
+            node,
+            out.publisher_builder().initial_max_slice_len(nbytes).create(),
+            into.subscriber_builder().create(),
+        )
+
+    def serve() -> None:
+        _node, publisher, subscriber = ends("back", "there")
+        ready.set()
+        while not done[0]:
+            if sample := subscriber.receive():
+                del sample
+                publisher.loan_slice_uninit(1).assume_init().send()
+
+    def step() -> None:
+        publisher.loan_slice_uninit(nbytes).assume_init().send()
+        while subscriber.receive() is None:
+            pass
+
+    iox2.set_log_level(iox2.LogLevel.Error)
+    key, ready, done = f"{os.getpid()} {nbytes}", FORK.Event(), FORK.RawArray("b", 1)
+    (server := FORK.Process(target=serve)).start()
+    ready.wait()
+    _node, publisher, subscriber = ends("there", "back")
+    took, done[0] = median_time(step), 1
+    server.join()
+    return took
+
+
+def frames(nbytes: int) -> dict[str, float]:
+    array, out = np.ones(nbytes, "u1"), np.ones(nbytes, "u1")
+    row = {"arena": round_trip(sv.Queue, lambda q: sv.empty(nbytes, "uint8", memory=q.arena))}
+    row |= {"iceoryx2, spinning": iceoryx(nbytes)} if iox2 else {}
+    row["ndarray"] = round_trip(sv.Queue, lambda _: array)
+    row["one copy"] = median_time(lambda: np.copyto(out, array), 0.2)
+    row["multiprocessing"] = round_trip(FORK.Queue, lambda _: array)
+    if torch:
+        row["torch.multiprocessing"] = round_trip(FORK.Queue, lambda _: torch.from_numpy(array))
+    return row
+
+
+def crowd(new_queue: Callable[[int], Any], pairs: int, count: int = 40_000) -> float:
+    """Microseconds a small message, with that many producers and as many consumers."""
+    q, each = new_queue(64), range(count // pairs)
+    roles = [lambda: [q.put(i) for i in each], lambda: [q.get() and None for _ in each]]
+    workers, start = [FORK.Process(target=role) for role in roles * pairs], time.perf_counter()
+    for step in ("start", "join"):
+        for worker in workers:
+            getattr(worker, step)()
+    return 1e6 * (time.perf_counter() - start) / count
+
+
+def loader(dtype: str, collate: Any, after: Callable[[Any], Any]) -> float:
+    """Milliseconds a batch of 64, with two persistent workers. Every page is read."""
+    samples = [np.ones((224, 224, 3), dtype) for _ in range(64)] * 40
+    batches = torch.utils.data.DataLoader(
+        samples, 64, num_workers=2, persistent_workers=True, collate_fn=collate
+    )
+
+    def epoch() -> float:
+        start = time.perf_counter()
+        for batch in batches:
+            flat = after(batch if collate is None else batch.torch()).reshape(-1)
+            flat[:: 4096 // flat.itemsize].sum()
+        return 1e3 * (time.perf_counter() - start) / len(batches)
+
+    return min(epoch() for _ in range(4))
+
+
+def normalised(batch: Any) -> Any:
+    return batch.permute(0, 3, 1, 2).contiguous().float().div_(255)
+
+
+def soak(count: int = 1_000_000) -> None:
+    q, sizes = (
+        sv.Queue(8),
+        (2 ** np.random.default_rng(0).uniform(4, 22, 10_000)).astype(int).tolist(),
+    )
+
+    def produce() -> None:
+        for i in range(count):
+            q.put(sv.empty(sizes[i % len(sizes)], "uint8", memory=q.arena))
+
+    (producer := FORK.Process(target=produce)).start()
+    print(
+        "\n| Messages of 16 B to 4 MB | arena, MiB | descriptors | page faults |\n|---|---:|---:|---:|"
+    )
+    for part in range(1, 5):
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        for _ in range(count // 4):
+            q.get()[0]
+        faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+        print(
+            f"| {part * count // 4:,} | {q.arena.nbytes >> 20} | {len(os.listdir('/proc/self/fd'))} | {faults} |"
+        )
+    producer.join()
+
+
+def idle() -> float:
+    start = time.process_time()
+    try:
+        sv.Queue().get(timeout=3)
+    except queue.Empty:
+        return 100 * (time.process_time() - start) / 3
+    raise AssertionError("an empty queue gave an item")
+
+
+if __name__ == "__main__":
+    print_table("Round trip, µs", {name: frames(nbytes) for name, nbytes in FRAMES.items()}, 1)
+    queues = {"strideview": sv.Queue, "multiprocessing": FORK.Queue}
+    small = {
+        "a dict, round trip": {
+            n: round_trip(new, lambda _: {"step": 1, "loss": 0.5}) for n, new in queues.items()
+        }
+    }
+    for pairs in (1, 4):
+        small[f"{2 * pairs} processes, a message"] = {
+            n: crowd(new, pairs) for n, new in queues.items()
+        }
+    print_table("Small objects, µs", small, 1)
+    if torch:
+        fused = partial(
+            sv.collate, options={(): dict(axes=(2, 0, 1), dtype="float32", scale=1 / 255)}
+        )
+        rows = {
+            dtype: {
+                "collate": loader(dtype, sv.collate, lambda b: b),
+                "default": loader(dtype, None, lambda b: b),
+            }
+            for dtype in ("uint8", "float32")
+        }
+        rows["uint8 to normalised NCHW"] = {
+            "collate": loader("uint8", fused, lambda b: b),
+            "default": loader("uint8", None, normalised),
+            "collate, normalised after": loader("uint8", sv.collate, normalised),
+        }
+        print_table("DataLoader, ms a batch", rows, 1)
+    soak()
+    print(f"\nAn idle waiter uses {idle():.2f}% of a core.")

@@ -1,0 +1,175 @@
+//! Each item to every subscriber.
+
+use std::{
+    fmt,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::Duration,
+};
+
+use super::{
+    message::{self, Draft, Item, Opened},
+    wait::{self, Waiter},
+};
+use crate::{
+    control::{
+        Feed, Subscriber,
+        format::{MAX_DEPTH, MAX_SUBSCRIBERS},
+    },
+    error::{Result, bail},
+    memory::{Arena, Handle, Purpose, Settings},
+    raw::sys::fork,
+    view::View,
+};
+
+/// Views for every subscriber, such as a camera's frames. Publishing never waits for any of them.
+///
+/// ```
+/// use strideview::{Topic, View};
+///
+/// let topic = Topic::new(None, None)?;
+/// let latest = topic.subscribe(1)?;
+/// for step in 0..3_u32 {
+///     topic.publish(&View::from_vec(vec![step], &[1])?)?;
+/// }
+/// assert_eq!(latest.get(None)?.unwrap().to_vec::<u32>()?, [2]);
+/// assert_eq!(latest.dropped()?, 2);
+/// # Ok::<(), strideview::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Topic {
+    arena: Arena,
+}
+
+impl Topic {
+    /// A topic whose arena has at most `nbytes`. `name` is as for a [`Queue`](super::Queue).
+    pub fn new(name: Option<&str>, nbytes: Option<usize>) -> Result<Self> {
+        let store = super::store(name, Settings { purpose: Purpose::Topic, nbytes, items: None })?;
+        Ok(Self { arena: Arena(store) })
+    }
+
+    /// The topic whose arena's handle this is.
+    pub fn attach(handle: &Handle) -> Result<Self> {
+        Ok(Self { arena: super::attach(handle, Purpose::Topic)? })
+    }
+
+    /// Where items lie. A view that is allocated here is sent with no copy.
+    pub fn arena(&self) -> &Arena {
+        &self.arena
+    }
+
+    /// Sends a view, which is copied unless it lies in the arena. It fails if the arena is full.
+    pub fn publish(&self, view: &View) -> Result<()> {
+        message::check_is_plain(view)?;
+        self.publish_item(&[(view, false)], &[])
+    }
+
+    #[doc(hidden)]
+    pub fn publish_item(&self, views: &[(&View, bool)], payload: &[u8]) -> Result<()> {
+        let store = &self.arena.0;
+        let draft = Draft::new(store, views, payload)?;
+        let written = draft.write()?.ok_or_else(|| store.refusal(draft.nbytes()))?;
+        Feed(store.words.all()).publish(written.index())?;
+        store.words.item_bell().ring();
+        written.sent();
+        Ok(())
+    }
+
+    /// Gets the latest `depth` of the items that are published from now on.
+    pub fn subscribe(&self, depth: usize) -> Result<Subscription> {
+        if !(1..=MAX_DEPTH).contains(&depth) {
+            bail!(Layout, "a subscriber's depth must be 1 to {MAX_DEPTH}, not {depth}");
+        }
+        let store = &self.arena.0;
+        store.words.check()?;
+        store.words.vacate_dead();
+        let Some(subscriber) = Feed(store.words.all()).subscribe(store.seat()?, depth)? else {
+            bail!(OutOfMemory, "this topic has {MAX_SUBSCRIBERS} subscribers, which is the limit");
+        };
+        let (arena, generation) = (self.arena.clone(), fork::generation());
+        Ok(Subscription {
+            arena,
+            subscriber,
+            generation,
+            missed: 0.into(),
+            waiter: Waiter::default(),
+        })
+    }
+}
+
+/// One subscriber's end of a [`Topic`]. It belongs to the process that subscribed.
+pub struct Subscription {
+    arena: Arena,
+    subscriber: Subscriber,
+    generation: u32,
+    /// The items missed before the last one that it got.
+    missed: AtomicU64,
+    waiter: Waiter,
+}
+
+impl Subscription {
+    #[inline]
+    fn feed(&self) -> Result<Feed<'_>> {
+        if self.generation != fork::generation() {
+            bail!(Closed, "this subscription belongs to the parent process. Subscribe again.");
+        }
+        self.arena.0.words.check().map(|()| Feed(self.arena.0.words.all()))
+    }
+
+    /// The oldest item that it still has, read-only. It waits for one for up to `timeout`, or for ever.
+    pub fn get(&self, timeout: Option<Duration>) -> Result<Option<View>> {
+        Ok(self.get_item(timeout, Item::check_is_view)?.and_then(|mut item| item.views.pop()))
+    }
+
+    /// How many items it has missed, because later ones came before it asked.
+    pub fn dropped(&self) -> Result<u64> {
+        Ok(self.missed.load(Relaxed).saturating_add(self.feed()?.missed(self.subscriber)?))
+    }
+
+    #[doc(hidden)]
+    pub fn get_item(
+        &self,
+        timeout: Option<Duration>,
+        accept: impl Fn(&Item) -> Result<()>,
+    ) -> Result<Option<Item>> {
+        let (store, own) = (&self.arena.0, self.subscriber);
+        let attempt = || {
+            let feed = self.feed()?;
+            while let Some(next) = feed.next(own)? {
+                if let Some(opened) = Opened::read(store, next.block, || feed.wants(own, next))? {
+                    accept(&opened.item)?;
+                    if let Some(missed) = feed.take(own, next) {
+                        self.missed.fetch_add(missed, Relaxed);
+                        return Ok(Some(opened.received()));
+                    }
+                }
+            }
+            Ok(None)
+        };
+        let has_item = || !matches!(Feed(store.words.all()).next(own), Ok(None));
+        self.waiter.until(
+            store.words.item_bell(),
+            wait::deadline(timeout),
+            Some(&has_item),
+            attempt,
+        )
+    }
+
+    /// Ends the waits of this value's other users.
+    #[doc(hidden)]
+    pub fn interrupt(&self) {
+        self.waiter.close();
+        self.arena.0.words.item_bell().ring();
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        self.feed().into_iter().for_each(|feed| feed.unsubscribe(self.subscriber));
+    }
+}
+
+impl fmt::Debug for Subscription {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Subscription({} dropped)", self.dropped().unwrap_or(0))
+    }
+}

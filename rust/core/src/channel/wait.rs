@@ -1,0 +1,104 @@
+//! Waiting for another process.
+
+use std::{
+    hint::spin_loop,
+    sync::atomic::{
+        AtomicBool,
+        Ordering::{Relaxed, SeqCst},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use crate::{
+    error::{Result, bail},
+    memory::Bell,
+    raw::blocking::{self, POLL_EVERY},
+};
+
+/// How long a waiter only spins, and how long it then spins between offers of its core.
+const SPIN: Duration = Duration::from_micros(3);
+const YIELD: Duration = Duration::from_micros(100);
+
+/// One process's end of a stream.
+#[derive(Default)]
+pub(super) struct Waiter {
+    is_closed: AtomicBool,
+    /// Set if the last wait was so long that spinning through the next would be a waste.
+    is_patient: AtomicBool,
+}
+
+impl Waiter {
+    /// Makes waits in other threads fail, once they are woken.
+    pub fn close(&self) {
+        self.is_closed.store(true, SeqCst);
+    }
+
+    #[inline]
+    pub fn check_open(&self) -> Result<()> {
+        if self.is_closed.load(SeqCst) {
+            bail!(Closed, "it was closed while this thread waited on it");
+        }
+        Ok(())
+    }
+
+    /// Repeats `attempt` until it gives something, or `deadline` passes. `is_worthwhile` is a cheap
+    /// sign that it might, if there is one. A death rings no bell, so no sleep is long.
+    #[inline]
+    pub fn until<T>(
+        &self,
+        bell: Bell,
+        deadline: Deadline,
+        is_worthwhile: Option<&(dyn Fn() -> bool + Sync)>,
+        mut attempt: impl FnMut() -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        if let done @ Some(_) = attempt()? {
+            return Ok(done);
+        }
+        let start = Instant::now();
+        let left =
+            || deadline.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()));
+        if left().is_zero() {
+            return Ok(None);
+        }
+        if let Some(is_worthwhile) = is_worthwhile.filter(|_| !self.is_patient.load(Relaxed)) {
+            blocking::detached(|| {
+                while !is_worthwhile()
+                    && let waited = start.elapsed()
+                    && waited < YIELD
+                {
+                    if waited < SPIN { spin_loop() } else { thread::yield_now() }
+                }
+            });
+            if let done @ Some(_) = attempt()? {
+                return Ok(done);
+            }
+        }
+        loop {
+            let armed = bell.arm();
+            self.check_open()?;
+            let done = attempt()?;
+            if done.is_some() || left().is_zero() {
+                self.is_patient.store(start.elapsed() > 2 * YIELD, Relaxed);
+                return Ok(done);
+            }
+            blocking::detached(|| bell.sleep(armed, left().min(POLL_EVERY)));
+            blocking::poll()?;
+            // Arming first would cost whoever rings next a system call.
+            if is_worthwhile.is_some_and(|test| test())
+                && let done @ Some(_) = attempt()?
+            {
+                self.is_patient.store(start.elapsed() > 2 * YIELD, Relaxed);
+                return Ok(done);
+            }
+        }
+    }
+}
+
+/// `None` is never.
+pub(super) type Deadline = Option<Instant>;
+
+#[inline]
+pub(super) fn deadline(timeout: Option<Duration>) -> Deadline {
+    timeout.and_then(|timeout| Instant::now().checked_add(timeout))
+}

@@ -1,0 +1,222 @@
+//! Who holds which block, and which blocks may be reused.
+//!
+//! Whoever takes hold of a block sets its own bit, and then changes the block's *stamp*. A survey
+//! reads the stamps, then the bits, and then the messages. If it finds a block in none of those,
+//! the block is idle for as long as it has that stamp: a new holder that the survey missed must
+//! have come after the stamp was read. So an allocator claims it by swapping that very stamp.
+//!
+//! A stamp's high half is the block's *generation*, which each claim raises. A reference names one
+//! generation, so that a stale one fails instead of reaching a later use of the block.
+
+use std::{ops::Range, sync::atomic::Ordering::SeqCst};
+
+use super::{
+    Seat, Seats,
+    format::{FRONTIER, HOLDS, MAX_BLOCKS, RECORD, RECORDS, damaged},
+};
+use crate::{
+    error::{Result, bail},
+    raw::sync::AtomicU64,
+};
+
+/// The words of a block's record.
+const STAMP: usize = 0;
+/// Its offset, plus the logarithm of its room. Zero while it is being made.
+const PLACE: usize = 1;
+/// The bytes in use, above a bit that is set if they are a message that names other blocks.
+const LEN: usize = 2;
+const COMMITTED: usize = 3;
+
+/// The least room, which is also the least alignment.
+const SMALLEST: usize = 64;
+
+/// Offsets stay below this.
+const END: usize = 1 << 46;
+
+/// One use of a block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Ref {
+    pub index: usize,
+    pub generation: u32,
+}
+
+impl Ref {
+    /// As one word that is not zero.
+    pub fn packed(self) -> u64 {
+        u64::from(self.generation) << 32 | 1 << 31 | self.index as u64
+    }
+
+    pub fn unpacked(word: u64) -> Self {
+        Self { index: word as usize % MAX_BLOCKS, generation: (word >> 32) as u32 }
+    }
+}
+
+/// A block that nothing points at while it has this stamp.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Idle {
+    pub index: usize,
+    stamp: u64,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Blocks<'a>(pub &'a [AtomicU64]);
+
+impl<'a> Blocks<'a> {
+    pub const SMALLEST: usize = SMALLEST;
+    pub const END: usize = END;
+
+    #[inline]
+    fn word(self, index: usize, which: usize) -> &'a AtomicU64 {
+        &self.0[RECORDS][index * RECORD + which]
+    }
+
+    #[inline]
+    fn row(self, seat: usize) -> &'a [AtomicU64] {
+        &self.0[HOLDS][seat * MAX_BLOCKS / 64..][..MAX_BLOCKS / 64]
+    }
+
+    /// How many there are.
+    pub fn count(self) -> usize {
+        MAX_BLOCKS.min((self.0[FRONTIER].load(SeqCst) / (END / SMALLEST * 2) as u64) as usize)
+    }
+
+    /// Makes `count` neighbours of `room` bytes each, unless there would be more than `most`.
+    /// `start` says where they may begin, at or after an offset.
+    pub fn make(
+        self,
+        count: usize,
+        room: usize,
+        most: usize,
+        start: impl Fn(usize) -> usize,
+    ) -> Option<Vec<Idle>> {
+        const UNITS: usize = END / SMALLEST * 2;
+        loop {
+            let frontier = self.0[FRONTIER].load(SeqCst);
+            let (first, start) =
+                (frontier as usize / UNITS, start(frontier as usize % UNITS * SMALLEST));
+            if first + count > most || start + count * room > END {
+                return None;
+            }
+            let moved = (first + count) * UNITS + (start + count * room) / SMALLEST;
+            if self.0[FRONTIER].compare_exchange(frontier, moved as u64, SeqCst, SeqCst).is_ok() {
+                let made = (0..count).map(|i| {
+                    let place = (start + i * room) as u64 | u64::from(room.ilog2());
+                    self.word(first + i, PLACE).store(place, SeqCst);
+                    Idle { index: first + i, stamp: 0 }
+                });
+                return Some(made.collect());
+            }
+        }
+    }
+
+    /// The offsets that a block has room in.
+    #[inline]
+    pub fn room(self, index: usize) -> Result<Range<usize>> {
+        let place = self.word(index, PLACE).load(SeqCst) as usize;
+        let (start, room) = (place / SMALLEST * SMALLEST, 1_usize << (place % SMALLEST));
+        if room < SMALLEST || room > END || start > END - room {
+            return Err(damaged("a block lies nowhere"));
+        }
+        Ok(start..start + room)
+    }
+
+    /// The bytes in use, and whether they name other blocks.
+    #[inline]
+    pub fn contents(self, index: usize) -> (usize, bool) {
+        let word = self.word(index, LEN).load(SeqCst);
+        (word as usize >> 1, word & 1 == 1)
+    }
+
+    #[inline]
+    pub fn set_contents(self, index: usize, len: usize, has_links: bool) {
+        self.word(index, LEN).store((len as u64) << 1 | u64::from(has_links), SeqCst);
+    }
+
+    /// How many of its first bytes are sure to have pages. Zero means that none has.
+    #[inline]
+    pub fn committed(self, index: usize) -> &'a AtomicU64 {
+        self.word(index, COMMITTED)
+    }
+
+    /// The first step in taking hold, which [`claim`](Self::claim) or [`join`](Self::join) ends.
+    #[inline]
+    pub fn mark(self, seat: Seat, index: usize) {
+        self.row(seat.number)[index / 64].fetch_or(1 << (index % 64), SeqCst);
+    }
+
+    #[inline]
+    pub fn let_go(self, seat: Seat, index: usize) {
+        self.row(seat.number)[index / 64].fetch_and(!(1 << (index % 64)), SeqCst);
+    }
+
+    /// Clears the bits of a seat that is vacant.
+    pub fn clear(self, seat: usize) {
+        self.row(seat)[..self.count().div_ceil(64)].iter().for_each(|word| word.store(0, SeqCst));
+    }
+
+    /// Begins a new use of a marked block, if it is still idle.
+    #[inline]
+    pub fn claim(self, Idle { index, stamp }: Idle) -> Option<Ref> {
+        let generation = ((stamp >> 32) as u32).wrapping_add(1);
+        let swap = self.word(index, STAMP).compare_exchange(
+            stamp,
+            u64::from(generation) << 32,
+            SeqCst,
+            SeqCst,
+        );
+        swap.is_ok().then_some(Ref { index, generation })
+    }
+
+    /// Joins the holders of a marked block: of its `generation`, or of whichever it has.
+    #[inline]
+    pub fn join(self, index: usize, generation: Option<u32>) -> Option<Ref> {
+        let word = self.word(index, STAMP);
+        loop {
+            let stamp = word.load(SeqCst);
+            let (own, joins) = ((stamp >> 32) as u32, (stamp as u32).wrapping_add(1));
+            if generation.is_some_and(|wanted| wanted != own) {
+                return None;
+            }
+            if word
+                .compare_exchange(stamp, u64::from(own) << 32 | u64::from(joins), SeqCst, SeqCst)
+                .is_ok()
+            {
+                return Some(Ref { index, generation: own });
+            }
+        }
+    }
+
+    /// Whether `idle` is so still.
+    #[inline]
+    pub fn is_idle(self, Idle { index, stamp }: Idle) -> bool {
+        self.word(index, STAMP).load(SeqCst) == stamp
+    }
+
+    /// Each block, with `Some` if it is idle. `in_transit` calls its argument with every block that a
+    /// message holds.
+    pub fn survey(
+        self,
+        in_transit: impl FnOnce(&mut dyn FnMut(usize)) -> Result<()>,
+    ) -> Result<Vec<Option<Idle>>> {
+        let stamp = |index| {
+            let stamp = self.word(index, STAMP).load(SeqCst);
+            (self.word(index, PLACE).load(SeqCst) != 0).then_some(Idle { index, stamp })
+        };
+        let (count, mut all) = (self.count(), Vec::new());
+        if all.try_reserve_exact(count).is_err() {
+            bail!(OutOfMemory, "cannot allocate a list of {count} blocks");
+        }
+        all.extend((0..count).map(stamp));
+        let mut busy = |index: usize| _ = all.get_mut(index).map(Option::take);
+        for seat in Seats(self.0).taken() {
+            for (i, word) in self.row(seat.number)[..count.div_ceil(64)].iter().enumerate() {
+                let mut bits = word.load(SeqCst);
+                while bits != 0 {
+                    busy(64 * i + bits.trailing_zeros() as usize);
+                    bits &= bits - 1;
+                }
+            }
+        }
+        in_transit(&mut busy).map(|()| all)
+    }
+}

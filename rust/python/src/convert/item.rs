@@ -1,0 +1,75 @@
+//! Objects as the items of a queue or a topic: views, and a payload that says what they are part of.
+//!
+//! A bare view has no payload, and a bare ndarray one byte. `_items.py` pickles everything else.
+
+use pyo3::{
+    prelude::*,
+    types::{PyBytes, PyList},
+};
+use smallvec::SmallVec;
+use strideview::{View, embed::Item};
+
+use super::{
+    array::to_array,
+    source::is_numpys,
+    wrap::{Purpose::Read, wrap},
+};
+use crate::{
+    base::{args::Any, error::Result, glue::imported},
+    capi::objects,
+    classes::view::PyView,
+    protocols::Array,
+};
+
+const NDARRAY: &[u8] = b"n";
+
+/// Calls `send` with the views in `object`, each with whether it may go by a handle, and the payload.
+#[inline]
+pub(crate) fn pack(
+    object: &Any,
+    for_many: bool,
+    send: impl FnOnce(&[(&View, bool)], &[u8]) -> strideview::Result<()>,
+) -> Result<()> {
+    if let Ok(view) = object.cast::<PyView>()
+        && !is_numpys(view.get().inner.dtype())
+    {
+        return Ok(send(&[(&view.get().inner, true)], &[])?);
+    }
+    if let Some(array) = Array::of(object)?
+        && !array.is_of_subclass()?
+        && let Ok(view) = wrap(object, Read)
+        && !is_numpys(view.dtype())
+    {
+        return Ok(send(&[(&view, false)], NDARRAY)?);
+    }
+    let (arrays, payload): (Vec<Any>, Bound<PyBytes>) =
+        imported!(object.py(), "strideview._items", "pack").call1((object, for_many))?.extract()?;
+    let wrapped = arrays.iter().map(|array| wrap(array, Read)).collect::<Result<Vec<_>>>()?;
+    let views: SmallVec<[_; 4]> = wrapped
+        .iter()
+        .zip(&arrays)
+        .map(|(view, array)| (&**view, array.is_instance_of::<PyView>()))
+        .collect();
+    Ok(send(&views, payload.as_bytes())?)
+}
+
+#[inline]
+pub(crate) fn unpack(py: Python<'_>, Item { mut views, payload }: Item) -> Result<Any<'_>> {
+    let object = |view| -> Result<_> { Ok(Bound::new(py, PyView::new(py, view, None)?)?) };
+    if payload.len() <= NDARRAY.len()
+        && let Some(view) = views.pop()
+    {
+        return if payload.is_empty() {
+            Ok(object(view)?.into_any())
+        } else {
+            to_array(&object(view)?)
+        };
+    }
+    let list: Bound<PyList> = objects::list(py)?;
+    views.into_iter().try_for_each(|view| -> Result<()> { Ok(list.append(object(view)?)?) })?;
+    let payload = objects::bytes(py, payload.len(), |bytes| {
+        bytes.copy_from_slice(&payload);
+        Ok(())
+    })?;
+    Ok(imported!(py, "strideview._items", "unpack").call1((list, payload))?)
+}

@@ -1,0 +1,435 @@
+"""Queues, topics, names and collate."""
+
+import collections
+import contextlib
+import multiprocessing as mp
+import os
+import pickle
+import queue
+import random
+import signal
+import threading
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from support import descriptors, run
+
+import strideview as sv
+
+MB = 1 << 20
+FORK = mp.get_context("fork")
+KILLS = int(os.environ.get("STRIDEVIEW_TEST_KILLS", 1000))
+RECORD = np.dtype([("a", "u1"), ("b", ">f4", 2)], align=True)
+
+
+@pytest.fixture
+def name():
+    return f"../é {uuid.uuid4()}\0"
+
+
+def test_a_queue_behaves_as_the_standard_librarys():
+    with sv.Queue(2) as q:
+        assert q.empty() and not q.full()
+        q.put(None)
+        q.put_nowait({"a": [1, b"x"]})
+        assert q.full() and q.qsize() == 2
+        for call in (lambda: q.put_nowait(3), lambda: q.put(3, timeout=0.01), lambda: q.put(3, 0)):
+            pytest.raises(queue.Full, call)
+        assert (q.get(), q.get_nowait()) == (None, {"a": [1, b"x"]})
+        for call in (q.get_nowait, lambda: q.get(timeout=0.01), lambda: q.get(True, -1)):
+            pytest.raises(queue.Empty, call)
+        pytest.raises((pickle.PicklingError, AttributeError), q.put, lambda: 0)
+        assert q.arena.used == 0
+    for call in (q.get, q.qsize, lambda: q.put(1), lambda: q.arena, lambda: pickle.dumps(q)):
+        pytest.raises(sv.ClosedError, call)
+
+
+def test_arrays_arrive_as_what_they_were_and_the_sender_may_reuse_them():
+    q, base = sv.Queue(), np.arange(24.0).reshape(4, 6)
+    arrays = [base, base.T, base[::-1, ::2], base.astype(">i2"), np.zeros((0, 3)), np.array(5)]
+    arrays += [
+        np.ones(3, RECORD),
+        np.array(1, RECORD),
+        np.array(["ab", "c"]),
+        np.arange(3).astype("M8[s]"),
+    ]
+    others = [
+        np.array([{}, 1]),
+        np.ma.array([1, 2], mask=[0, 1]),
+        np.float32(3),
+        np.ones(2, np.longdouble),
+    ]
+    items = [*arrays, *map(sv.view, arrays), *others, sv.zeros((2, 32), "q4_0")]
+    expected = [(type(item), item.dtype, item.shape, str(item)) for item in items[:-1]]
+    for item in items:
+        q.put(item)
+    q.put({"all": items, "again": base})
+    base[...] = -1
+    singly, together = [q.get() for _ in items], q.get()
+    for got in (singly, together["all"]):
+        assert [(type(item), item.dtype, item.shape, str(item)) for item in got[:-1]] == expected
+        assert got[-1].dtype == "q4_0" and got[0].flags.writeable and got[1].flags.f_contiguous
+    assert together["again"] is together["all"][0]
+
+
+def test_shared_views_and_the_arenas_arrays_go_by_reference():
+    q = sv.Queue()
+    own, other = sv.zeros(8, memory=q.arena), sv.zeros(8, memory="shared")
+    block = sv.zeros(8, memory=sv.Arena())
+    q.put([own[1:], own.numpy()[::2], other, block, other.numpy(), own.as_readonly()])
+    *referring, copy, readonly = q.get()
+    for item in (*referring, copy):
+        item[0] += 1
+    assert (own.tolist()[:2], other[0], block[0], readonly.readonly) == ([1, 1], 1, 1, True)
+
+
+def test_a_deep_queue_keeps_its_order_and_its_memory_comes_back():
+    q = sv.Queue()
+    for count in (600, 10_000, 140_000, 10):
+        for i in range(count):
+            q.put(i)
+        assert q.qsize() == count and [q.get() for _ in range(count)] == list(range(count))
+    q.arena.trim()
+    assert q.arena.nbytes == 0
+
+
+def test_a_full_arena_makes_put_wait_and_what_can_never_fit_is_refused():
+    q, frame = sv.Queue(nbytes=3 * MB), np.ones(MB, "u1")
+    q.put(frame)
+    q.put(frame)
+    pytest.raises(queue.Full, q.put, frame, timeout=0.05)
+    with pytest.raises(MemoryError, match="never fit"):
+        q.put([frame.copy() for _ in range(3)])
+    held = q.get()
+    pytest.raises(queue.Full, q.put_nowait, frame)
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(q.put, np.full(2 * MB, 2, "u1"), timeout=20)
+        del held
+        q.get()
+        waiting.result()
+    assert (q.get() == 2).all() and q.empty() and q.arena.nbytes <= 3 * MB
+
+
+def produce(q, who, count):
+    for i in range(count):
+        q.put((who, i, np.full(1 + i % 3000, i)))
+
+
+def consume(q, results):
+    seen = []
+    while item := q.get(timeout=60):
+        assert (item[2] == item[1]).all()
+        seen.append(item[:2])
+    results.put(seen)
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver", "threads"])
+def test_each_item_reaches_one_consumer_in_its_producers_order(method):
+    start = threading.Thread if method == "threads" else mp.get_context(method).Process
+    q, results = sv.Queue(50, nbytes=MB), sv.Queue()
+    producers = [start(target=produce, args=(q, who, 3000)) for who in range(3)]
+    consumers = [start(target=consume, args=(q, results)) for _ in range(3)]
+    for worker in (*producers, *consumers):
+        worker.start()
+    for worker in producers:
+        worker.join()
+    for _ in consumers:
+        q.put(None)
+    lists = [results.get(timeout=60) for _ in consumers]
+    for worker in consumers:
+        worker.join()
+    assert sorted(item for seen in lists for item in seen) == [
+        (w, i) for w in range(3) for i in range(3000)
+    ]
+    assert all(sorted(seen, key=lambda item: item[0]) == sorted(seen) for seen in lists)
+    assert q.arena.used == 0
+
+
+def test_an_item_outlives_its_producer_unless_it_is_in_other_memory():
+    q = sv.Queue()
+    if not (pid := os.fork()):
+        q.put([np.arange(5), sv.zeros(3, memory="shared")])
+        os.kill(os.getpid(), signal.SIGKILL)
+    os.waitpid(pid, 0)
+    array, lost = q.get_nowait()
+    assert array.tolist() == [0, 1, 2, 3, 4]
+    pytest.raises(sv.ClosedError, lost.tolist)
+
+
+def test_an_item_waits_out_the_descriptor_limit():
+    code = """
+        import resource, time
+        q = sv.Queue()
+        if not (pid := os.fork()):
+            q.put(sv.zeros(3, memory="shared"))
+            time.sleep(30)
+        while q.empty(): pass
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+        taken = []
+        try:
+            while True: taken.append(os.dup(0))
+        except OSError:
+            pass
+        for spare in (0, 2):
+            try:
+                q.get()
+            except OSError as error:
+                print(error.errno, q.qsize())
+            os.close(taken.pop())
+        for fd in taken: os.close(fd)
+        print(q.get().tolist())
+        os.kill(pid, 9)
+    """
+    assert run(code).splitlines() == ["24 1", "24 1", "[0.0, 0.0, 0.0]"]
+
+
+def test_a_waiter_is_idle_and_answers_ctrl_c_and_close():
+    code = """
+        import queue, signal, threading, time
+        q, start = sv.Queue(), time.process_time()
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 1)
+        try:
+            q.get()
+        except KeyboardInterrupt:
+            print(time.process_time() - start < 0.2)
+        threading.Timer(0.1, q.close).start()
+        try:
+            q.get()
+        except sv.ClosedError:
+            print("closed")
+    """
+    assert run(code).split() == ["True", "closed"]
+
+
+def test_a_subscriber_gets_the_latest_items_since_it_subscribed():
+    with sv.Topic() as topic:
+        topic.publish(np.zeros(MB))
+        assert topic.arena.used == 0
+        latest, deep = topic.subscribe(), topic.subscribe(depth=3)
+        pytest.raises(queue.Empty, latest.get_nowait)
+        for i in range(20_000):
+            topic.publish({"i": i, "frame": np.full(100, i), "view": sv.zeros(1)})
+        assert topic.arena.nbytes < 9 * MB and (latest.dropped, deep.dropped) == (19_999, 19_997)
+    item = latest.get()
+    assert item["i"] == item["frame"][0] == 19_999
+    assert not item["frame"].flags.writeable and item["view"].readonly
+    assert [deep.get()["i"] for _ in range(3)] == [
+        19_997,
+        19_998,
+        19_999,
+    ] and deep.dropped == 19_997
+    with latest:
+        pytest.raises(queue.Empty, latest.get, timeout=0.01)
+        pytest.raises(TypeError, pickle.dumps, latest)
+    for call in (latest.get, lambda: topic.publish(1), topic.subscribe):
+        pytest.raises(sv.ClosedError, call)
+
+
+def test_publishing_to_a_full_arena_fails_at_once():
+    topic, frame = sv.Topic(nbytes=3 * MB), np.ones(MB, "u1")
+    pytest.raises(sv.LayoutError, topic.subscribe, 0)
+    with topic.subscribe(5):
+        topic.publish(frame)
+        topic.publish(frame)
+        pytest.raises(MemoryError, topic.publish, frame)
+    topic.publish(frame)
+
+
+def test_a_name_is_one_object_while_anyone_holds_it(name):
+    before = descriptors()
+    with sv.Queue(1, name=name) as first, sv.Topic(name=name) as topic:
+        first.put("kept")
+        second = sv.Queue(9, name=name)
+        first.close()
+        with topic.subscribe() as subscription:
+            sv.Topic(name=name).publish(5)
+            assert second.full() and subscription.get_nowait() == 5
+        pytest.raises(FileNotFoundError, sv.shared, name)
+    second.close()
+    assert descriptors() == before and sv.Queue(name=name).empty()
+    assert sv.Queue(name="é" * 127).empty()
+    with pytest.raises(sv.LayoutError, match="255"):
+        sv.Queue(name="é" * 128)
+
+
+@pytest.mark.parametrize("dtype", ["float32", ">i2", "bfloat16", "q8_0", RECORD, "M8[ms]", "U3"])
+def test_a_named_view_is_opened_with_its_shape_and_type(name, dtype):
+    made = sv.shared(name, (3, 32), dtype)
+    opened = sv.shared(name)
+    assert (opened.shape, opened.dtype, opened.memory) == (made.shape, made.dtype, made.memory)
+    assert not any(made.tobytes())
+    pytest.raises(sv.LayoutError, sv.shared, name, (32, 32), dtype)
+    pytest.raises(sv.DTypeError, sv.shared, name, (3, 32), "u1")
+
+
+def race_for(name, who, barrier):
+    for round_ in range(15):
+        barrier.wait(60)
+        counts = sv.shared(f"{name} {round_}", 6, "u1")
+        counts[who] = 1
+        barrier.wait(60)
+        assert counts.tolist() == [1] * 6
+        barrier.wait(60)
+
+
+def test_processes_that_create_one_name_at_once_get_one_object(name):
+    barrier = FORK.Barrier(6)
+    workers = [FORK.Process(target=race_for, args=(name, who, barrier)) for who in range(6)]
+    for step in ("start", "join"):
+        for worker in workers:
+            getattr(worker, step)()
+    assert [worker.exitcode for worker in workers] == [0] * 6
+
+
+def test_a_stopped_holder_is_found_and_a_killed_one_frees_the_name(name):
+    reader, writer = os.pipe()
+    if not (pid := os.fork()):
+        q = sv.Queue(name=name)
+        q.put("hello")
+        q.put("unread")
+        os.write(writer, b"x")
+        time.sleep(60)
+    os.read(reader, 1)
+    os.kill(pid, signal.SIGSTOP)
+    assert sv.Queue(name=name).get_nowait() == "hello"
+    os.kill(pid, signal.SIGKILL)
+    os.waitpid(pid, 0)
+    assert sv.Queue(name=name).empty()
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
+def test_another_user_has_names_of_its_own(name):
+    code = """
+        import ctypes
+        (reader, writer), name = os.pipe(), sys.argv[1]
+        if not (pid := os.fork()):
+            os.setuid(65534)
+            ctypes.CDLL(None).prctl(4, 1)
+            theirs = sv.shared(name, 1)
+            theirs[0] = 1
+            os.write(writer, b"x")
+            import time; time.sleep(60)
+        os.read(reader, 1)
+        print(sv.shared(name, 1)[0])
+        os.kill(pid, 9)
+    """
+    assert run(code, name[:-1]) == "0.0"
+
+
+def stamped(arena, who, number):
+    """A frame that can be checked by itself: two words that say what it is, and then their sum."""
+    frame = sv.empty(3 + number * 7919 % 9000, "i8", memory=arena).numpy()
+    frame[:], frame[:2] = who + number, (who, number)
+    return frame
+
+
+def check(frame, last, faults):
+    who, number = frame[:2].tolist()
+    if number <= last.get(who, -1) or (frame[2:] != who + number).any():
+        faults[0] = 1
+    last[who] = number
+
+
+@pytest.mark.parametrize("kind", ["queue", "topic"])
+def test_killing_and_stopping_at_random_tears_repeats_and_blocks_nothing(kind):
+    stream = sv.Queue(20, nbytes=4 * MB) if kind == "queue" else sv.Topic()
+    faults, delivered = (
+        sv.zeros(1, memory="shared").numpy(),
+        sv.zeros((KILLS + 9, 2000), "u1", memory="shared").numpy(),
+    )
+    send, chance = stream.put if kind == "queue" else stream.publish, random.Random(1)
+
+    def producer(who):
+        for number in range(2000):
+            with contextlib.suppress(MemoryError):
+                send(stamped(stream.arena if number % 2 else "heap", who, number))
+        time.sleep(60)
+
+    def consumer(_):
+        end, last, kept = (
+            stream if kind == "queue" else stream.subscribe(4),
+            {},
+            collections.deque(maxlen=3),
+        )
+        while True:
+            check(frame := end.get(), last, faults)
+            delivered[frame[0], frame[1]] += 1
+            kept.append(frame)
+            check(kept[0], {}, faults)
+
+    def start(role, who):
+        if not (pid := os.fork()):
+            try:
+                role(who)
+            finally:
+                faults[0] = 2
+                os._exit(1)
+        return pid
+
+    roles = [producer, producer, consumer, consumer]
+    pids = [start(role, who) for who, role in enumerate(roles)]
+    try:
+        for who in range(4, KILLS):
+            time.sleep(chance.random() * 0.004)
+            os.kill(pids[chance.randrange(4)], signal.SIGSTOP)
+            victim = chance.randrange(4)
+            os.kill(pids[victim], signal.SIGKILL)
+            os.waitpid(pids[victim], 0)
+            pids[victim] = start(roles[victim], who)
+        # With all four stopped wherever they were, a new pair still gets through.
+        for pid in pids:
+            os.kill(pid, signal.SIGSTOP)
+        pids += [start(consumer, 0), start(producer, KILLS)]
+        deadline = time.monotonic() + 30
+        while not delivered[KILLS].any() and time.monotonic() < deadline:
+            time.sleep(0.01)
+    finally:
+        for pid in pids:
+            os.kill(pid, signal.SIGKILL)
+            os.waitpid(pid, 0)
+    assert faults[0] == 0 and delivered[KILLS].any() and delivered.sum() > KILLS
+    if kind == "queue":
+        assert delivered.max() == 1
+        while not stream.empty():
+            check(stream.get(), {}, faults)
+    stream.arena.trim()
+    assert (faults[0], stream.arena.used, stream.arena.nbytes) == (0, 0, 0)
+
+
+Pair = collections.namedtuple("Pair", "image label")
+
+
+def test_collate_walks_samples_and_applies_options():
+    image = np.arange(24, dtype="u1").reshape(2, 4, 3)
+    samples = [
+        {"pair": Pair(image + i, i), "ids": [7] * (i + 1), "more": (i / 2, "x", True)}
+        for i in range(2)
+    ]
+    options = {
+        "image": {"axes": (2, 0, 1), "dtype": "f4", "scale": 2},
+        "ids": {"pad": 0},
+        ("more", 0): {"dtype": "f2"},
+    }
+    batch = sv.collate(samples, options)
+    assert np.array_equal(
+        batch["pair"].image, np.stack([image, image + 1]).transpose(0, 3, 1, 2) * 2
+    )
+    assert (batch["pair"].label.tolist(), batch["ids"].tolist()) == ([0, 1], [[7, 0], [7, 7]])
+    assert [getattr(field, "dtype", field) for field in batch["more"]] == [
+        "float16",
+        ["x", "x"],
+        "bool",
+    ]
+    assert batch["ids"].memory.kind == "heap" and sv.collate([image] * 2).shape == (2, 2, 4, 3)
+    for call, message in [
+        (lambda: sv.collate(samples), r"\['ids'\]: sample 1 has other keys, or another length"),
+        (lambda: sv.collate([(image,), (image[1:],)]), r"\[0\]: source 1 has shape"),
+        (lambda: sv.collate(samples, options | {"imgae": {"pad": 0}}), "'imgae'"),
+        (lambda: sv.collate([]), "at least one"),
+    ]:
+        with pytest.raises(sv.LayoutError, match=message):
+            call()
