@@ -35,6 +35,7 @@ ptx: .venv/ptx.installed
 
 lint: build .venv/lint.installed .venv/ptx.installed
 	$(BIN)/python rust/core/src/raw/cuda/compile.py --check
+	$(BIN)/python rust/core/src/dtype/decode/books.py --check
 	cargo fmt --all --check
 	. $(BIN)/activate && cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
 	$(BIN)/ruff check

@@ -237,3 +237,19 @@ def test_damage_to_the_shared_words_is_an_error_and_never_a_crash():
     """
     errors = set(run(code).split())
     assert "FormatError" in errors and "PanicException" not in errors
+
+
+def test_pages_from_a_longer_use_or_a_dead_allocator_are_not_lost():
+    arena = sv.Arena(8 * MB)
+    sv.empty(8 * MB, "u1", memory=arena)
+    shorter = marked(arena, 7, 5 * MB)
+    assert marked(arena, 8, 3 * MB)[-1] == 8 and (shorter.numpy() == 7).all()
+    arena = sv.Arena(200 * MB)
+    if not (pid := os.fork()):
+        sv.empty(150 * MB, "u1", memory=arena)
+        os._exit(0)
+    while arena.nbytes < 60 * MB:
+        pass
+    os.kill(pid, signal.SIGKILL)
+    os.waitpid(pid, 0)
+    assert sv.empty(150 * MB, "u1", memory=arena).nbytes == 150 * MB

@@ -507,3 +507,30 @@ def test_a_list_that_changes_during_the_call_is_read_as_it_was():
 def test_a_masked_source_warns():
     with warnings.catch_warnings(action="error"), pytest.raises(Warning, match="mask"):
         sv.stack([ROW, np.ma.array(ROW, mask=[0, 1, 0])])
+
+
+def test_a_cast_that_numpy_makes_sees_only_the_picked_rows():
+    assert sv.take(np.array(["1", "x"]), [0], dtype="i4", casting="unsafe").tolist() == [1]
+    dates = sv.zeros((4, 2), "M8[s]")
+    with dates[3].map("w"):
+        assert sv.take(dates, [0], 0, dtype="M8[ms]").dtype == "M8[ms]"
+
+
+def test_edges_of_numpys_rules():
+    for x in (np.ones(2, "V7"), np.array(["a"]), np.ones(1, "M8[s]")):
+        assert sv.pad(x, 1).tobytes()[: x.itemsize] == (
+            np.array("0").tobytes() if x.dtype.kind == "U" else bytes(x.itemsize)
+        )
+    pytest.raises(sv.LayoutError, sv.pad, ROW, 1, "edge", constant_values=3)
+    v = sv.zeros(4)
+    v[[0, 1]] = [[1, 2]]
+    assert v.tolist() == [1, 2, 0, 0]
+
+
+def test_many_windows_are_each_checked_exactly(rng):
+    v, picked = sv.zeros((400, 3))[::-1], rng.permutation(200) * 2
+    windows = [row.map("w") for row in v[1::2]]
+    assert sv.take(v, picked, 0).shape == (200, 3)
+    with pytest.raises(sv.AliasError, match="index 399, at position 200"):
+        sv.take(v, [*picked, 399], 0)
+    del windows

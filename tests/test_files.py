@@ -296,7 +296,8 @@ def test_a_save_that_is_stopped_leaves_the_old_file_and_nothing_else(path, how):
     path.write_bytes(b"old")
     # If the signal were answered only at the end, the file would pass its limit.
     code = """if True:
-        import resource, sys, strideview as sv
+        import resource, signal, sys, strideview as sv
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 32, 1 << 32))
         sv.save(sys.argv[1], {"a": sv.zeros(1 << 12).broadcast_to((1 << 22, 1 << 12))})
     """

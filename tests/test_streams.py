@@ -433,3 +433,33 @@ def test_collate_walks_samples_and_applies_options():
     ]:
         with pytest.raises(sv.LayoutError, match=message):
             call()
+
+
+def test_collate_keeps_the_type_of_tokens_beside_an_empty_list():
+    assert sv.collate([{"ids": [1, 2]}, {"ids": []}], {"ids": {"pad": 0}})["ids"].dtype == "int64"
+
+
+def test_views_of_other_memory_have_one_ticket_an_item_and_end_with_the_queue():
+    before, q, v = descriptors(), sv.Queue(), sv.zeros((5000, 1), memory="shared")
+    q.put(list(v))
+    assert len(q.get()) == 5000
+    with pytest.raises(queue.Full):
+        for _ in range(5000):
+            q.put_nowait(v)
+    assert q.qsize() == 4094
+    del v
+    q.close()
+    assert descriptors() == before
+
+
+def test_a_queue_that_was_as_deep_as_can_be_still_takes_any_size():
+    q, tiny = sv.Queue(), sv.zeros((), "u1")
+    with pytest.raises(queue.Full):
+        while True:
+            q.put_nowait(tiny)
+    assert q.qsize() > 500_000
+    while not q.empty():
+        q.get()
+    for size in (200, 3000, 1 << 20, 1):
+        q.put_nowait("x" * size)
+        assert len(q.get()) == size

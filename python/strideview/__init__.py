@@ -7,7 +7,7 @@
 (3, 480, 640)
 """
 
-import warnings as _warnings
+from warnings import warn as _warn
 
 from strideview import _native
 from strideview._backends import from_backend
@@ -117,4 +117,4 @@ __all__ = [
 ]
 
 if _native.DEBUG_BUILD:
-    _warnings.warn("strideview was built without --release, and is slow", RuntimeWarning, 2)
+    _warn("strideview was built without --release, and is slow", RuntimeWarning, 2)

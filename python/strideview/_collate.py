@@ -78,9 +78,10 @@ class _Walk:
             fields, path, lambda field: isinstance(field, Sequence) and len(field) == len(first)
         )
         names = getattr(first, "_fields", ())
-        labels = [name if name in self.options else i for i, name in enumerate(names)] or range(
-            len(first)
-        )
+        labels = [
+            name if {name, (*path, name)} & self.options.keys() else i
+            for i, name in enumerate(names)
+        ] or range(len(first))
         columns = [
             self.collate(column, (*path, i))
             for i, column in zip(labels, zip(*fields, strict=True), strict=True)
@@ -100,6 +101,13 @@ class _Walk:
         try:
             if (axes := keywords.pop("axes", None)) is not None:
                 fields = [_permuted(field, axes) for field in fields]
+            # NumPy makes floats of an empty list, which would turn the other samples' tokens into those.
+            is_empty = [isinstance(field, list | tuple) and not field for field in fields]
+            if any(is_empty) and not all(is_empty):
+                fields = [
+                    np.zeros(0, bool) if empty else field
+                    for field, empty in zip(fields, is_empty, strict=True)
+                ]
             if all(isinstance(field, numbers.Number) for field in fields):
                 return stack(np.array(fields), **keywords)
             return stack(fields, **keywords)

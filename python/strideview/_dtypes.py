@@ -1,6 +1,7 @@
 """Translates other libraries' dtypes. The native module handles the common cases by itself."""
 
 import ast
+import contextlib
 import importlib
 from typing import Any
 
@@ -75,14 +76,15 @@ def resolved(source: np.dtype[Any], spec: Any) -> Any:
 
 def common(dtypes: list[np.dtype[Any]]) -> np.dtype[Any]:
     """The type that NumPy joins sources of these types as."""
-    found = dtypes[0]
+    with contextlib.suppress(TypeError):
+        return np.result_type(*dtypes)
     for number, dtype in enumerate(dtypes):
         try:
-            found = np.promote_types(found, dtype)
+            np.promote_types(dtypes[0], dtype)
         except TypeError:
-            message = f"source {number} is {dtype}, and has no type in common with {found}"
+            message = f"source {number} is {dtype}, and has no type in common with {dtypes[0]}"
             raise DTypeError(message) from None
-    return found
+    raise DTypeError(f"the sources have no type in common: {set(map(str, dtypes))}")
 
 
 def from_name(name: str) -> np.dtype[Any]:

@@ -84,11 +84,19 @@ def _of_tensor(torch: Any, tensor: Any, purpose: int) -> object:
             )
         if tensor.layout != torch.strided or tensor.is_nested:
             raise BufferError("cannot view a sparse or nested tensor. Make it dense first.")
-        export, device = _torch.Export(torch, tensor, not is_tracked), tensor.device
+        export, is_cpu, is_cuda = (
+            _torch.Export(torch, tensor, not is_tracked),
+            tensor.is_cpu,
+            tensor.is_cuda,
+        )
     try:
+        # `__dlpack__` ends in this call, after checks that have been made above.
+        if is_cpu and type(tensor) is torch.Tensor and hasattr(torch._C, "_to_dlpack_versioned"):
+            export.capsule = torch._C._to_dlpack_versioned(tensor)
+            return export
         # PyTorch exports only from its current device.
-        with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
-            export.capsule = _exported(tensor) if device.type == "cpu" else _capsule(tensor)
+        with torch.cuda.device(tensor.device) if is_cuda else nullcontext():
+            export.capsule = _exported(tensor) if is_cpu else _capsule(tensor)
     except (RuntimeError, ValueError, BufferError):
         export.explain()
         raise

@@ -45,12 +45,16 @@ class _Pickler(pickle.Pickler):
             with contextlib.suppress(DTypeError):
                 dtype = DType(item.dtype)
                 return _ndarray, (self.left_out(item), dtype)
-        torch = sys.modules.get("torch")
-        if torch and isinstance(item, getattr(torch, "Tensor", ())) and _is_plain(torch, item):
+        if not (torch := sys.modules.get("torch")) or not hasattr(torch, "TypedStorage"):
+            return NotImplemented
+        if isinstance(item, torch.Tensor) and _is_plain(torch, item):
             stand_in = self.left_out(item.detach().resolve_conj().resolve_neg())
             if self.for_many:
                 return _view, (stand_in, None)
             return _tensor, (stand_in, item.requires_grad, type(item) is not torch.Tensor)
+        if isinstance(item, torch.Tensor | torch.TypedStorage | torch.UntypedStorage):
+            # PyTorch's own reducers for multiprocessing would share the sender's memory.
+            return item.__reduce_ex__(5)
         return NotImplemented
 
 
@@ -59,7 +63,6 @@ def _is_plain(torch: Any, tensor: Any) -> bool:
     return (
         type(tensor) in (torch.Tensor, torch.nn.Parameter)
         and tensor.is_cpu
-        and tensor.is_leaf
         and tensor.layout == torch.strided
         and not tensor.is_nested
         and _native.is_scalar(str(tensor.dtype).removeprefix("torch."))

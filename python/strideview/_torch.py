@@ -20,6 +20,10 @@ def exchange_table(kind: type) -> object:
     return getattr(kind, "__dlpack_c_exchange_api__", None) if is_tensor else None
 
 
+def has_gil() -> bool:
+    return bool(getattr(sys, "_is_gil_enabled", lambda: True)())
+
+
 def _refuse_resize(_: int) -> None:
     raise RuntimeError("Trying to resize storage that is not resizable: a strideview.View has it")
 
@@ -33,7 +37,7 @@ class _Guard:
         self.hooks: dict[str, Any] = {}
         # The bytes that a tensor was left claiming by a refused resize.
         self.claimed = 0
-        if storage.device.type != "cpu" or not storage.is_shared():
+        if not storage.is_shared() or storage.device.type != "cpu":
             self.take()
             return
         # A borrowed storage would no longer count as shared, and sending it would copy it. So the
@@ -103,6 +107,20 @@ class _Guards:
                 guard.end(torch)
 
 
+class Hold:
+    """The guard on a storage of the CPU, for the length of one call."""
+
+    _guard: _Guard | None = None
+
+    def __init__(self, storage: Any) -> None:
+        if storage.nbytes() and (address := storage.data_ptr()):
+            self._guard = Export._guards.enter(storage, address)
+
+    def __del__(self) -> None:
+        if self._guard:
+            Export._guards.leave(self._guard, sys.modules["torch"])
+
+
 class Export:
     """A tensor's DLPack capsule, and the guard on its storage. The view's memory holds it."""
 
@@ -116,7 +134,9 @@ class Export:
         try:
             storage = tensor.untyped_storage()
             # A meta or fake tensor's has a length, and a wrapper's refuses to give an address.
-            has_bytes = storage.device.type != "meta"
+            has_bytes = (
+                type(tensor) is torch.Tensor and tensor.is_cpu
+            ) or storage.device.type != "meta"
             self._address = storage.data_ptr() if has_bytes else 0
         except RuntimeError:
             self._address = 0

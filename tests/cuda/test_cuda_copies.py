@@ -227,3 +227,17 @@ def test_batches_are_made_from_and_in_any_memory(rng, source, to):
             sv.take(views[0], [0], 0)
     else:
         assert sv.take(views[0], [3, 0], 0, **scaled).tolist() == (arrays[0][[3, 0]] * 2).tolist()
+
+
+def test_blocks_are_decoded_on_their_way_to_or_from_a_device(rng, tmp_path):
+    raw = rng.integers(0, 60, (9, 4 * 34), "u1")
+    blocks = sv.view(raw).reinterpret("q8_0")
+    expected, there = blocks.copy(dtype="f2").tobytes(), blocks.copy(memory="cuda")
+    sv.save(tmp_path / "a.safetensors", {"a": there}, dtype="f2")
+    for result in (
+        blocks.copy(dtype="f2", memory="cuda"),
+        there.copy(dtype="f2"),
+        there.copy(dtype="f2", memory="heap"),
+        sv.load(tmp_path)["a"],
+    ):
+        assert result.tobytes() == expected

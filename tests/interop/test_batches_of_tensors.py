@@ -1,5 +1,7 @@
 """Batches whose sources, indices and outputs are PyTorch's."""
 
+import threading
+
 import numpy as np
 import pytest
 import torch
@@ -39,14 +41,23 @@ def test_a_tensor_whose_memory_is_not_its_values_is_refused_by_number():
             sv.stack([fine, bad])
 
 
-def test_a_tensor_given_another_storage_during_the_call_is_read_as_it_was():
+@pytest.mark.parametrize("size", [1 << 18, 1 << 24])
+@pytest.mark.parametrize(
+    "meddle", [torch.Tensor.share_memory_, lambda t: t.set_(torch.ones_like(t))]
+)
+def test_a_tensor_whose_storage_moves_during_the_call_is_still_read(size, meddle):
     class Meddler:
         def __array__(self, dtype=None, copy=None):
-            first.data = torch.zeros(1)
-            return np.zeros(1 << 22, "f4")
+            meddle(first)
+            return np.zeros(1, "f4")
 
-    first = torch.ones(1 << 22)
-    assert sv.stack([first, Meddler()])[:, -1].tolist() == [1, 0]
+    first = torch.ones(size)
+    assert sv.concatenate([first, Meddler()]).numpy().sum() == size
+    for _ in range(5):
+        first = torch.ones(size)
+        (timer := threading.Timer(0.001, meddle, [first])).start()
+        while timer.is_alive():
+            assert sv.stack([first, first]).numpy().all()
 
 
 def test_a_tensor_over_leased_memory_conflicts():

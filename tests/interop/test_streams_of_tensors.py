@@ -79,3 +79,15 @@ def test_a_loader_gives_default_collates_batches_and_leaves_nothing(method, pers
     while set(descriptors()) - set(before) and time.monotonic() < deadline:
         time.sleep(0.05)
     assert not set(descriptors()) - set(before)
+
+
+class Labelled(torch.Tensor):
+    pass
+
+
+def test_other_tensors_are_copied_too():
+    q, tensors = sv.Queue(), [torch.zeros(3).as_subclass(Labelled), torch.eye(2).to_sparse()]
+    q.put(tensors)
+    tensors[0].fill_(7), tensors[1].values().fill_(7)
+    labelled, sparse = q.get()
+    assert type(labelled) is Labelled and not labelled.any() and sparse.to_dense().sum() == 2

@@ -65,7 +65,7 @@ pub use error::{Error, ErrorKind, Result};
 #[cfg(feature = "formats")]
 pub use formats::Value;
 #[cfg(feature = "formats")]
-pub use io::Tensors;
+pub use io::{Save, Tensors};
 pub use layout::{Index, Layout, MAX_RANK, Order, Slice, Tiles};
 pub use lease::{Conflict, LeaseStats, Mode, lease_stats};
 #[cfg(feature = "ndarray")]

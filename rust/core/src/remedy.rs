@@ -32,6 +32,7 @@ pub enum Remedy {
     WriteACopy,
     ShareWithWorkers,
     LoadZipElsewhere,
+    SaveAsFloats,
 }
 
 impl fmt::Display for Remedy {
@@ -61,6 +62,7 @@ impl fmt::Display for Remedy {
             Self::MapToWrite => ". Map it with Mode::Write.",
             Self::MapToReadAndCopy => ". Use FileMode::Read, and copy(Order::C).",
             Self::WriteACopy | Self::ShareWithWorkers => ". Write to a copy(Order::C).",
+            Self::SaveAsFloats => ". Use Save::dtype to dequantise it.",
             Self::LoadZipElsewhere => ", which this crate does not read",
         })
     }

@@ -34,7 +34,7 @@ mod _native {
             batch::{concatenate, pad, stack, take},
             channel::{PyQueue, PySubscription, PyTopic},
             copy::{ascontiguousarray, copyto},
-            files::{read_tensors, save},
+            files::{find_checkpoint, read_tensors, save},
             make::{empty, from_fd, map_file, planes, shared, view, zeros},
             named::{PyAxisMap, PyNamedView},
             settings::{get_num_threads, instruction_set, set_num_threads},

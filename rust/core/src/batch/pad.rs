@@ -2,11 +2,12 @@
 
 use super::Batch;
 use crate::{
+    dtype::DType,
     engine,
     error::{Result, Tuple, bail},
-    layout::Dims,
+    layout::{Dims, Order},
     lease::Mode,
-    plan::border::Border,
+    plan::{border::Border, tuning::OWN_COPY},
     transfer,
     view::View,
 };
@@ -32,6 +33,14 @@ impl Batch<'_> {
         }
         x.check_open()?;
         self.check_cast(x.dtype(), dtype)?;
+        let is_scaled_border = self.factors.is_some() && border != Border::Constant;
+        if is_scaled_border && x.dtype().block_size() > 1 {
+            // Such a border takes single elements out of blocks.
+            return self.pad(&x.copy_as(DType::of::<f32>(), Order::C)?, widths, border);
+        }
+        // It also has a piece for each corner, which with many axes takes longer than the bytes do.
+        let sides = widths.iter().map(|pair| 1 + pair.iter().filter(|&&width| width > 0).count());
+        let effort = if is_scaled_border { sides.fold(OWN_COPY, usize::saturating_mul) } else { 0 };
         let unconverted = Some(x.dtype()).filter(|_| border != Border::Constant);
         self.with_padding(dtype, |item| {
             self.fill(&shape, dtype, |output| {
@@ -40,7 +49,7 @@ impl Batch<'_> {
                     output.write(
                         [x.request(Mode::Read)].into_iter(),
                         |dst| dst.may_change(x),
-                        0,
+                        output.pace(effort),
                         |target| engine::batch::pad(target, x.operand(), widths, border, item),
                     )
                 })

@@ -58,6 +58,13 @@ impl View {
         self.check_writable()?;
         let (axis, shape) = self.picked_shape(indices, axis)?;
         casting.check(rows.dtype(), self.dtype())?;
+        if rows.dtype().block_size() > 1 && axis + 1 == self.shape().len() {
+            bail!(
+                Layout,
+                "cannot assign {} along the last axis, which would split its blocks",
+                rows.dtype()
+            );
+        }
         let positions = positions(indices, axis, self.shape()[axis], OutOfRange::Raise)?;
         Rows::put(self.elements(), axis, positions, rows.elements(), &shape)
     }

@@ -10,7 +10,10 @@
 //! | Then for that view | Its lengths and strides, and a handle if it has no block |
 //! | The rest | The payload |
 
-use std::sync::Arc;
+use std::{
+    collections::{BTreeMap, btree_map::Entry},
+    sync::Arc,
+};
 
 use smallvec::SmallVec;
 
@@ -19,6 +22,7 @@ use crate::{
     dtype::{BLOCKS, DType, Scalar},
     error::{ErrorKind, Result, bail, error},
     layout::{Dims, Layout, MAX_RANK, Order},
+    lease::TICKET_SLOTS,
     memory::{Handle, Held, Memory, MemoryKind, Purpose, Store},
     raw::{Region, blocking},
     reserve, transfer,
@@ -144,13 +148,32 @@ impl<'a> Draft<'a> {
         self.sizes.iter().sum()
     }
 
+    /// A handle for each memory that goes by one, unless too many of those are in transit just now.
+    #[inline]
+    fn handles(&self) -> Result<Option<Handles>> {
+        let mut handles = Handles(BTreeMap::new());
+        for (view, _) in self.parts.iter().filter(|(_, route)| *route == Route::ByHandle) {
+            let count = handles.0.len();
+            if let Entry::Vacant(entry) = handles.0.entry(view.memory().home().id()) {
+                match view.memory().send() {
+                    Err(error) if error.kind() == ErrorKind::Alias && count < TICKET_SLOTS => {
+                        return Ok(None);
+                    }
+                    sent => _ = entry.insert(sent?),
+                }
+            }
+        }
+        Ok(Some(handles))
+    }
+
     /// Writes it into the arena, unless that is too full just now.
     #[inline]
     pub fn write(&self) -> Result<Option<Written>> {
+        let Some(handles) = self.handles()? else { return Ok(None) };
         let Some(holds) = self.store.allocate(&self.sizes)? else { return Ok(None) };
         let mut holds = holds.into_iter();
         let own = holds.next().expect("the first size is its own");
-        let mut written = Written { own, copies: SmallVec::new(), handles: Vec::new() };
+        let mut written = Written { own, copies: SmallVec::new(), handles };
         let (mut links, mut words) =
             (SmallVec::<[u64; 4]>::from_elem(0, 1), SmallVec::<[u64; 32]>::new());
         words.push(self.parts.len() as u64);
@@ -173,11 +196,10 @@ impl<'a> Draft<'a> {
             );
             words.extend(layout.strides().iter().map(|&stride| stride as u64));
             if route == Route::ByHandle {
-                let handle = view.memory().send()?;
+                let handle = &written.handles.0[&view.memory().home().id()];
                 words.extend(
                     handle.to_bytes().as_chunks().0.iter().copied().map(u64::from_le_bytes),
                 );
-                written.handles.push(handle);
             }
         }
         links[0] = links.len() as u64 - 1;
@@ -190,7 +212,7 @@ impl<'a> Draft<'a> {
             at += 8;
         }
         maybe_detached(self.payload.len(), || bytes.span().write(at, self.payload));
-        self.store.words.blocks().set_contents(written.index(), bytes.len(), links[0] > 0);
+        self.store.words.blocks().set_contents(written.own.block, bytes.len(), links[0] > 0);
         Ok(Some(written))
     }
 }
@@ -214,8 +236,11 @@ fn copied(view: &View, memory: Memory) -> Result<View> {
 pub(super) struct Written {
     own: Held,
     copies: SmallVec<[View; 1]>,
-    handles: Vec<Handle>,
+    handles: Handles,
 }
+
+/// By their memories' numbers. Unless they are sent, their memories are let go of.
+struct Handles(BTreeMap<usize, Handle>);
 
 impl Written {
     pub fn index(&self) -> usize {
@@ -223,14 +248,15 @@ impl Written {
     }
 
     /// Call it once the item is in a ring, where it holds its blocks by itself.
-    pub fn sent(mut self) {
-        self.handles.clear();
+    /// Returns whether it has handles.
+    pub fn sent(mut self) -> bool {
+        !std::mem::take(&mut self.handles.0).is_empty()
     }
 }
 
-impl Drop for Written {
+impl Drop for Handles {
     fn drop(&mut self) {
-        self.handles.iter().for_each(Handle::decline);
+        self.0.values().for_each(Handle::decline);
     }
 }
 

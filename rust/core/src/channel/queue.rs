@@ -1,6 +1,10 @@
 //! Each item to one consumer.
 
-use std::{fmt, time::Duration};
+use std::{
+    fmt,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Duration,
+};
 
 use super::{
     message::{self, Draft, Item, Opened},
@@ -31,6 +35,7 @@ use crate::{
 pub struct Queue {
     arena: Arena,
     waiter: Waiter,
+    has_sent_handles: AtomicBool,
 }
 
 impl Queue {
@@ -41,12 +46,16 @@ impl Queue {
     pub fn new(name: Option<&str>, maxsize: Option<usize>, nbytes: Option<usize>) -> Result<Self> {
         let store =
             super::store(name, Settings { purpose: Purpose::Queue, nbytes, items: maxsize })?;
-        Ok(Self { arena: Arena(store), waiter: Waiter::default() })
+        Ok(Self { arena: Arena(store), waiter: Waiter::default(), has_sent_handles: false.into() })
     }
 
     /// The queue whose arena's handle this is.
     pub fn attach(handle: &Handle) -> Result<Self> {
-        Ok(Self { arena: super::attach(handle, Purpose::Queue)?, waiter: Waiter::default() })
+        Ok(Self {
+            arena: super::attach(handle, Purpose::Queue)?,
+            waiter: Waiter::default(),
+            has_sent_handles: false.into(),
+        })
     }
 
     /// Where items lie. A view that is allocated here is sent with no copy.
@@ -111,7 +120,9 @@ impl Queue {
         let full = || error!(Full, "the queue, or its arena, is full");
         self.waiter.until(store.words.room_bell(), deadline, sign, attempt)?.ok_or_else(full)?;
         store.words.item_bell().ring();
-        written.into_iter().for_each(message::Written::sent);
+        if written.is_some_and(message::Written::sent) {
+            self.has_sent_handles.store(true, Relaxed);
+        }
         Ok(())
     }
 
@@ -151,6 +162,18 @@ impl Queue {
         self.waiter.close();
         self.arena.0.words.item_bell().ring();
         self.arena.0.words.room_bell().ring();
+    }
+}
+
+impl Drop for Queue {
+    /// Items that nobody can ever get would keep this process holding their other memories.
+    fn drop(&mut self) {
+        if *self.has_sent_handles.get_mut()
+            && matches!(self.is_empty(), Ok(false))
+            && self.arena.0.is_last_holder()
+        {
+            while let Ok(Some(_)) = self.get_item(Some(Duration::ZERO), |_| Ok(())) {}
+        }
     }
 }
 

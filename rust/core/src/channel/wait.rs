@@ -77,12 +77,18 @@ impl Waiter {
         loop {
             let armed = bell.arm();
             self.check_open()?;
-            let done = attempt()?;
+            let (began, done) = (Instant::now(), attempt()?);
             if done.is_some() || left().is_zero() {
                 self.is_patient.store(start.elapsed() > 2 * YIELD, Relaxed);
                 return Ok(done);
             }
-            blocking::detached(|| bell.sleep(armed, left().min(POLL_EVERY)));
+            // Looking for room in a very deep queue is slow, so it is done only a part of the time.
+            let rest =
+                Some(began.elapsed()).filter(|&took| is_worthwhile.is_none() && took > YIELD);
+            blocking::detached(|| {
+                rest.inspect(|&took| thread::sleep((took * 16).min(4 * POLL_EVERY).min(left())));
+                bell.sleep(armed, left().min(POLL_EVERY))
+            });
             blocking::poll()?;
             // Arming first would cost whoever rings next a system call.
             if is_worthwhile.is_some_and(|test| test())

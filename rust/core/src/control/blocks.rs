@@ -23,8 +23,10 @@ use crate::{
 const STAMP: usize = 0;
 /// Its offset, plus the logarithm of its room. Zero while it is being made.
 const PLACE: usize = 1;
-/// The bytes in use, above a bit that is set if they are a message that names other blocks.
+/// The low bits of a generation, above its bytes in use, above a bit that is set if those are a
+/// message that names other blocks.
 const LEN: usize = 2;
+const LEN_BITS: u32 = 48;
 const COMMITTED: usize = 3;
 
 /// The least room, which is also the least alignment.
@@ -124,12 +126,19 @@ impl<'a> Blocks<'a> {
     #[inline]
     pub fn contents(self, index: usize) -> (usize, bool) {
         let word = self.word(index, LEN).load(SeqCst);
-        (word as usize >> 1, word & 1 == 1)
+        ((word as usize % (1 << LEN_BITS)) >> 1, word & 1 == 1)
+    }
+
+    /// The bytes in use, unless whoever claimed the block has yet to say.
+    pub fn len_of(self, Ref { index, generation }: Ref) -> Option<usize> {
+        let is_own = self.word(index, LEN).load(SeqCst) >> LEN_BITS == u64::from(generation as u16);
+        is_own.then(|| self.contents(index).0)
     }
 
     #[inline]
-    pub fn set_contents(self, index: usize, len: usize, has_links: bool) {
-        self.word(index, LEN).store((len as u64) << 1 | u64::from(has_links), SeqCst);
+    pub fn set_contents(self, Ref { index, generation }: Ref, len: usize, has_links: bool) {
+        let word = u64::from(generation) << LEN_BITS | (len as u64) << 1 | u64::from(has_links);
+        self.word(index, LEN).store(word, SeqCst);
     }
 
     /// How many of its first bytes are sure to have pages. Zero means that none has.

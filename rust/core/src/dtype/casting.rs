@@ -56,6 +56,11 @@ impl Casting {
         if from == to {
             return Some(Self::No);
         }
+        if from.as_block().is_some() {
+            // A block's values are `f32`s.
+            let to = to.scalar().filter(|to| to.class() == Class::Float)?;
+            return Some(if to.size() >= 4 { Self::Safe } else { Self::SameKind });
+        }
         let (from, to) = (from.scalar()?, to.scalar()?);
         Some(if from == to {
             Self::Equiv
@@ -77,6 +82,9 @@ impl Casting {
                 DType + Cast { rule: self.to_string(), needed: needed.to_string() },
                 "cannot cast {from} to {to}"
             ),
+            None if from.as_block().is_some() => {
+                bail!(DType, "cannot cast {from} to {to}: blocks convert only to floats")
+            }
             None => bail!(
                 DType + ReinterpretAsBytes,
                 "cannot cast {from} to {to}: only numeric types convert"
@@ -91,7 +99,8 @@ pub(crate) fn check_scaling(dst: &DType, sources: [&DType; 3]) -> Result<()> {
     if class(dst) != Some(Class::Float) {
         bail!(DType, "scale and bias need a float destination, not {dst}");
     }
-    match sources.iter().find(|dtype| class(dtype).is_none_or(|class| class > Class::Float)) {
+    let mut others = sources.iter().skip(sources[0].as_block().is_some().into());
+    match others.find(|dtype| class(dtype).is_none_or(|class| class > Class::Float)) {
         Some(dtype) => bail!(DType, "scale and bias work on real numbers, not {dtype}"),
         None => Ok(()),
     }

@@ -2,6 +2,7 @@
 
 mod block;
 mod casting;
+pub(crate) mod decode;
 pub(crate) mod float8;
 mod opaque;
 mod scalar;
@@ -149,6 +150,11 @@ impl DType {
             &Repr::Block(block) => std::ptr::from_ref(block).addr() as isize,
             Repr::Opaque(opaque) => -(opaque.size as isize),
         }
+    }
+
+    /// Whether it is a real floating-point number.
+    pub(crate) fn is_float(&self) -> bool {
+        self.scalar().is_some_and(|scalar| scalar.class() == Class::Float)
     }
 
     /// Whether some bytes of an item belong to no field, and so are never written.

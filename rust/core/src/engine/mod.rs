@@ -122,6 +122,9 @@ fn copy_planned(operands: &[Operand], isa: Isa, remember: Remember) -> Result<()
         return Ok(());
     }
     let is_plain = operands.len() == 2 && dst.dtype == src.dtype;
+    if !is_plain && src.layout.block_size() > 1 {
+        return batch::decode(operands, isa, remember);
+    }
     let is_easy = is_plain && written > tuning::EASY_ROW && moves_long_rows(dst.layout, src.layout);
     let ease = if is_easy { tuning::EASE_OF_ROWS } else { 1 };
     let is_small = is_plain && written <= ease * tuning::ONE_THREAD;

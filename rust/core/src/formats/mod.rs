@@ -1,6 +1,7 @@
 //! Reads file headers into descriptions. Nothing here maps or opens anything.
 
 mod gguf;
+pub(crate) mod index;
 pub(crate) mod safetensors;
 
 use std::io::Read;

@@ -8,6 +8,7 @@ use super::{Header, Value, unreadable};
 use crate::{
     dtype::DType,
     error::{Result, bail, error},
+    remedy::Remedy,
     reserve,
 };
 
@@ -102,10 +103,13 @@ pub(crate) fn write<'a>(
         let native = dtype.scalar().map_or_else(|| dtype.clone(), DType::from);
         let is_same = |known: &str| known.parse::<DType>().is_ok_and(|known| known == native);
         let Some(&(theirs, _)) = DTYPES.iter().find(|(_, known)| is_same(known)) else {
-            bail!(
-                DType + ReinterpretAsBytes,
-                "safetensors has no type for '{name}', which is {dtype}"
-            );
+            let remedy = if dtype.block_size() > 1 {
+                Remedy::SaveAsFloats
+            } else {
+                Remedy::ReinterpretAsBytes
+            };
+            return Err(error!(DType, "safetensors has no type for '{name}', which is {dtype}")
+                .with_remedy(remedy));
         };
         if name == "__metadata__" || !names.insert(name) {
             bail!(Format, "a safetensors file cannot have a tensor, or another, named '{name}'");

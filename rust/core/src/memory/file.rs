@@ -5,7 +5,10 @@ use std::{fs::File, path::Path, sync::Arc};
 use super::{FileMode, Memory, Site, Storage, dmabuf, mapping::Mapping};
 use crate::{
     error::{Error, Result},
-    raw::sys::{self, descriptors},
+    raw::{
+        blocking,
+        sys::{self, Draft, descriptors},
+    },
 };
 
 impl Memory {
@@ -17,6 +20,34 @@ impl Memory {
         Self::from_file(file, mode)
     }
 
+    /// Makes a file of `nbytes` zeros and maps it as [`FileMode::ReadWrite`].
+    ///
+    /// Its room on the disk is reserved now. It replaces any file at `path`, whose views keep their
+    /// values.
+    pub fn create_file(path: impl AsRef<Path>, nbytes: usize) -> Result<Self> {
+        let path = path.as_ref();
+        let failed = |cause| Error::os(format_args!("cannot create '{}'", path.display()), cause);
+        let draft = descriptors::with_room(|| Draft::new(path)).map_err(failed)?;
+        sys::cache::reserve(draft.file(), nbytes).map_err(failed)?;
+        let memory = Self::from_file(
+            descriptors::with_room(|| draft.file().try_clone()).map_err(failed)?,
+            FileMode::ReadWrite,
+        )?;
+        draft.publish().map_err(failed).map(|()| memory)
+    }
+
+    /// Waits until what has been written to a file is on the disk. Other memory has nothing to flush.
+    pub fn flush(&self) -> Result<()> {
+        let Storage::File(mapping) = &self.0.storage else { return Ok(()) };
+        if mapping.mode != FileMode::ReadWrite {
+            return Ok(());
+        }
+        let whole = self.clone();
+        let flush =
+            move || whole.0.storage.mapping().map_or(Ok(()), |mapping| mapping.region.flush());
+        blocking::abandonable(flush)?.map_err(|cause| Error::os("cannot flush the file", cause))
+    }
+
     /// Maps the whole of an open file, memfd or dma-buf.
     pub fn from_file(file: File, mode: FileMode) -> Result<Self> {
         let file = descriptors::stow(file);
@@ -24,6 +55,15 @@ impl Memory {
             return dmabuf::map(file, None, mode);
         }
         Ok(Mapping::new(Arc::new(file), None, mode)?.stored(Storage::File).into())
+    }
+
+    /// Whether `path` leads to the file that this maps.
+    pub(crate) fn is_file_at(&self, path: &Path) -> bool {
+        self.0
+            .storage
+            .mapping()
+            .zip(path.metadata().ok())
+            .is_some_and(|(own, status)| own.identity == sys::identity(&status))
     }
 
     /// Makes it harmless to write these bytes, if they are of a file that was opened to read.

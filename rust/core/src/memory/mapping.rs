@@ -1,6 +1,10 @@
 //! A mapping of a whole file, which is what files and shared segments both are.
 
-use std::{fs::File, str::FromStr, sync::Arc};
+use std::{
+    fs::File,
+    str::FromStr,
+    sync::{Arc, atomic::AtomicUsize},
+};
 
 use super::{Inner, Storage};
 use crate::{
@@ -43,6 +47,8 @@ pub(super) struct Mapping {
     pub file: Arc<File>,
     pub identity: Identity,
     pub mode: FileMode,
+    /// How many more scattered runs may be read before the page cache is next asked about them.
+    pub trust: AtomicUsize,
     /// Set once another process can ask for the file.
     #[cfg(feature = "shared")]
     pub segment: std::sync::OnceLock<Arc<Segment>>,
@@ -81,6 +87,7 @@ impl Mapping {
             file,
             identity: sys::identity(&status),
             mode,
+            trust: 0.into(),
             #[cfg(feature = "shared")]
             segment: Default::default(),
         })

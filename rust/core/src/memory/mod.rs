@@ -17,6 +17,7 @@ mod heap;
 mod mapping;
 #[cfg(feature = "shared")]
 mod names;
+mod scattered;
 #[cfg(feature = "shared")]
 mod segments;
 #[cfg(feature = "shared")]

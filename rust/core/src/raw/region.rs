@@ -194,6 +194,11 @@ impl Region {
         })
     }
 
+    /// Waits until a shared mapping's pages are on the disk.
+    pub fn flush(&self) -> io::Result<()> {
+        self.owner.downcast_ref().map_or(Ok(()), MmapRaw::flush)
+    }
+
     /// Some of the region that `owner` has, and keeps for as long as it lives.
     pub fn part<T: AsRef<Self> + Send + Sync + 'static>(
         owner: &Arc<T>,

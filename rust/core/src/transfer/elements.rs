@@ -61,6 +61,11 @@ impl Elements {
         Operand { span: self.memory.span(), layout: &self.layout, dtype: &self.dtype }
     }
 
+    #[inline]
+    pub(super) fn read_ahead(&self) -> Result<()> {
+        self.memory.read_ahead(&self.layout, None)
+    }
+
     /// The address of element `[0, 0, ...]`, for arithmetic alone.
     pub fn address(&self) -> usize {
         self.memory.addresses().start.wrapping_add(self.layout.offset())

@@ -25,7 +25,7 @@ pub(crate) use rows::Rows;
 use smallvec::SmallVec;
 pub use sources::Sources;
 #[cfg(feature = "formats")]
-pub(crate) use stream::stream;
+pub(crate) use stream::{Packed, stream};
 
 use crate::{
     dtype::DType,
@@ -75,6 +75,7 @@ pub(crate) fn copy<const N: usize>(dst: &Elements, sources: [&Elements; N]) -> R
     }
     match Route::of(dst, &sources) {
         Route::Host => {
+            sources[0].read_ahead()?;
             let pace = Pace::of(dst.layout.nbytes().max(layouts[0].nbytes()));
             lease::briefly(&requests, pace, || host::copy(dst, &sources, &layouts))
         }
@@ -93,6 +94,7 @@ pub(crate) fn copy_to_new(dst: &Elements, src: &Elements) -> Result<()> {
     if Route::of(dst, &[src]) != Route::Host {
         return copy(dst, [src]);
     }
+    src.read_ahead()?;
     let pace = Pace::of(dst.layout.nbytes().max(src.layout.nbytes()));
     let work = || engine::copy_fields(&[dst.operand(), src.operand()]);
     lease::briefly(&[src.request(Mode::Read)], pace, work)
@@ -123,6 +125,7 @@ pub(crate) fn fill(dst: &Elements, item: &[u8], dtype: &DType) -> Result<()> {
 /// Copies the items' bytes, in C order, to a slice of exactly that length.
 #[inline]
 pub(crate) fn read_into(src: &Elements, bytes: &mut [u8]) -> Result<()> {
+    src.read_ahead()?;
     match Route::of(src, &[]) {
         Route::Host => lease::briefly(&[src.request(Mode::Read)], Pace::of(bytes.len()), || {
             host::read_into(src.operand(), bytes)

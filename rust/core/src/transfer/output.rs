@@ -52,14 +52,20 @@ impl Output<'_> {
         write(Output { factors: Some([&*fetched(scale)?, &*fetched(bias)?]), ..self })
     }
 
+    /// `effort` is what the work costs apart from its bytes, as a number of bytes.
+    #[inline]
+    pub fn pace(self, effort: usize) -> Pace {
+        Pace::of(self.dst.layout.nbytes().max(effort))
+    }
+
     /// Runs `work` under `reads` and the output's own leases, all taken in one step. `overlaps`
-    /// says whether writing some elements could change a source, and `effort` is the work's in bytes.
+    /// says whether writing some elements could change a source.
     #[inline]
     pub fn write<'a>(
         self,
         reads: impl Iterator<Item = Request<'a>>,
         overlaps: impl FnOnce(&Elements) -> bool,
-        effort: usize,
+        pace: Pace,
         work: impl FnOnce(Target) -> Result<()> + Send,
     ) -> Result<()> {
         let (dst, factors) = (self.dst, || self.factors.into_iter().flatten());
@@ -68,7 +74,7 @@ impl Output<'_> {
         requests.extend(factors().map(|factor| factor.request(Mode::Read)));
         requests.extend((!self.is_new).then(|| dst.request(Mode::Write)));
         let is_overlapped = !self.is_new && (factors().any(|f| dst.may_change(f)) || overlaps(dst));
-        lease::briefly(&requests, Pace::of(dst.layout.nbytes().max(effort)), || {
+        lease::briefly(&requests, pace, || {
             if !is_overlapped {
                 return self.aimed_at(dst, work);
             }

@@ -1,6 +1,12 @@
 //! The rows that a list of indices picks from an array, which are all that is leased of it.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::HashSet,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
 
 use super::{Elements, Output, fetched, needs_pins, on_host, set_aside};
 use crate::{
@@ -18,6 +24,9 @@ use crate::{
 /// Stands for an index whose row a later index assigns too.
 const SUPERSEDED: usize = usize::MAX;
 
+/// Sorting the positions costs about as much as going through them this many times.
+const SEARCHES_PER_SORT: usize = 16;
+
 pub(crate) struct Rows {
     layout: Layout,
     /// The position of the memory's byte 0.
@@ -25,6 +34,10 @@ pub(crate) struct Rows {
     axis: usize,
     /// The library's own copy, so that nothing can change them once they are checked.
     positions: Vec<usize>,
+    /// How many leases they have been compared with.
+    searches: AtomicUsize,
+    /// The same by address, once there have been many.
+    sorted: OnceLock<Vec<usize>>,
 }
 
 impl Parts for Rows {
@@ -33,14 +46,29 @@ impl Parts for Rows {
         let first = self.layout.narrow(self.axis, 0..len.min(1));
         let (own, theirs) = (first.span(), other.span());
         let layout = &first.counted_from(own.start);
-        self.positions.iter().position(|&at| {
-            let base =
-                (self.base + own.start).wrapping_add_signed((at as isize).wrapping_mul(stride));
+        let start = |at: usize| {
+            (self.base + own.start).wrapping_add_signed((at as isize).wrapping_mul(stride))
+        };
+        let meets = |&at: &usize| {
+            let base = start(at);
             at < len
                 && base < theirs.end
                 && theirs.start < base + own.len()
                 && overlap::may_share(Placed { layout, base }, other)
-        })
+        };
+        if self.searches.fetch_add(1, Relaxed) >= SEARCHES_PER_SORT {
+            let sorted = self.sorted.get_or_init(|| {
+                let mut sorted =
+                    Vec::from_iter(self.positions.iter().copied().filter(|&at| at < len));
+                sorted.sort_unstable_by_key(|&at| start(at));
+                sorted.dedup();
+                sorted
+            });
+            let near =
+                &sorted[sorted.partition_point(|&at| start(at) + own.len() <= theirs.start)..];
+            near.iter().take_while(|&&at| start(at) < theirs.end).find(|at| meets(at))?;
+        }
+        self.positions.iter().position(meets)
     }
 
     fn get(&self, number: usize) -> (Layout, usize) {
@@ -63,9 +91,17 @@ impl Rows {
         mode: Mode,
         then: impl FnOnce(&Elements, &Self, Request) -> Result<()> + Send,
     ) -> Result<()> {
+        x.memory.read_ahead(&x.layout, Some((axis, &positions)))?;
         let hosted = |x: &Elements| {
             let base = x.memory.home().location.base;
-            let rows = Arc::new(Self { layout: x.layout.clone(), base, axis, positions });
+            let rows = Arc::new(Self {
+                layout: x.layout.clone(),
+                base,
+                axis,
+                positions,
+                searches: 0.into(),
+                sorted: OnceLock::new(),
+            });
             then(x, &rows, Request { parts: Some(&(rows.clone() as _)), ..x.request(mode) })
         };
         if x.memory.is_host_visible() {
@@ -97,7 +133,12 @@ impl Rows {
                 // Each row may be a wait for memory.
                 let effort = rows.positions.len().saturating_mul(LANE);
                 let work = |target: Target| rows.picks(x, false, false).run(target);
-                output.write([request].into_iter(), |dst| rows.meet(x, dst), effort, work)
+                output.write(
+                    [request].into_iter(),
+                    |dst| rows.meet(x, dst),
+                    output.pace(effort),
+                    work,
+                )
             })
         })
     }

@@ -13,7 +13,7 @@ use crate::{
     },
     error::{Result, bail},
     layout::Layout,
-    lease::{Home, Location, Mode, Parts, Request},
+    lease::{Home, Location, Mode, Pace, Parts, Request},
     memory::Memory,
     overlap::{self, Placed},
     plan::LINE,
@@ -76,7 +76,11 @@ pub struct Sources<'a> {
     others: Vec<Group>,
     /// The place in `others` of each memory and window.
     index: Option<HashMap<(usize, usize), usize>>,
+    watch: Option<Watch<'a>>,
 }
+
+/// Calls its argument, which reads the sources, at a moment when they are all still valid, or fails.
+pub type Watch<'a> = &'a (dyn Fn(&mut dyn FnMut() -> Result<()>) -> Result<()> + Sync);
 
 impl<'a> Sources<'a> {
     /// Room for `count`.
@@ -99,6 +103,17 @@ impl<'a> Sources<'a> {
     #[inline]
     pub(crate) fn forms(&self) -> &[Form] {
         &self.catalog.forms
+    }
+
+    /// The bytes of all of their elements.
+    pub fn nbytes(&self) -> usize {
+        self.layouts().fold(0, |sum, layout| sum.saturating_add(layout.nbytes()))
+    }
+
+    /// For sources that stay valid only while the embedding program's lock is held. The batch then
+    /// keeps that lock if it need not wait.
+    pub fn watched_by(self, watch: Watch<'a>) -> Self {
+        Self { watch: Some(watch), ..self }
     }
 
     /// Each source's layout.
@@ -255,8 +270,15 @@ impl<'a> Sources<'a> {
             })
         };
         let listed = Listed { catalog: &catalog, bytes: &self.bytes };
-        let effort = listed.bytes.len().saturating_mul(4 * LINE);
-        output.write(reads, overlaps, effort, |target| work(&listed, target))
+        let Some(watch) = self.watch else {
+            let effort = listed.bytes.len().saturating_mul(4 * LINE);
+            return output
+                .write(reads, overlaps, output.pace(effort), |target| work(&listed, target));
+        };
+        let mut work = Some(work);
+        output.write(reads, overlaps, Pace::Quick, |target| {
+            watch(&mut || work.take().map_or(Ok(()), |work| work(&listed, target)))
+        })
     }
 }
 

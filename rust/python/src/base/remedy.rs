@@ -29,6 +29,9 @@ pub(super) fn words(remedy: &Remedy) -> String {
             ". A worker can write views that were allocated with memory=\"shared\", and sent by \
              multiprocessing, joblib or a handle. Otherwise write to a .copy()."
         }
-        LoadZipElsewhere => ". Use np.load or torch.load.",
+        LoadZipElsewhere => ". Use torch.load(mmap=True).",
+        SaveAsFloats => {
+            ". Give a dtype to dequantise it, or use .reinterpret('uint8') for the bytes."
+        }
     })
 }

@@ -10,7 +10,7 @@ use std::{
 use pyo3::{PyTraverseError, PyVisit, prelude::*, types::PyMemoryView};
 use strideview::Memory;
 
-use crate::base::{args::Any, glue::imported};
+use crate::base::{args::Any, error, glue::imported};
 
 /// The Python object that keeps foreign bytes valid. The core's memory holds it too.
 pub(crate) type Lender = Arc<Lent>;
@@ -89,6 +89,11 @@ impl PyMemory {
         } else {
             lender.clone()
         }))
+    }
+
+    /// Wait until what has been written to a mapped file is on the disk.
+    fn flush(&self) -> error::Result<()> {
+        Ok(self.inner.flush()?)
     }
 
     fn __eq__(&self, other: &Self) -> bool {

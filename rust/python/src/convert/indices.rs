@@ -4,7 +4,7 @@ use pyo3::{
     prelude::*,
     types::{PyInt, PyList, PySlice, PyTuple},
 };
-use strideview::{Casting, Index, Scalar, View};
+use strideview::{Casting, Index, MAX_RANK, Scalar, View};
 
 use super::{
     source::{self, Source},
@@ -78,8 +78,8 @@ pub(crate) fn assign(dst: &View, key: &Any, value: &Any) -> Result<()> {
             false => (part.moveaxis(&[axis as isize], &[0])?, 0),
         })
     })?;
-    let shape = [&part.shape()[..axis], indices.shape(), &part.shape()[axis + 1..]].concat();
-    source::assigned_as(value, &part, &shape, |source| {
+    // Unlike a slice, an array takes lists of any depth that broadcasts.
+    source::assigned_as(value, &part, &[1; MAX_RANK], |source| {
         let put = |rows: &View| part.put(&indices, axis as isize, rows, Casting::Unsafe);
         Ok(match source {
             Source::View(rows, _) => put(rows),

@@ -62,8 +62,9 @@ fn viewed<T>(item: &Any, number: usize, then: impl FnOnce(&View) -> Result<T>) -
 #[inline]
 pub(crate) fn gather<'a, 'py>(
     items: &'a [Any<'py>],
+    guards: bool,
 ) -> Result<(Gathering<'a, 'py>, Option<usize>)> {
-    let (mut all, mut device) = (Gathering::new(items.len())?, None);
+    let (mut all, mut device) = (Gathering::new(items.len(), guards)?, None);
     // The last dtype that was parsed, and the last owner whose bytes were found to be no view's.
     let (mut known, mut plain) = (None, None);
     for (number, item) in items.iter().enumerate() {
@@ -111,7 +112,7 @@ pub(crate) fn converted<'a, 'py>(
     to: &DType,
     casting: Casting,
 ) -> Result<Gathering<'a, 'py>> {
-    let mut all = Gathering::new(items.len())?;
+    let mut all = Gathering::new(items.len(), true)?;
     for (number, item) in items.iter().enumerate() {
         viewed(item, number, |view| all.push_view(&prepared(item.py(), view, to, casting)?))?;
     }

@@ -100,7 +100,10 @@ impl<'a, 'py> Common<'a, 'py> {
         pad: Option<&Any>,
     ) -> Result<PyView> {
         let items = sources::items(arrays)?;
-        let (mut all, device) = sources::gather(&items)?;
+        let (mut all, device) = sources::gather(&items, false)?;
+        if all.needs_guards() {
+            all = sources::gather(&items, true)?.0;
+        }
         let own = || match all.sources().dtype() {
             Err(_) if all.sources().has_other(&DType::of::<u8>(), is_numpys) => {
                 sources::result_type(self.py, &items)
@@ -115,18 +118,23 @@ impl<'a, 'py> Common<'a, 'py> {
             all = sources::converted(&items, &to, self.casting)?;
         }
         let axis = axis.map(|axis| args::axis(axis, strideview::MAX_RANK)).transpose()?;
-        self.finish(to, device, pad, |batch| all.join(batch, stacks, axis))
+        self.finish(to, device, pad, |batch| match all.join(batch, stacks, axis)? {
+            Some(joined) => Ok(joined),
+            None => Ok(sources::gather(&items, true)?
+                .0
+                .join(batch, stacks, axis)?
+                .expect("nothing guarded moves")),
+        })
     }
 
-    /// The result's type, and `x` in a type that the engine casts to it.
+    /// `x` in a type that the engine casts to `to`.
     #[inline(always)]
-    fn single<'b>(&self, x: &'b Any<'py>) -> Result<(Wrapped<'b, 'py>, DType)> {
-        let x = source::values(x)?;
-        let to = self.dtype(|| Ok(x.dtype().clone()))?;
-        if *x.dtype() == to {
-            return Ok((x, to));
-        }
-        Ok((Wrapped::New(prepared(self.py, &x, &to, self.casting)?, None), to))
+    fn prepared<'b>(&self, x: Wrapped<'b, 'py>, to: &DType) -> Result<Wrapped<'b, 'py>> {
+        Ok(if x.dtype() == to {
+            x
+        } else {
+            Wrapped::New(prepared(self.py, &x, to, self.casting)?, None)
+        })
     }
 }
 
@@ -208,8 +216,7 @@ pub(crate) fn take<'py>(
     bias: Option<&Any<'py>>,
 ) -> Result<PyView> {
     let common = Common::new(x.py(), [out, dtype, memory, scale, bias], casting)?;
-    let ((x, to), indices, mode) =
-        (common.single(x)?, indices::parse(indices, false)?, mode.parse()?);
+    let (x, indices, mode) = (source::values(x)?, indices::parse(indices, false)?, mode.parse()?);
     let ndim = x.shape().len();
     if axis.is_none() && ndim != 1 {
         bail!(
@@ -217,7 +224,16 @@ pub(crate) fn take<'py>(
             "take needs an axis, since x has {ndim}. For NumPy's flat indices, use x.reshape(-1)."
         );
     }
-    let axis = args::axis_or(axis, 0, ndim)?;
+    let (axis, to) = (args::axis_or(axis, 0, ndim)?, common.dtype(|| Ok(x.dtype().clone()))?);
+    if *x.dtype() != to && (is_numpys(x.dtype()) || is_numpys(&to)) {
+        // NumPy makes this cast, and only of the picked rows. Padding by nothing then delivers them.
+        let rows = common
+            .prepared(Wrapped::New(Batch::new().take(&x, &indices, axis, mode)?, None), &to)?;
+        let nothing = vec![[0; 2]; rows.shape().len()];
+        return common
+            .finish(to, None, None, |batch| Ok(batch.pad(&rows, &nothing, Border::Constant)?));
+    }
+    let x = common.prepared(x, &to)?;
     common.finish(to, None, None, |batch| Ok(batch.take(&x, &indices, axis, mode)?))
 }
 
@@ -245,9 +261,18 @@ pub(crate) fn pad<'py>(
 ) -> Result<PyView> {
     let (py, zero) = (x.py(), PyInt::new(x.py(), 0).into_any());
     let common = Common::new(py, [out, dtype, memory, scale, bias], casting)?;
-    let ((x, to), border) = (common.single(x)?, mode.parse()?);
-    let widths = widths(pad_width, x.shape().len())?;
-    let value = (border == Border::Constant).then(|| constant_values.unwrap_or(&zero));
+    let (x, border) = (source::values(x)?, mode.parse()?);
+    let (widths, to) =
+        (widths(pad_width, x.shape().len())?, common.dtype(|| Ok(x.dtype().clone()))?);
+    if border != Border::Constant && constant_values.is_some_and(|value| !value.is(&zero)) {
+        bail!(Layout, "constant_values goes only with mode 'constant', not '{mode}'");
+    }
+    // Zero bytes are zero, except as text.
+    let default = (is_numpys(&to) && source::item(&zero, &to).is_ok()).then_some(&zero);
+    let (x, value) = (
+        common.prepared(x, &to)?,
+        constant_values.or(default).filter(|_| border == Border::Constant),
+    );
     common.finish(to, x.memory().cuda_device(), value, |batch| Ok(batch.pad(&x, &widths, border)?))
 }
 

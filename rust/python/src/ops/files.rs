@@ -7,16 +7,16 @@ use pyo3::{
     pybacked::PyBackedStr,
     types::{PyBytes, PyDict, PyMapping, PyString},
 };
-use strideview::{Tensors, Value};
+use strideview::{ErrorKind, Save, Tensors, Value};
 
 use crate::{
     base::{
-        args::{Any, file_path},
+        args::{self, Any, file_path},
         error::Result,
-        glue::imported,
+        glue::{Imported, imported},
     },
     capi::objects,
-    classes::view::PyView,
+    classes::{dtype, view::PyView},
     convert::wrap::{Purpose, wrap},
 };
 
@@ -46,19 +46,30 @@ fn to_python<'py>(py: Python<'py>, value: Value) -> PyResult<Any<'py>> {
     }
 }
 
-/// The tensors and the metadata of the safetensors or GGUF file that is the memory of `whole`. A
-/// tensor is a view, or the reason why it has none.
+/// The file in a folder that is its checkpoint, or any other path as it is.
+#[pyfunction]
+pub(crate) fn find_checkpoint(path: &Any) -> Result<std::ffi::OsString> {
+    Ok(Tensors::find(&file_path(path)?)?.into())
+}
+
+/// The tensors and the metadata of the safetensors or GGUF checkpoint that begins with the file at
+/// `path`, which `whole` maps. A tensor is a view, or the reason why it has none.
 #[pyfunction]
 pub(crate) fn read_tensors<'py>(
-    py: Python<'py>,
+    path: &Any<'py>,
     whole: &PyView,
+    mode: &str,
 ) -> Result<(Bound<'py, PyDict>, Bound<'py, PyDict>)> {
-    let (memory, views, metadata) =
-        (whole.inner.memory().clone(), PyDict::new(py), PyDict::new(py));
-    let tensors = py.detach(|| Tensors::parse(memory))?;
+    let (py, path, mode, memory) =
+        (path.py(), file_path(path)?, mode.parse()?, whole.inner.memory().clone());
+    let tensors = py.detach(|| Tensors::load_mapped(&path, memory, mode))?;
+    let (views, metadata, mut file) =
+        (PyDict::new(py), PyDict::new(py), whole.with(py, whole.inner.clone()));
     for (name, view) in tensors.views {
-        let view = if whole.inner.is_readonly() { view.as_readonly() } else { view };
-        views.set_item(text(py, name)?, whole.with(py, view))?;
+        if view.memory() != file.inner.memory() {
+            file = PyView::new(py, view.clone(), None)?;
+        }
+        views.set_item(text(py, name)?, file.with(py, view))?;
     }
     for (name, why) in tensors.unreadable {
         views.set_item(text(py, name)?, text(py, why)?)?;
@@ -80,17 +91,25 @@ fn metadata_entry((key, value): (Any, Any)) -> PyResult<(PyBackedStr, PyBackedSt
     )))
 }
 
-/// Write a mapping of names to views, of any strides, as a safetensors file.
+/// Write a mapping of names to views, of any strides, as safetensors.
 ///
-/// It reads all of them at one moment, streams through a few megabytes, and replaces the file at
-/// `path` only once the new one is whole. `metadata` maps strings to strings.
+/// It reads all of them at one moment, streams through a few megabytes, and replaces what is at
+/// `path` only once the new checkpoint is whole. `metadata` maps strings to strings.
+///
+/// `dtype` casts the float and block tensors, and leaves the others. With `max_shard_size`, in bytes
+/// or as text such as "2GB", `path` is a folder and gets the files that transformers expects.
+/// `progress(done_bytes, total_bytes)` is called as it goes.
 #[pyfunction]
-#[pyo3(signature = (path, tensors, metadata=None))]
+#[pyo3(signature = (path, tensors, metadata=None, *, dtype=None, max_shard_size=None, progress=None))]
 pub(crate) fn save(
     path: &Any,
     tensors: &Bound<PyMapping>,
     metadata: Option<&Bound<PyMapping>>,
+    dtype: Option<&Any>,
+    max_shard_size: Option<&Any>,
+    progress: Option<Py<PyAny>>,
 ) -> Result<()> {
+    let (py, mut save) = (path.py(), Save::new());
     let objects: Vec<(PyBackedStr, Any)> = tensors.items()?.extract()?;
     let wrapped = objects
         .iter()
@@ -101,6 +120,33 @@ pub(crate) fn save(
     let entries: Vec<(Any, Any)> = metadata.map_or(Ok(Vec::new()), |all| all.items()?.extract())?;
     let metadata = entries.into_iter().map(metadata_entry).collect::<PyResult<Vec<_>>>()?;
     let metadata: Vec<_> = metadata.iter().map(|(key, value)| (&key[..], &value[..])).collect();
-    imported!(path.py(), "strideview._files", "check_suffix").call1((path,))?;
-    Ok(Tensors::save(file_path(path)?, &views, &metadata)?)
+    if let Some(dtype) = dtype {
+        save = save.dtype(dtype::parse(dtype)?);
+    }
+    if let Some(size) = max_shard_size {
+        let size = imported!(py, "strideview._saving", "byte_count").call1((size,))?;
+        save = save.max_shard_size(args::at_most(&size, "max_shard_size")?);
+    } else {
+        imported!(py, "strideview._saving", "check_suffix").call1((path,))?;
+    }
+    let mut report = progress.as_ref().map(|callback| {
+        move |done: u64, total: u64| {
+            let call = |py: Python| {
+                py.check_signals()
+                    .and_then(|()| Imported(callback.bind(py)).call1((done, total)).map(drop))
+            };
+            let stopped = |raised: PyErr| {
+                strideview::Error::new(ErrorKind::Interrupted, "the progress function raised")
+                    .with_detail(raised)
+            };
+            Python::attach(call).map_err(stopped)
+        }
+    });
+    if let Some(report) = &mut report {
+        save = save.progress(report);
+    }
+    for name in save.write(file_path(path)?, &views, &metadata)? {
+        imported!(py, "strideview._saving", "warn_of_overflow").call1((name, dtype))?;
+    }
+    Ok(())
 }

@@ -164,8 +164,9 @@ fn mapped(
 
 /// Map a file. Its pages are read only when they are used.
 ///
-/// `mode` is "r", "r+" (writes reach the file) or "c" (writes stay in this mapping). `offset` is
-/// in bytes, and need not be aligned. No `shape` means one axis to the end of the file.
+/// `mode` is "r", "r+" (writes reach the file), "c" (writes stay in this mapping) or "w+" (a new
+/// file of zeros, with its room on the disk reserved). `offset` is in bytes, and need not be
+/// aligned. No `shape` means one axis to the end of the file.
 #[pyfunction]
 #[pyo3(signature = (path, dtype=None, shape=None, *, mode="r", offset=None))]
 #[pyo3(text_signature = "(path, dtype='uint8', shape=None, *, mode='r', offset=0)")]
@@ -177,7 +178,19 @@ pub(crate) fn map_file(
     mode: &str,
     offset: Option<&Any>,
 ) -> Result<PyView> {
-    let (path, mode) = (file_path(path)?, mode.parse()?);
+    let path = file_path(path)?;
+    if mode == "w+" {
+        let Some(lens) = shape else { bail!(Layout, "a new file needs a shape") };
+        let items = dtype::parse_or(dtype, &DType::of::<u8>())?;
+        let end = items.layout(&args::shape(lens)?, None, args::offset(offset)?)?.span().end;
+        return mapped(
+            py,
+            py.detach(|| Memory::create_file(path, end))?,
+            dtype,
+            [shape, None, offset],
+        );
+    }
+    let mode = mode.parse()?;
     mapped(py, py.detach(|| Memory::map_file(path, mode))?, dtype, [shape, None, offset])
 }
 

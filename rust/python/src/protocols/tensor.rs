@@ -1,4 +1,8 @@
 //! Reads PyTorch tensors through DLPack's table of C functions, which makes no capsule.
+//!
+//! `share_memory_` and `resize_` free a tensor's bytes whoever holds it. A guard from `_torch.py`
+//! prevents that, but costs several times what a small tensor may. So a batch of modest size goes
+//! *unguarded*: it checks that no storage has moved, and copies without letting go of the GIL.
 
 use std::{
     ffi::{c_int, c_void},
@@ -9,7 +13,7 @@ use std::{
 
 use pyo3::{ffi, intern, prelude::*, types::PyType};
 use strideview::{
-    Batch, DType, MAX_RANK, View,
+    Batch, DType, ErrorKind, MAX_RANK, View,
     embed::{self, Sources},
 };
 
@@ -40,12 +44,13 @@ pub(crate) struct Gathering<'a, 'py> {
     /// Declared first, so that it is dropped first.
     sources: Sources<'a>,
     tensors: Option<Tensors<'py>>,
+    guards: bool,
 }
 
 impl<'a, 'py> Gathering<'a, 'py> {
     #[inline]
-    pub fn new(count: usize) -> Result<Self> {
-        Ok(Self { sources: Sources::new(count)?, tensors: None })
+    pub fn new(count: usize, guards: bool) -> Result<Self> {
+        Ok(Self { sources: Sources::new(count)?, tensors: None, guards })
     }
 
     #[inline(always)]
@@ -72,7 +77,7 @@ impl<'a, 'py> Gathering<'a, 'py> {
     /// Adds `object` if it is a plain tensor, and returns whether it was.
     pub fn push_tensor(&mut self, object: &Any<'py>) -> Result<bool> {
         if self.tensors.is_none() {
-            self.tensors = Tensors::like(object)?;
+            self.tensors = Tensors::like(object, self.guards)?;
         }
         // SAFETY: the sources leave `self` only in `join`, which uses them up.
         self.tensors
@@ -80,11 +85,48 @@ impl<'a, 'py> Gathering<'a, 'py> {
             .map_or(Ok(false), |tensors| unsafe { tensors.lend(object, &mut self.sources) })
     }
 
+    /// Whether it would keep the GIL for too long, and so should be gathered again with guards.
     #[inline]
-    pub fn join(self, batch: &Batch, stacks: bool, axis: Option<isize>) -> Result<View> {
-        let Self { sources, tensors: _held } = self;
-        Ok(batch.join(sources, stacks, axis)?)
+    pub fn needs_guards(&self) -> bool {
+        /// Bytes: about as long as the interpreter lets one thread run.
+        const MOST: usize = 32 << 20;
+        // Gathering has kept the GIL for as long as this many bytes of each take.
+        const EACH: usize = 2 << 10;
+        let count = self.tensors.as_ref().map_or(0, |tensors| tensors.unguarded.len());
+        count > 0 && self.sources.nbytes() > MOST + EACH * count
     }
+
+    /// `None` if a storage has moved, in which case nothing has been written.
+    #[inline]
+    pub fn join(self, batch: &Batch, stacks: bool, axis: Option<isize>) -> Result<Option<View>> {
+        struct Moved;
+        let Self { sources, tensors, .. } = self;
+        let Some(storages) =
+            tensors.as_ref().map(|held| &held.unguarded).filter(|all| !all.is_empty())
+        else {
+            return Ok(Some(batch.join(sources, stacks, axis)?));
+        };
+        let watch = |read: &mut dyn FnMut() -> strideview::Result<()>| {
+            Python::attach(|py| {
+                match storages.iter().all(|(one, was)| extent(one.bind(py)).ok() == Some(*was)) {
+                    true => read(),
+                    false => Err(strideview::Error::new(ErrorKind::Closed, "a storage has moved")
+                        .with_detail(Moved)),
+                }
+            })
+        };
+        match batch.join(sources.watched_by(&watch), stacks, axis) {
+            Err(error) if error.detail::<Moved>().is_some() => Ok(None),
+            joined => Ok(Some(joined?)),
+        }
+    }
+}
+
+/// A storage's address and length. Neither call lets go of the GIL, or makes an object to collect.
+#[inline]
+fn extent(storage: &Any) -> PyResult<[usize; 2]> {
+    let (py, number) = (storage.py(), |name| storage.call_method0(name)?.extract::<usize>());
+    Ok([number(intern!(py, "data_ptr"))?, number(intern!(py, "nbytes"))?])
 }
 
 /// Lends plain CPU tensors to a batch. Any other is left to the careful way in.
@@ -93,12 +135,14 @@ struct Tensors<'py> {
     describe: Describe,
     known: Option<(Type, DType)>,
     /// A tensor can be given another storage at any time, so each one's is held.
-    storages: Vec<Any<'py>>,
+    unguarded: Vec<(Py<PyAny>, [usize; 2])>,
+    /// Set if there are guards instead.
+    guards: Option<Vec<Any<'py>>>,
 }
 
 impl<'py> Tensors<'py> {
     /// `None` unless `object` is exactly a `torch.Tensor`, of a version that has the table.
-    fn like(object: &Any<'py>) -> PyResult<Option<Self>> {
+    fn like(object: &Any<'py>, guards: bool) -> PyResult<Option<Self>> {
         let class = object.get_type();
         let capsule =
             imported!(object.py(), "strideview._torch", "exchange_table").call1((&class,))?;
@@ -111,8 +155,17 @@ impl<'py> Tensors<'py> {
             let table = ffi::PyCapsule_GetPointer(capsule.as_ptr(), name).cast::<Table>();
             ((*table).version[0] == 1).then(|| &*table)
         };
+        let has_gil =
+            imported!(object.py(), "strideview._torch", "has_gil").call0()?.is_truthy()?;
+        let guards = (guards || !has_gil).then(Vec::new);
         let describe = table.and_then(|table| table.describe);
-        Ok(describe.map(|describe| Self { class, describe, known: None, storages: Vec::new() }))
+        Ok(describe.map(|describe| Self {
+            class,
+            describe,
+            known: None,
+            unguarded: Vec::new(),
+            guards,
+        }))
     }
 
     #[inline]
@@ -133,10 +186,12 @@ impl<'py> Tensors<'py> {
             return Ok(false);
         }
         let held = object.call_method0(intern!(py, "untyped_storage")).and_then(|storage| {
-            let number = |name| storage.call_method0(name)?.extract::<usize>();
-            Ok((number(intern!(py, "data_ptr"))?, number(intern!(py, "nbytes"))?, storage))
+            if let Some(guards) = &mut self.guards {
+                guards.push(imported!(py, "strideview._torch", "Hold").call1((&storage,))?);
+            }
+            Ok((extent(&storage)?, storage))
         });
-        let Ok((start, nbytes, storage)) = held else { return Ok(false) };
+        let Ok(([start, nbytes], storage)) = held else { return Ok(false) };
 
         let mut tensor = MaybeUninit::uninit();
         // SAFETY: the object is of the table's class. Its tables of `ndim` entries are copied
@@ -176,9 +231,12 @@ impl<'py> Tensors<'py> {
                 && bytes.end - start <= nbytes
                 && embed::memory_containing(&bytes).is_none()
         };
-        self.storages.push(storage);
+        if self.guards.is_none() {
+            self.unguarded.push((storage.unbind(), [start, nbytes]));
+        }
         let first = tensor.data.wrapping_add(tensor.byte_offset as usize);
-        // SAFETY: the bytes are accepted only if they lie in the storage, which `self` holds.
+        // SAFETY: the bytes are accepted only if they lie in the storage, which is guarded, or is
+        // checked again under the GIL just before they are read.
         Ok(unsafe { sources.push_lent(first, dtype, (&shape, &strides), is_plain)? })
     }
 }

@@ -33,7 +33,7 @@ pub(crate) struct Join<'a, M> {
     pub axis: usize,
     /// Where each source starts on that axis, and then where the last ends.
     pub edges: &'a [usize],
-    /// The sources' type, if they have only one.
+    /// The sources' type, if they have only one, as they must if it is a block type.
     pub dtype: Option<&'a DType>,
     /// One item of the output's type, if any source does not fill its slot.
     pub padding: Option<Operand<'a>>,
@@ -94,7 +94,6 @@ impl<M: Members> Join<'_, M> {
             None if is_fine && target.factors.is_none() => Some(target.dst.dtype),
             _ => None,
         };
-        let block = if self.dtype.is_some() { block } else { self.common_block(count) };
 
         let load = Load::new(bytes.saturating_add(layout.size() / block * read.itemsize), count)?;
         let room = if shares_lines || staged.is_some() { NEAR_CHUNK } else { load.direct_chunk() };
@@ -118,11 +117,6 @@ impl<M: Members> Join<'_, M> {
             }
             Ok(())
         })
-    }
-
-    /// The fewest elements that are whole blocks of every source's type.
-    fn common_block(&self, count: usize) -> usize {
-        (0..count).map(|i| self.members.get(i).layout.block_size()).max().unwrap_or(1)
     }
 
     fn stage(

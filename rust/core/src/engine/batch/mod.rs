@@ -4,12 +4,14 @@
 //! its pieces are long or need no conversion. Otherwise it is *staged*: the pieces are laid side by
 //! side in a thread's scratch, and one planned copy then interleaves, casts and scales all of them.
 
+mod decode;
 mod join;
 mod pad;
 mod pick;
 
 use std::sync::{Mutex, PoisonError};
 
+pub(super) use decode::decode;
 pub(crate) use join::{Join, Members};
 pub(crate) use pad::pad;
 pub(crate) use pick::Picks;
@@ -20,10 +22,10 @@ use crate::{
     error::Result,
     layout::{Dims, Layout},
     plan::{
-        Chunk, Grid, LINE,
+        Axis, Chunk, Grid, LINE,
         tuning::{CHUNKS_PER_THREAD, DIRECT_CHUNK, NEAR_CHUNK, caches},
     },
-    raw::Region,
+    raw::{Region, kernel::Cursor},
 };
 
 /// Where a batch goes, with a scale and a bias of the same shape if it has them.
@@ -137,6 +139,23 @@ impl Load {
     }
 }
 
+/// Calls `each` with `corners` moved to every index of `axes`.
+#[inline]
+fn for_each_corner<'a>(
+    axes: &[Axis],
+    corners: [Cursor<'a>; 2],
+    mut each: impl FnMut([Cursor<'a>; 2]),
+) {
+    for mut number in 0..axes.iter().map(|axis| axis.len).product() {
+        let mut ends = corners;
+        for Axis { len, strides } in axes {
+            (0..2).for_each(|side| ends[side].1 += (number % len) as isize * strides[side]);
+            number /= len;
+        }
+        each(ends);
+    }
+}
+
 /// One thread's room for a staged chunk.
 struct Stage<'a> {
     region: Region,
@@ -158,6 +177,12 @@ impl<'a> Stage<'a> {
         let layout = dtype.layout(lens, Some(&strides), 0)?;
         // Where a source is short, what the stage held before is converted and then overwritten.
         Ok(Self { region: Region::zeroed(stride)?, layout, dtype })
+    }
+
+    /// Room for `shape` in C order.
+    fn packed(dtype: &'a DType, shape: &[usize]) -> Result<Self> {
+        let layout = dtype.layout(shape, None, 0)?;
+        Ok(Self { region: Region::zeroed(layout.nbytes())?, layout, dtype })
     }
 
     fn with<T>(&self, lens: &[usize], then: impl FnOnce(Operand) -> Result<T>) -> Result<T> {

@@ -1,7 +1,4 @@
 //! Copies a source into the middle of the output, and fills a border around it.
-//!
-//! Every part of the border is read from the source, and not from the output, since a scale may
-//! differ from place to place.
 
 use smallvec::SmallVec;
 
@@ -14,6 +11,7 @@ use crate::{
         Chunk,
         border::{self, Border, Stretch},
     },
+    raw::blocking,
 };
 
 /// `widths` are each axis's padding before and after. `item` is a constant border's value.
@@ -45,21 +43,49 @@ pub(crate) fn pad(
     let axes =
         shape.iter().zip(widths).map(|(&len, &widths)| border::stretches(border, len, widths));
     let axes: SmallVec<[_; 4]> = axes.collect();
-    for mut number in 0..axes.iter().map(|all| all.len()).product() {
-        let mut stretches = Dims::new();
-        for all in &axes {
-            stretches.push(&all[number % all.len()]);
-            number /= all.len();
+    let write = |stretches: &[Stretch], src: Operand| {
+        let layout = &stretched(src.layout, stretches, 1)?;
+        target.derived(
+            |whole| stretched(whole, stretches, 0),
+            |part| part.write_whole(Operand { layout, ..src }),
+        )
+    };
+    if target.factors.is_some() {
+        // A scale may differ from place to place, so every corner and side comes from the source.
+        return (0..axes.iter().map(|all| all.len()).product()).try_for_each(
+            |mut number: usize| {
+                let mut stretches = Dims::new();
+                for all in &axes {
+                    stretches.push(all[number % all.len()]);
+                    number /= all.len();
+                }
+                blocking::check_stop().and_then(|()| write(&stretches, src))
+            },
+        );
+    }
+    // Otherwise what has been written grows an axis at a time, from the last, and is the next source.
+    let mut done =
+        Chunk { starts: widths.iter().map(|pair| pair[0]).collect(), lens: shape.into() };
+    target.cut(&done, |middle| middle.write_whole(src))?;
+    for axis in (0..shape.len()).rev().filter(|&axis| axes[axis].len() > 1) {
+        let layout = &target.dst.layout.cut(&done.starts, &done.lens);
+        let mut stretches: Dims<_> = done
+            .lens
+            .iter()
+            .zip(&done.starts)
+            .map(|(&len, &start)| Stretch::middle(len, start))
+            .collect();
+        for &stretch in &axes[axis][1..] {
+            stretches[axis] = stretch;
+            write(&stretches, Operand { layout, ..target.dst })?;
         }
-        let layout = &stretched(src.layout, &stretches, 1)?;
-        let write = |part: Target| part.write_whole(Operand { layout, ..src });
-        target.derived(|whole| stretched(whole, &stretches, 0), write)?;
+        (done.starts[axis], done.lens[axis]) = (0, target.dst.layout.shape()[axis]);
     }
     Ok(())
 }
 
 /// The elements that a stretch of each axis names, in the output (side 0) or the source.
-fn stretched(layout: &Layout, stretches: &[&Stretch], side: usize) -> Result<Layout> {
+fn stretched(layout: &Layout, stretches: &[Stretch], side: usize) -> Result<Layout> {
     let (mut shape, mut strides, mut offset) = (Dims::new(), Dims::new(), layout.offset());
     for (stretch, &stride) in stretches.iter().zip(layout.strides()) {
         offset = offset.wrapping_add_signed(stretch.first[side] as isize * stride);

@@ -42,7 +42,18 @@ impl Picks<'_> {
         if all.all(|operand| operand.layout.reshaped(&flat).is_ok()) {
             return dense.derived(|layout| layout.reshaped(&flat), |dense| self.run_flat(dense));
         }
-        // The indices' axes have no one stride between them, so they are taken one at a time.
+        // The indices' axes have no one stride between them. Unless the first has only a few long
+        // lists, which are then taken one at a time, that needs a packed copy of the rows.
+        if from.nbytes() / from.shape()[axis] < OWN_COPY {
+            return Stage::packed(self.picked.dtype, from.shape())?.with(from.shape(), |rows| {
+                match self.scatters {
+                    true => Target::from(rows)
+                        .write_whole(dense.dst)
+                        .and_then(|()| self.run(rows.into())),
+                    false => self.run(rows.into()).and_then(|()| dense.write_whole(rows)),
+                }
+            });
+        }
         let lists = self.positions.chunks(self.positions.len() / from.shape()[axis]);
         lists.enumerate().try_for_each(|(i, positions)| {
             let slice = |layout: &Layout| row(layout, axis, i).squeeze(Some(&[axis as isize]));
@@ -210,14 +221,10 @@ impl Picks<'_> {
         let pick =
             Pick { size, axis: Axis { len: all.lens[axis], strides }, rows, scatters, streams };
         let (start, corners) = (chunk.starts[axis], [dense.cursor(), picked.cursor()]);
-        for mut number in 0..outer.iter().map(|axis| axis.len).product() {
-            let mut ends = corners;
-            for Axis { len, strides } in &outer {
-                (0..2).for_each(|side| ends[side].1 += (number % len) as isize * strides[side]);
-                number /= len;
-            }
-            runner.pick(pick, self.positions, start..start + chunk.lens[axis], ends);
-        }
+        let range = start..start + chunk.lens[axis];
+        super::for_each_corner(&outer, corners, |ends| {
+            runner.pick(pick, self.positions, range.clone(), ends)
+        });
     }
 }
 

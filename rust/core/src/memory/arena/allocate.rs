@@ -31,8 +31,9 @@ use crate::{
 const NEEDED_SURVEY: usize = 16;
 const SPARE_SURVEY: usize = 4096;
 
-/// Blocks that small ones leave for large ones, however many messages have been queued.
-const KEPT_FOR_LARGE: usize = 1 << 15;
+/// A block keeps its room for good. So blocks of each room leave this many for each larger room,
+/// however deep a queue has been, and when no more can be made a larger one stands in.
+const KEPT_FOR_LARGER: usize = 1 << 10;
 
 /// Growth is checked against the machine's memory each time that it passes a multiple of this.
 const CHECK_EVERY: usize = 1 << 20;
@@ -136,7 +137,7 @@ impl Store {
                 return Ok(None);
             };
             holds.push(Held::tentative(self, block));
-            self.words.blocks().set_contents(block.index, nbytes, false);
+            self.words.blocks().set_contents(block, nbytes, false);
             let pages = self.pages(block.index, nbytes)?;
             if self.committed_of(pages.first) < pages.bytes.len() {
                 missing.push(pages);
@@ -145,7 +146,7 @@ impl Store {
         if !missing.is_empty() {
             missing.sort_unstable_by_key(|pages| pages.first);
             missing.dedup();
-            if !(self.make_room(&holds, &missing, trims)? && self.commit(&missing)?) {
+            if !(self.make_room(&missing, trims)? && self.commit(&missing)?) {
                 return Ok(None);
             }
         }
@@ -158,7 +159,7 @@ impl Store {
     fn claim(&self, local: &mut Local, nbytes: usize) -> Result<Option<Ref>> {
         let (blocks, room) = (self.words.blocks(), room_for(nbytes));
         let class = room.ilog2() as usize;
-        local.idle.resize(local.idle.len().max(class + 1), Vec::new());
+        local.idle.resize(Blocks::END.ilog2() as usize + 1, Vec::new());
         local.allocated = local.allocated.saturating_add(room);
         let is_paid = |local: &Local, rate: usize| local.allocated >= rate * local.surveyed;
         let mut is_fresh = !local.idle[class].is_empty() && is_paid(local, SPARE_SURVEY);
@@ -186,13 +187,13 @@ impl Store {
                 self.refresh(local, true)?;
             } else {
                 let page = sys::page_size();
-                let most = MAX_BLOCKS - if room < page { KEPT_FOR_LARGE } else { 0 };
-                let Some(made) = blocks.make((page / room).max(1), room, most, |at| {
-                    start_in_one_zone(at, room.max(page))
-                }) else {
-                    return Ok(None);
-                };
-                local.idle[class].extend(made.into_iter().rev());
+                let most = MAX_BLOCKS - (Blocks::END.ilog2() as usize - class) * KEPT_FOR_LARGER;
+                let start = |at| start_in_one_zone(at, room.max(page));
+                let made = blocks.make((page / room).max(1), room, most, start);
+                let larger =
+                    || local.idle[class..].iter_mut().find_map(Vec::pop).map(|one| vec![one]);
+                let Some(found) = made.or_else(larger) else { return Ok(None) };
+                local.idle[class].extend(found.into_iter().rev());
             }
         }
     }
@@ -217,24 +218,21 @@ impl Store {
 
     /// Whether the missing pages fit under the cap. It fails if the machine has not got them.
     #[cold]
-    fn make_room(self: &Arc<Self>, holds: &Holds, missing: &[Pages], trims: bool) -> Result<bool> {
-        let lacks = |pages: &Pages| {
-            pages.bytes.len()
-                - self.committed_of(pages.first).min(pages.bytes.len()) / sys::page_size()
-                    * sys::page_size()
+    fn make_room(self: &Arc<Self>, missing: &[Pages], trims: bool) -> Result<bool> {
+        let page = sys::page_size();
+        let lacks = |Pages { first, bytes }: &Pages| {
+            bytes.len() - self.committed_of(*first).min(bytes.len()) / page * page
         };
-        let growth: usize = missing.iter().map(lacks).sum();
+        let growth = || missing.iter().map(lacks).sum::<usize>();
         let excess = || -> Result<[usize; 2]> {
-            let now = self.words.committed()?;
+            let (now, growth) = (self.words.committed()?, growth());
             let is_due = (now + growth) / CHECK_EVERY > now / CHECK_EVERY;
             let free = is_due
                 .then(sys::available_bytes)
                 .flatten()
                 .map_or(usize::MAX, |free| free as usize);
-            Ok([
-                (now + growth).saturating_sub(self.words.settings.nbytes.unwrap_or(usize::MAX)),
-                growth.saturating_sub(free),
-            ])
+            let cap = self.words.settings.nbytes.unwrap_or(usize::MAX);
+            Ok([(now + growth).saturating_sub(cap), growth.saturating_sub(free)])
         };
         let [over_cap, over_machine] = excess()?;
         if over_cap.max(over_machine) == 0 || !trims {
@@ -242,19 +240,28 @@ impl Store {
         }
         self.trim(over_cap.max(over_machine))?;
         if excess()? != [0; 2] {
-            // An earlier, longer use may have left these very blocks more pages than they need.
-            for index in holds.iter().map(|held| held.block.index) {
-                self.discard(index, self.words.blocks().contents(index).0.max(1))?;
-            }
+            // A commit that was cut short has left pages that no note shows.
+            self.discard_own(missing)?;
         }
         match excess()? {
             [over_cap, 0] => Ok(over_cap == 0),
             [_, short] => bail!(
                 OutOfMemory,
-                "cannot grow the arena by {growth} bytes: the machine has only {} available",
-                growth - short
+                "cannot grow the arena by {} bytes: the machine lacks {short} of them",
+                growth()
             ),
         }
+    }
+
+    /// Gives back the pages of blocks that the caller has just claimed.
+    fn discard_own(&self, all: &[Pages]) -> Result<()> {
+        for &Pages { first, .. } in all {
+            // A page of small blocks may be in use by their other holders already.
+            if self.words.blocks().room(first)?.len() >= sys::page_size() {
+                self.discard(first, 0)?;
+            }
+        }
+        Ok(())
     }
 
     /// Returns false if another process took the room meanwhile.
@@ -281,17 +288,11 @@ impl Store {
         if self.words.committed()? <= cap {
             return Ok(true);
         }
-        for Pages { first, .. } in missing {
-            // A page of small blocks may be in use by their other holders already.
-            if self.words.blocks().room(*first)?.len() >= sys::page_size() {
-                self.discard(*first, 0)?;
-            }
-        }
-        Ok(false)
+        self.discard_own(missing).map(|()| false)
     }
 
-    /// Gives back the pages of a block after its first `kept` bytes. The caller alone holds it, and
-    /// if it keeps none, its neighbours too.
+    /// Gives back the pages of a block after its first `kept` bytes. The caller holds it, and no
+    /// holder uses those pages.
     fn discard(&self, index: usize, kept: usize) -> Result<()> {
         let (room, page) = (self.words.blocks().room(index)?, sys::page_size());
         let (kept, note) = (kept.next_multiple_of(page), self.words.blocks().committed(index));
@@ -304,7 +305,8 @@ impl Store {
         Ok(())
     }
 
-    /// Gives back the pages of idle blocks, the newest first, until `wanted` bytes have gone.
+    /// Gives back the pages of idle blocks, the newest first, and then those that a block in use has
+    /// from a longer use before, until `wanted` bytes have gone.
     pub fn trim(self: &Arc<Self>, mut wanted: usize) -> Result<()> {
         let (blocks, all) = (self.words.blocks(), self.with_local(|local| local.survey(true))?);
         for first in (0..all.len())
@@ -329,7 +331,21 @@ impl Store {
                 blocking::detached(|| self.discard(first, 0))?;
             }
             if wanted == 0 {
-                break;
+                return Ok(());
+            }
+        }
+        let has_surplus = |index: usize, len: usize| {
+            self.committed_of(index) > len.max(1).next_multiple_of(sys::page_size())
+        };
+        for index in
+            (0..all.len()).filter(|&i| all[i].is_none() && has_surplus(i, blocks.contents(i).0))
+        {
+            if let Some(block) =
+                self.with_local(|local| local.hold(index, || blocks.join(index, None)))?
+                && let _held = Held::tentative(self, block)
+                && let Some(len) = blocks.len_of(block)
+            {
+                self.discard(index, len.max(1))?;
             }
         }
         Ok(())

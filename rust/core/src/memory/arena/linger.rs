@@ -9,9 +9,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{store::Store, words::Purpose};
+use super::{
+    store::{Held, Store},
+    words::Purpose,
+};
 use crate::{
-    control::Seats,
+    control::{Ref, Seats},
+    error::Result,
+    memory::Memory,
     raw::{
         blocking,
         sys::fork::{Global, global},
@@ -30,8 +35,19 @@ struct Lingering {
 // A child cannot drop them here, since that takes other locks. Its next block starts a watcher.
 global!(Lingering = Lingering { stores: Vec::new(), is_watched: false }, forked: |all| all.is_watched = false);
 
+impl Store {
+    /// The block that a handle names, unless it has been reused.
+    pub(in crate::memory) fn receive(root: Memory, block: Ref) -> Result<Option<Memory>> {
+        let store = Self::open(root)?;
+        let is_new = Arc::strong_count(&store) == 1;
+        let memory = store.join(block.index, Some(block.generation))?.map(Held::into_memory);
+        extend(store, is_new);
+        memory.transpose()
+    }
+}
+
 /// An arena that this process had already, and not by lingering, is left to its holders.
-pub(super) fn extend(store: Arc<Store>, is_new: bool) {
+fn extend(store: Arc<Store>, is_new: bool) {
     // A name must be free as soon as its last holder has let go.
     if store.words.settings.purpose != Purpose::Arena {
         return;

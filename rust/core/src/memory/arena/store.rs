@@ -3,7 +3,6 @@
 use std::sync::{Arc, Weak, atomic::Ordering::SeqCst};
 
 use super::{
-    linger,
     local::{Arenas, Local},
     words::{ANNEX, Settings, Shared},
 };
@@ -13,7 +12,7 @@ use crate::{
         format::{TICKETS, TICKETS_USED},
     },
     error::{Error, Result},
-    lease::{Location, Ticket},
+    lease::{Ledger, Location, TICKET_SLOTS, Ticket},
     memory::{
         FileMode, Handle, Inner, Memory, Storage,
         mapping::Mapping,
@@ -22,7 +21,12 @@ use crate::{
     },
     raw::{
         Region,
-        sys::{descriptors, fork::Global, memfd},
+        sys::{
+            descriptors,
+            fork::Global,
+            memfd,
+            peer::{self, Sighting},
+        },
     },
 };
 
@@ -96,19 +100,18 @@ impl Store {
         Ok(block.map(|block| Held { store: self.clone(), block, rings: true }))
     }
 
-    /// The block that a handle names, unless it has been reused.
-    pub(in crate::memory) fn receive(root: Memory, block: Ref) -> Result<Option<Memory>> {
-        let store = Self::open(root)?;
-        let is_new = Arc::strong_count(&store) == 1;
-        let memory =
-            store.join(block.index, Some(block.generation))?.map(Held::into_memory).transpose()?;
-        linger::extend(store, is_new);
-        Ok(memory)
-    }
-
     /// A handle of the arena that stays good until it is first attached.
     pub fn send(&self) -> Result<Handle> {
         self.root.send().inspect(|handle| self.attach_to(handle.ticket, None))
+    }
+
+    /// Whether nothing else, in any process or on its way to one, holds the arena.
+    pub fn is_last_holder(self: &Arc<Self>) -> bool {
+        let Ok(segment) = segments::publish(&self.root) else { return false };
+        let is_own = |seen: &Sighting| seen.pid == u64::from(std::process::id());
+        Arc::strong_count(self) == 1
+            && !(0..TICKET_SLOTS).any(|slot| segment.ledger.has_ticket(slot, true))
+            && peer::memfds(&Ledger::name(segment.id)).is_ok_and(|all| all.iter().all(is_own))
     }
 
     /// Makes a ticket hold this block, which the caller holds meanwhile, or none.

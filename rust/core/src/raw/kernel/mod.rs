@@ -13,6 +13,7 @@ mod background;
 #[cfg(target_arch = "x86_64")]
 mod braid;
 mod convert;
+mod decode;
 mod element;
 mod isa;
 pub(crate) mod items;
@@ -32,6 +33,7 @@ mod weave;
 mod x86;
 
 pub(crate) use background::Background;
+pub(crate) use decode::Decode;
 pub(crate) use isa::Isa;
 use isa::{Set, with_vector};
 pub(crate) use measured::{Cursor, Measured};

@@ -108,6 +108,16 @@ pub(super) trait Vector: Copy {
 
     unsafe fn or(self, other: Self) -> Self;
 
+    /// `code * scale + bias` for each signed byte, with a rounding each.
+    #[inline(always)]
+    unsafe fn affine(codes: &[u8; LANE], scale: f32, bias: f32) -> [f32; LANE] {
+        let mut values = [0.0; LANE];
+        for (value, &code) in values.iter_mut().zip(codes) {
+            *value = f32::from(code as i8) * scale + bias;
+        }
+        values
+    }
+
     /// Converts as many leading `f32`s of a row to `f16` as the hardware can; returns how many.
     #[inline(always)]
     unsafe fn narrow_halves(_dst: *mut u8, _src: *const u8, _count: usize) -> usize {

@@ -239,6 +239,20 @@ impl<const AVX512: bool> Vector for Avx<AVX512> {
     }
 
     #[inline(always)]
+    unsafe fn affine(codes: &[u8; 16], scale: f32, bias: f32) -> [f32; 16] {
+        // SAFETY: the caller's promise; each load is half of the codes, and both types are 64 plain bytes.
+        unsafe {
+            let (scale, bias) = (_mm256_set1_ps(scale), _mm256_set1_ps(bias));
+            let mut halves = [scale; 2];
+            for (half, codes) in halves.iter_mut().zip(codes.chunks_exact(8)) {
+                let wide = _mm256_cvtepi8_epi32(_mm_loadl_epi64(codes.as_ptr().cast()));
+                *half = _mm256_add_ps(_mm256_mul_ps(_mm256_cvtepi32_ps(wide), scale), bias);
+            }
+            transmute::<[__m256; 2], [f32; 16]>(halves)
+        }
+    }
+
+    #[inline(always)]
     unsafe fn narrow_halves(dst: *mut u8, src: *const u8, count: usize) -> usize {
         let wide = if AVX512 { count / 16 } else { 0 };
         for i in 0..wide {

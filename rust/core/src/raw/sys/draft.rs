@@ -89,11 +89,16 @@ impl Draft {
     /// An empty draft, with the permissions of the file that it will replace.
     pub fn new(path: &Path) -> io::Result<Self> {
         let target = follow_links(path)?;
-        let old = target.metadata().ok();
         // A link of procfs can lead to a file that has no name to take.
-        if old.is_none() && path.exists() {
+        if !target.exists() && path.exists() {
             return Err(Errno::NOENT.into());
         }
+        Self::at(target)
+    }
+
+    /// The same, but a link at `target` is replaced and not followed.
+    pub fn at(target: PathBuf) -> io::Result<Self> {
+        let old = target.metadata().ok();
         old.as_ref().map_or(Ok(()), unix::require_regular)?;
         let draft = match system::unnamed_file(target.parent().unwrap_or(&target)) {
             Ok(file) => Self { file, target, hidden: None },
@@ -114,6 +119,16 @@ impl Draft {
         &self.file
     }
 
+    /// Gives it a hidden name, so that publishing it needs no more room.
+    pub fn prepare(&mut self) -> io::Result<()> {
+        if self.hidden.is_none() {
+            let _ = self.file.try_lock();
+            let link = |name: &Path| system::name_file(&self.file, name);
+            self.hidden = Some(with_hidden_name(&self.target, link)?.1);
+        }
+        Ok(())
+    }
+
     /// Puts it in the target's place, in one step.
     pub fn publish(mut self) -> io::Result<()> {
         if self.hidden.is_none() {
@@ -122,10 +137,8 @@ impl Draft {
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
                 named => return named,
             }
-            let _ = self.file.try_lock();
-            let link = |name: &Path| system::name_file(&self.file, name);
-            self.hidden = Some(with_hidden_name(&self.target, link)?.1);
         }
+        self.prepare()?;
         fs::rename(self.hidden.as_ref().expect("it has just been named"), &self.target)?;
         self.hidden = None;
         // A mapping or a forked child may keep the open file, and with it the lock.

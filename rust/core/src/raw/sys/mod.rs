@@ -14,8 +14,8 @@ use linux as system;
 #[cfg(not(target_os = "linux"))]
 use other_unix as system;
 pub(crate) use system::{
-    HAS_SHARED_MEMORY, advise_huge_pages, available_bytes, cache_bytes, dmabuf, futex, memfd, peer,
-    stack_bounds,
+    HAS_SHARED_MEMORY, advise_huge_pages, available_bytes, cache, cache_bytes, dmabuf, futex,
+    memfd, peer, stack_bounds,
 };
 pub(crate) use unix::{
     Descriptor, Identity, allow_writes, descriptors, fork, has_data_limit, identity, locks,

@@ -32,6 +32,24 @@ pub(super) fn name_file(_: &File, _name: &Path) -> io::Result<()> {
     unsupported()
 }
 
+pub(crate) mod cache {
+    use std::io::Read;
+
+    use super::{File, Range, io};
+
+    pub fn is_cached(_: &File, _offset: usize, _address: usize) -> bool {
+        true
+    }
+
+    pub fn request(_: &File, _bytes: Range<usize>) {}
+
+    pub fn start_writing(_: &File, _bytes: Range<u64>) {}
+
+    pub fn reserve(mut file: &File, len: usize) -> io::Result<()> {
+        io::copy(&mut io::repeat(0).take(len as u64), &mut file).map(drop)
+    }
+}
+
 pub(crate) mod dmabuf {
     use super::{File, io, unsupported};
 

@@ -1,6 +1,7 @@
 //! What only Linux has.
 
 mod available;
+pub(crate) mod cache;
 pub(crate) mod dmabuf;
 pub(crate) mod futex;
 pub(crate) mod memfd;
@@ -62,7 +63,7 @@ fn path_of(descriptor: impl AsFd) -> PathBuf {
 
 /// A new file in `folder` that vanishes with its last descriptor unless it is given a name.
 pub(super) fn unnamed_file(folder: &Path) -> io::Result<File> {
-    let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
+    let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
     let file = File::from(rustix::fs::open(folder, flags, Mode::from(0o666))?);
     // Naming it needs procfs, and it is better to learn that before writing it.
     path_of(&file).metadata().map(|_| file)

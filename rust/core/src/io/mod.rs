@@ -1,0 +1,112 @@
+//! Checkpoints as views.
+
+mod find;
+mod save;
+mod shards;
+
+use std::{
+    io::{self, BufReader, Read},
+    path::{Path, PathBuf},
+};
+
+pub use save::Save;
+
+use crate::{
+    error::{ErrorKind, Result},
+    formats::{self, Value},
+    layout::Layout,
+    memory::{FileMode, Memory},
+    raw::blocking,
+    reserve,
+    view::View,
+};
+
+/// The tensors of a safetensors or GGUF checkpoint, as views of one mapping of each file.
+///
+/// ```
+/// use strideview::{FileMode, Tensors, View};
+///
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let path = folder.path().join("model.safetensors");
+/// let weight = View::from_vec(vec![1_f32, 2.0, 3.0, 4.0], &[2, 2])?;
+/// Tensors::save(&path, &[("weight", &weight.t()?)], &[])?;
+/// let (name, loaded) = &Tensors::load(&path, FileMode::Read)?.views[0];
+/// assert_eq!((&name[..], loaded.to_vec::<f32>()?), ("weight", vec![1.0, 3.0, 2.0, 4.0]));
+/// # Ok::<(), strideview::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Tensors {
+    /// Each tensor, in the file's order. Shapes are in C order.
+    pub views: Vec<(String, View)>,
+    /// The file's other entries.
+    pub metadata: Vec<(String, Value)>,
+    /// The name of each tensor that is not among `views` because its type is unknown, and why.
+    pub unreadable: Vec<(String, String)>,
+}
+
+/// The bytes of a view from some position on.
+struct Bytes(View, usize);
+
+impl Read for Bytes {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        let Self(whole, at) = self;
+        blocking::poll().and_then(|()| reserve::check()).map_err(io::Error::other)?;
+        let len = into.len().min(whole.layout().nbytes() - *at);
+        let part = Layout::bytes(*at, len).and_then(|layout| whole.within(layout));
+        part.and_then(|part| part.read_into(&mut into[..len])).map_err(io::Error::other)?;
+        *at += len;
+        Ok(len)
+    }
+}
+
+impl Tensors {
+    /// Maps a checkpoint and reads its headers, and none of its data. The content tells the format.
+    ///
+    /// `path` is a file, an index of safetensors shards, the first part of a split GGUF, or a folder
+    /// that has one of those. A shard or a tensor that is missing or surplus is an error.
+    pub fn load(path: impl AsRef<Path>, mode: FileMode) -> Result<Self> {
+        let path = Self::find(path.as_ref())?;
+        Self::load_mapped(&path, Memory::map_file(&path, mode)?, mode).map_err(|why| {
+            match why.kind() {
+                ErrorKind::Format => why.within(format_args!("cannot load '{}'", path.display())),
+                _ => why,
+            }
+        })
+    }
+
+    /// The file that [`load`](Self::load) begins with.
+    #[doc(hidden)]
+    pub fn find(path: &Path) -> Result<PathBuf> {
+        if path.is_dir() { find::checkpoint(path) } else { Ok(path.into()) }
+    }
+
+    /// The rest of [`load`](Self::load), once that file is mapped.
+    #[doc(hidden)]
+    pub fn load_mapped(path: &Path, memory: Memory, mode: FileMode) -> Result<Self> {
+        match formats::index::read(Bytes(memory.clone().into(), 0), memory.nbytes())? {
+            Some(index) => shards::of_index(path, &memory, index, mode),
+            None => shards::of_split(path, Self::parse(memory)?, mode),
+        }
+    }
+
+    /// Like [`load`](Self::load), for one file that is already in memory.
+    pub fn parse(memory: Memory) -> Result<Self> {
+        let bytes = BufReader::with_capacity(64 << 10, Bytes(memory.clone().into(), 0));
+        let header = formats::read_header(bytes, memory.nbytes())?;
+        let mut views = Vec::new();
+        for (name, dtype, layout) in header.tensors {
+            reserve::push(&mut views, (name, View::new(memory.clone(), dtype, layout)?))?;
+        }
+        Ok(Self { views, metadata: header.metadata, unreadable: header.unreadable })
+    }
+
+    /// Writes views of any strides as one safetensors file. [`Save`] has the details and the options.
+    pub fn save(
+        path: impl AsRef<Path>,
+        views: &[(&str, &View)],
+        metadata: &[(&str, &str)],
+    ) -> Result<()> {
+        Save::new().write(path, views, metadata).map(drop)
+    }
+}
