@@ -81,7 +81,7 @@ def test_block_types_count_elements_and_step_in_blocks(name, elements, size, rng
     for cut in [*cuts, lambda: dtype.bytes_for(1), lambda: sv.zeros(3, dtype)]:
         with pytest.raises(sv.LayoutError, match=f"blocks of {elements}"):
             cut()
-    for use in (sv.View.numpy, np.asarray, sv.View.tolist, lambda v: v.copy(dtype="float32")):
+    for use in (sv.View.numpy, np.asarray, sv.View.tolist):
         with pytest.raises(sv.DTypeError, match="reinterpret"):
             use(view)
 

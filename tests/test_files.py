@@ -116,7 +116,7 @@ GOOD = {
 BAD = [
     (b"", "empty"),
     (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n", "Git LFS"),
-    (npz(), "npz"),
+    (npz()[:-9], "zip archive"),
     *[(pickle.dumps({"a": np.zeros(3)}, protocol), "pickle") for protocol in (2, 4, 5)],
     (npy(np.array([None])), "object array"),
     (b"\n<!DOCTYPE html><html></html>", "HTML"),
