@@ -64,6 +64,7 @@ bench: build .venv/demo.installed
 	$(BIN)/python benches/conversions.py
 	$(BIN)/python benches/batches.py
 	$(BIN)/python benches/streams.py
+	$(BIN)/python benches/checkpoints.py
 	$(BIN)/python benches/calls.py
 	$(BIN)/python benches/growth.py
 	$(BIN)/python benches/sweep.py

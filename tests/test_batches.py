@@ -190,9 +190,8 @@ def test_random_pads(rng):
             for axis, (n, pair) in enumerate(zip(shape, widths, strict=True)):
                 expected = expected.take(np.pad(np.arange(n), pair, mode), axis)
         value = types.padding()
-        types.check(
-            lambda **k: sv.pad(x, widths, mode, constant_values=value, **k), expected, padded, value
-        )
+        given = {"constant_values": value} if mode == "constant" else {}
+        types.check(lambda **k: sv.pad(x, widths, mode, **given, **k), expected, padded, value)
 
 
 @pytest.mark.skipif("STRIDEVIEW_SIMD" in os.environ, reason="this is one of those runs")
