@@ -146,18 +146,19 @@ def soak(count: int = 1_000_000) -> None:
             q.put(sv.empty(sizes[i % len(sizes)], "uint8", memory=q.arena))
 
     (producer := FORK.Process(target=produce)).start()
-    print(
-        "\n| Messages of 16 B to 4 MB | arena, MiB | descriptors | page faults |\n|---|---:|---:|---:|"
-    )
+    rows = {}
     for part in range(1, 5):
         before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
         for _ in range(count // 4):
             q.get()[0]
         faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
-        print(
-            f"| {part * count // 4:,} | {q.arena.nbytes >> 20} | {len(os.listdir('/proc/self/fd'))} | {faults} |"
-        )
+        rows[f"{part * count // 4:,}"] = {
+            "arena, MiB": q.arena.nbytes / 2**20,
+            "descriptors": len(os.listdir("/proc/self/fd")),
+            "page faults": faults,
+        }
     producer.join()
+    print_table("Messages of 16 B to 4 MB", rows, 0)
 
 
 def idle() -> float:

@@ -212,20 +212,24 @@ def test_damage_to_the_shared_words_is_an_error_and_never_a_crash():
         rng, errors = np.random.default_rng(0), set()
         for case in range(300):
             q = sv.Queue(nbytes=rng.choice([None, 1 << 20])) if case % 2 else sv.Topic()
-            put, get = (q.put_nowait, q.get_nowait) if case % 2 else (q.publish, q.subscribe(9).get_nowait)
+            put = q.put_nowait if case % 2 else q.publish
+            get = (q if case % 2 else q.subscribe(9)).get_nowait
             for size in (1, 5000, 100_000) * 2:
                 put(np.ones(size, "u1"))
             get()
             lines = [line for line in open("/proc/self/maps") if "memfd:strideview" in line]
             for start, end in ([int(n, 16) for n in line.split()[0].split("-")] for line in lines):
                 resident = (ctypes.c_ubyte * ((end - start) // 4096))()
-                ctypes.CDLL(None).mincore(ctypes.c_size_t(start), ctypes.c_size_t(end - start), resident)
+                ctypes.CDLL(None).mincore(*map(ctypes.c_size_t, (start, end - start)), resident)
                 for page in np.flatnonzero(np.frombuffer(resident, "u1") & 1)[:30]:
-                    words = np.frombuffer((ctypes.c_char * 4096).from_address(start + 4096 * int(page)), "u8")
+                    raw = (ctypes.c_char * 4096).from_address(start + 4096 * int(page))
+                    words = np.frombuffer(raw, "u8")
                     used = np.flatnonzero(words[:100])
                     for i in used[rng.random(len(used)) < 0.1]:
-                        words[i] = rng.choice(np.uint64([0, 2**64 - 1, words[i] ^ np.uint64(1 << int(rng.integers(63)))]))
-            for step in [get, lambda: put(np.ones(5000, "u1")), q.arena.trim, lambda: q.arena.used] * 6:
+                        flipped = words[i] ^ np.uint64(1 << int(rng.integers(63)))
+                        words[i] = rng.choice(np.uint64([0, 2**64 - 1, flipped]))
+            steps = [get, lambda: put(np.ones(5000, "u1")), q.arena.trim, lambda: q.arena.used]
+            for step in steps * 6:
                 try:
                     result = step()
                     if isinstance(result, np.ndarray) and result.size < 1e7:

@@ -19,7 +19,7 @@ BORDERS = ["constant", "edge", "reflect", "symmetric", "wrap"]
 
 def values(rng, shape, dtype):
     """An array in C order or any other. Its values survive every cast."""
-    memory, array = scattered(rng, shape, dtype)
+    _memory, array = scattered(rng, shape, dtype)
     if array.dtype.kind != "V":
         array[...] = rng.integers(0, 2 if array.dtype == bool else 100, shape)
     return array.copy() if rng.random() < 0.5 else array
@@ -520,7 +520,8 @@ def test_edges_of_numpys_rules():
         assert sv.pad(x, 1).tobytes()[: x.itemsize] == (
             np.array("0").tobytes() if x.dtype.kind == "U" else bytes(x.itemsize)
         )
-    pytest.raises(sv.LayoutError, sv.pad, ROW, 1, "edge", constant_values=3)
+    with pytest.raises(sv.LayoutError):
+        sv.pad(ROW, 1, "edge", constant_values=3)
     v = sv.zeros(4)
     v[[0, 1]] = [[1, 2]]
     assert v.tolist() == [1, 2, 0, 0]

@@ -99,7 +99,8 @@ def test_saving_again_replaces_the_checkpoint_and_nothing_else(folder):
         sv.save(folder, sv.load(folder), max_shard_size=size)
         assert len(os.listdir(folder)) == 1 + count and values(folder) == listed(tensors())
     for size in ("2 parsecs", 0, -1):
-        pytest.raises(sv.LayoutError, sv.save, folder, {}, max_shard_size=size)
+        with pytest.raises(sv.LayoutError):
+            sv.save(folder, {}, max_shard_size=size)
 
 
 def test_progress_is_reported_and_may_end_the_save(folder):
@@ -111,9 +112,8 @@ def test_progress_is_reported_and_may_end_the_save(folder):
         if done == total:
             raise KeyboardInterrupt
 
-    pytest.raises(
-        KeyboardInterrupt, sv.save, folder, tensors(2), max_shard_size=2000, progress=interrupt
-    )
+    with pytest.raises(KeyboardInterrupt):
+        sv.save(folder, tensors(2), max_shard_size=2000, progress=interrupt)
     with pytest.raises(sv.DeviceError, match="own transfer"):
         sv.save(folder, {"v": view}, max_shard_size=9, progress=lambda *_: view.fill(1))
     assert sorted(os.listdir(folder)) == before and values(folder) == listed(tensors())
@@ -173,7 +173,8 @@ def test_save_casts_floats_and_blocks_and_warns_of_overflow(tmp_path, rng, dtype
     assert len(caught) == 1 and (saved["ids"].dtype, saved["odd"].dtype) == ("int64", dtype)
     assert saved["w"].tobytes() == weights.T.astype(numpy).tobytes()
     assert saved["q"].tobytes() == gguf.dequantize(raw, kind).astype(numpy).tobytes()
-    pytest.raises(sv.DTypeError, sv.save, path, given, dtype="int8")
+    with pytest.raises(sv.DTypeError):
+        sv.save(path, given, dtype="int8")
     with pytest.raises(sv.DTypeError, match="Give a dtype"):
         sv.save(path, given)
 
@@ -182,7 +183,8 @@ def test_a_cast_save_keeps_little_resident(tmp_path):
     code = """
         def private():
             return int(open("/proc/self/status").read().split("RssAnon:")[1].split()[0])
-        weights, before, most = sv.zeros((1, 4096), "q4_k").broadcast_to((30_000, 4096)), private(), []
+        weights = sv.zeros((1, 4096), "q4_k").broadcast_to((30_000, 4096))
+        before, most = private(), []
         sv.save(sys.argv[1], {"w": weights}, dtype="f2", progress=lambda *_: most.append(private()))
         print(max(most) - before)
     """
@@ -268,7 +270,8 @@ def test_npz_members_are_mapped_or_inflated(tmp_path):
     np.savez(stored := tmp_path / "a.npz", **ARRAYS)
     assert values(tmp_path) == listed(ARRAYS) and sv.load(stored)["w"].memory.kind == "file"
     assert not sv.load(stored, copy=True)["w"].readonly
-    pytest.raises(sv.FormatError, sv.load, stored, "r+")
+    with pytest.raises(sv.FormatError):
+        sv.load(stored, "r+")
     np.savez_compressed(
         packed := tmp_path / "b.npz", **ARRAYS, big=np.arange(1 << 19), objects=np.array([{}])
     )
@@ -293,7 +296,8 @@ def test_an_archive_that_inflates_past_what_it_declares_is_refused(tmp_path):
     np.save(npy := io.BytesIO(), np.zeros(8, "u1"))
     with zipfile.ZipFile(path := tmp_path / "a.npz", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("a.npy", npy.getvalue() + bytes(20 << 20))
-    pytest.raises(sv.FormatError, sv.load, path, copy=None)
+    with pytest.raises(sv.FormatError):
+        sv.load(path, copy=None)
     data = bytearray(path.read_bytes())
     struct.pack_into("<I", data, data.rindex(b"PK\x01\x02") + 16, zipfile.crc32(npy.getvalue()))
     struct.pack_into("<I", data, data.rindex(b"PK\x01\x02") + 24, len(npy.getvalue()))
@@ -326,8 +330,10 @@ def test_a_new_file_has_its_room_and_spares_views_of_the_old(tmp_path):
     new[-1] = 5
     new.memory.flush()
     assert np.fromfile(path, "i4")[-1] == 5 and old.tobytes() == b"old"
-    pytest.raises(sv.LayoutError, sv.map_file, path, mode="w+")
-    pytest.raises(sv.LayoutError, sv.load, path, "w+")
+    with pytest.raises(sv.LayoutError):
+        sv.map_file(path, mode="w+")
+    with pytest.raises(sv.LayoutError):
+        sv.load(path, "w+")
     assert path.stat().st_size == 400_008 and sv.map_file(path, shape=0, mode="w+").size == 0
 
 

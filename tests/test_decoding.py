@@ -1,4 +1,4 @@
-"""Block types as sources of casts, against the gguf package, ml_dtypes and the formats' definitions."""
+"""Casts of block types, against the gguf package, ml_dtypes and the formats' definitions."""
 
 import os
 import warnings
@@ -152,6 +152,9 @@ def test_nothing_casts_to_blocks_and_blocks_cast_only_to_floats():
         lambda: q.copy(dtype="q4_0"),
         lambda: sv.zeros(32).copy(dtype="q8_0"),
     ):
-        pytest.raises(sv.DTypeError, call)
-    pytest.raises(sv.DTypeError, sv.copyto, np.zeros((2, 32), "f2"), q, casting="safe")
-    pytest.raises(sv.LayoutError, sv.zeros((2, 32)).__setitem__, np.s_[:, range(32)], q)
+        with pytest.raises(sv.DTypeError):
+            call()
+    with pytest.raises(sv.DTypeError):
+        sv.copyto(np.zeros((2, 32), "f2"), q, casting="safe")
+    with pytest.raises(sv.LayoutError):
+        sv.zeros((2, 32)).__setitem__(np.s_[:, range(32)], q)

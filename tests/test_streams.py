@@ -37,14 +37,18 @@ def test_a_queue_behaves_as_the_standard_librarys():
         q.put_nowait({"a": [1, b"x"]})
         assert q.full() and q.qsize() == 2
         for call in (lambda: q.put_nowait(3), lambda: q.put(3, timeout=0.01), lambda: q.put(3, 0)):
-            pytest.raises(queue.Full, call)
+            with pytest.raises(queue.Full):
+                call()
         assert (q.get(), q.get_nowait()) == (None, {"a": [1, b"x"]})
         for call in (q.get_nowait, lambda: q.get(timeout=0.01), lambda: q.get(True, -1)):
-            pytest.raises(queue.Empty, call)
-        pytest.raises((pickle.PicklingError, AttributeError), q.put, lambda: 0)
+            with pytest.raises(queue.Empty):
+                call()
+        with pytest.raises((pickle.PicklingError, AttributeError)):
+            q.put(lambda: 0)
         assert q.arena.used == 0
     for call in (q.get, q.qsize, lambda: q.put(1), lambda: q.arena, lambda: pickle.dumps(q)):
-        pytest.raises(sv.ClosedError, call)
+        with pytest.raises(sv.ClosedError):
+            call()
 
 
 def test_arrays_arrive_as_what_they_were_and_the_sender_may_reuse_them():
@@ -100,11 +104,13 @@ def test_a_full_arena_makes_put_wait_and_what_can_never_fit_is_refused():
     q, frame = sv.Queue(nbytes=3 * MB), np.ones(MB, "u1")
     q.put(frame)
     q.put(frame)
-    pytest.raises(queue.Full, q.put, frame, timeout=0.05)
+    with pytest.raises(queue.Full):
+        q.put(frame, timeout=0.05)
     with pytest.raises(MemoryError, match="never fit"):
         q.put([frame.copy() for _ in range(3)])
     held = q.get()
-    pytest.raises(queue.Full, q.put_nowait, frame)
+    with pytest.raises(queue.Full):
+        q.put_nowait(frame)
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(q.put, np.full(2 * MB, 2, "u1"), timeout=20)
         del held
@@ -156,7 +162,8 @@ def test_an_item_outlives_its_producer_unless_it_is_in_other_memory():
     os.waitpid(pid, 0)
     array, lost = q.get_nowait()
     assert array.tolist() == [0, 1, 2, 3, 4]
-    pytest.raises(sv.ClosedError, lost.tolist)
+    with pytest.raises(sv.ClosedError):
+        lost.tolist()
 
 
 def test_an_item_waits_out_the_descriptor_limit():
@@ -210,7 +217,8 @@ def test_a_subscriber_gets_the_latest_items_since_it_subscribed():
         topic.publish(np.zeros(MB))
         assert topic.arena.used == 0
         latest, deep = topic.subscribe(), topic.subscribe(depth=3)
-        pytest.raises(queue.Empty, latest.get_nowait)
+        with pytest.raises(queue.Empty):
+            latest.get_nowait()
         for i in range(20_000):
             topic.publish({"i": i, "frame": np.full(100, i), "view": sv.zeros(1)})
         assert topic.arena.nbytes < 9 * MB and (latest.dropped, deep.dropped) == (19_999, 19_997)
@@ -223,19 +231,24 @@ def test_a_subscriber_gets_the_latest_items_since_it_subscribed():
         19_999,
     ] and deep.dropped == 19_997
     with latest:
-        pytest.raises(queue.Empty, latest.get, timeout=0.01)
-        pytest.raises(TypeError, pickle.dumps, latest)
+        with pytest.raises(queue.Empty):
+            latest.get(timeout=0.01)
+        with pytest.raises(TypeError):
+            pickle.dumps(latest)
     for call in (latest.get, lambda: topic.publish(1), topic.subscribe):
-        pytest.raises(sv.ClosedError, call)
+        with pytest.raises(sv.ClosedError):
+            call()
 
 
 def test_publishing_to_a_full_arena_fails_at_once():
     topic, frame = sv.Topic(nbytes=3 * MB), np.ones(MB, "u1")
-    pytest.raises(sv.LayoutError, topic.subscribe, 0)
+    with pytest.raises(sv.LayoutError):
+        topic.subscribe(0)
     with topic.subscribe(5):
         topic.publish(frame)
         topic.publish(frame)
-        pytest.raises(MemoryError, topic.publish, frame)
+        with pytest.raises(MemoryError):
+            topic.publish(frame)
     topic.publish(frame)
 
 
@@ -248,7 +261,8 @@ def test_a_name_is_one_object_while_anyone_holds_it(name):
         with topic.subscribe() as subscription:
             sv.Topic(name=name).publish(5)
             assert second.full() and subscription.get_nowait() == 5
-        pytest.raises(FileNotFoundError, sv.shared, name)
+        with pytest.raises(FileNotFoundError):
+            sv.shared(name)
     second.close()
     assert descriptors() == before and sv.Queue(name=name).empty()
     assert sv.Queue(name="é" * 127).empty()
@@ -262,8 +276,10 @@ def test_a_named_view_is_opened_with_its_shape_and_type(name, dtype):
     opened = sv.shared(name)
     assert (opened.shape, opened.dtype, opened.memory) == (made.shape, made.dtype, made.memory)
     assert not any(made.tobytes())
-    pytest.raises(sv.LayoutError, sv.shared, name, (32, 32), dtype)
-    pytest.raises(sv.DTypeError, sv.shared, name, (3, 32), "u1")
+    with pytest.raises(sv.LayoutError):
+        sv.shared(name, (32, 32), dtype)
+    with pytest.raises(sv.DTypeError):
+        sv.shared(name, (3, 32), "u1")
 
 
 def race_for(name, who, barrier):

@@ -1,4 +1,4 @@
-"""A PyTorch DataLoader whose workers repack and normalise each batch into recycled shared memory."""
+"""A DataLoader whose workers repack and normalise each batch into recycled shared memory."""
 
 from functools import partial
 

@@ -5,7 +5,7 @@ import functools
 import multiprocessing
 import numbers
 import os
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,12 +17,8 @@ Path = tuple[Any, ...]
 Options = Mapping[Any, Mapping[str, Any]]
 
 
-@functools.cache
-def _arena() -> Arena:
-    return Arena()
-
-
-os.register_at_fork(after_in_child=_arena.cache_clear)
+_arena: Callable[[], Arena] = functools.cache(Arena)
+os.register_at_fork(after_in_child=_arena.cache_clear)  # type: ignore[attr-defined]
 
 
 def collate(samples: Sequence[Any], options: Options | None = None) -> Any:
@@ -92,7 +88,7 @@ class _Walk:
         for number, field in enumerate(fields):
             if not is_alike(field):
                 raise LayoutError(
-                    f"{_where(path)}: sample {number} has other keys, or another length, than sample 0"
+                    f"{_where(path)}: sample {number} differs from sample 0 in keys or length"
                 )
 
     def stack(self, fields: Sequence[Any], path: Path, keywords: dict[str, Any]) -> View:
@@ -101,7 +97,7 @@ class _Walk:
         try:
             if (axes := keywords.pop("axes", None)) is not None:
                 fields = [_permuted(field, axes) for field in fields]
-            # NumPy makes floats of an empty list, which would turn the other samples' tokens into those.
+            # NumPy makes floats of an empty list, which would spread to the others' tokens.
             is_empty = [isinstance(field, list | tuple) and not field for field in fields]
             if any(is_empty) and not all(is_empty):
                 fields = [

@@ -66,9 +66,9 @@ def load(
 
     `path` is a safetensors, GGUF, .npy or .npz file, told by its content; an index of shards; the
     first part of a split GGUF; or a folder with one of those. Returns a read-only mapping of names
-    to views, with `metadata`. A .npy file has one entry, "arr_0". `mode` is "r", "r+" or "c", as for
-    map_file. copy=None inflates a compressed member each time that it is looked up, and copy=True
-    makes every lookup a copy.
+    to views, with `metadata`. A .npy file has one entry, "arr_0". `mode` is "r", "r+" or "c", as
+    for map_file. copy=None inflates a compressed member each time that it is looked up, and
+    copy=True makes every lookup a copy.
     """
     if mode == "w+":
         raise LayoutError("load's mode must be 'r', 'r+' or 'c', not 'w+'")

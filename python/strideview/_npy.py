@@ -69,7 +69,7 @@ class _Reader(io.RawIOBase):
         return at
 
     def read(self, size: int = -1, /) -> bytes:
-        data = self.whole[self.at : None if size < 0 else self.at + size].tobytes()
+        data: bytes = self.whole[self.at : None if size < 0 else self.at + size].tobytes()
         self.at += len(data)
         return data
 

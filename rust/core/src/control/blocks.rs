@@ -116,7 +116,7 @@ impl<'a> Blocks<'a> {
     pub fn room(self, index: usize) -> Result<Range<usize>> {
         let place = self.word(index, PLACE).load(SeqCst) as usize;
         let (start, room) = (place / SMALLEST * SMALLEST, 1_usize << (place % SMALLEST));
-        if room < SMALLEST || room > END || start > END - room {
+        if !(SMALLEST..=END).contains(&room) || start > END - room {
             return Err(damaged("a block lies nowhere"));
         }
         Ok(start..start + room)

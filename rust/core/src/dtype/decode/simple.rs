@@ -72,7 +72,7 @@ pub fn q1_0(block: &[u8; 18], sink: &mut impl Sink) {
 #[inline(always)]
 pub fn q2_0(block: &[u8; 18], sink: &mut impl Sink) {
     for group in 0..4 {
-        let spread = |byte: u8| (u32::from(byte) * 0x1001 & 0x000f_000f) * 0x41 & 0x0303_0303;
+        let spread = |byte: u8| (((u32::from(byte) * 0x1001) & 0x000f_000f) * 0x41) & 0x0303_0303;
         let codes = bytes::<4>(block, 2 + 4 * group).map(|byte| spread(byte).to_le_bytes());
         sink.scaled(less(bytemuck::cast(codes), 1), half_at(block, 0));
     }

@@ -208,8 +208,9 @@ impl Local {
             shared.vacate_dead();
         }
         let all = shared.blocks().survey(|busy| {
-            for slot in 0..TICKET_SLOTS.min(words[TICKETS_USED].load(SeqCst) as usize) {
-                let block = words[TICKETS][slot].load(SeqCst);
+            let used = TICKET_SLOTS.min(words[TICKETS_USED].load(SeqCst) as usize);
+            for (slot, ticket) in words[TICKETS].iter().enumerate().take(used) {
+                let block = ticket.load(SeqCst);
                 if block != 0 && shared.ledger.has_ticket(slot, checks_life) {
                     busy(Ref::unpacked(block).index);
                 }
