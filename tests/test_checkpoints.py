@@ -103,6 +103,41 @@ def test_saving_again_replaces_the_checkpoint_and_nothing_else(folder):
             sv.save(folder, {}, max_shard_size=size)
 
 
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["model.safetensors"] * 2,
+        [f"model.safetensors-0000{n}-of-00002.safetensors" for n in (1, 2)],
+        ["embeddings.safetensors", "layers.safetensors"],
+    ],
+)
+def test_other_tools_folders_load_and_are_replaced_with_their_permissions(tmp_path, names):
+    where = dict(zip("ab", names, strict=True))
+    for file in names:
+        sv.save(tmp_path / file, {name: np.ones(2) for name in where if where[name] == file})
+        (tmp_path / file).chmod(0o600)
+    (tmp_path / INDEX).write_text(json.dumps({"weight_map": where}))
+    for size, count in [(1, 3), (99, 1)]:
+        sv.save(tmp_path, sv.load(tmp_path), max_shard_size=size)
+        assert values(tmp_path) == {"a": [1, 1], "b": [1, 1]}
+        assert [file.stat().st_mode & 0o777 for file in tmp_path.iterdir()] == [0o600] * count
+
+
+def test_a_save_stays_in_its_folder_if_the_working_directory_changes(folder, monkeypatch):
+    monkeypatch.chdir(folder.parent)
+    sv.save(folder.name, tensors(2), max_shard_size=1000, progress=lambda *_: os.chdir(folder))
+    assert values(folder) == listed(tensors(2))
+
+
+def test_a_failure_while_replacing_puts_the_old_checkpoint_back(folder):
+    for obstacle in (".strideview-old-2", "model-00009-of-00009.safetensors"):
+        (folder / obstacle).mkdir()
+        with pytest.raises(OSError, match="cannot save"):
+            sv.save(folder, tensors(2), max_shard_size=2000)
+        (folder / obstacle).rmdir()
+        assert len(os.listdir(folder)) == 4 and values(folder) == listed(tensors())
+
+
 def test_progress_is_reported_and_may_end_the_save(folder):
     calls, before, view = [], sorted(os.listdir(folder)), sv.zeros(3)
     sv.save(folder, tensors(), max_shard_size=1000, progress=lambda *args: calls.append(args))
@@ -154,6 +189,8 @@ def test_kills_and_concurrent_saves_never_give_a_mixture(folder, rng):
         os.kill(pid, signal.SIGKILL)
         os.waitpid(pid, 0)
     assert len(outcomes) > 1
+    sv.save(folder, tensors(), max_shard_size=9000)
+    assert os.listdir(folder) == ["model.safetensors"]
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float8_e4m3fn"])
@@ -261,7 +298,7 @@ def test_a_split_gguf_is_never_given_in_part(split):
 ARRAYS = {
     "w": np.arange(12.0).reshape(3, 4).T,
     "größe/1": np.array(3, ">i2"),
-    "none": np.ones((0, 2)),
+    "none/": np.ones((0, 2)),
     "text": np.array(["a"]),
 }
 

@@ -149,8 +149,8 @@ def test_files_that_cannot_be_mapped_say_why(path):
         sv.map_file(path, shape=65)
     with pytest.raises(sv.LayoutError, match="63 bytes do not divide"):
         sv.map_file(path, "int16", offset=1)
-    with pytest.raises(sv.LayoutError, match="not 'w"):
-        sv.map_file(path, mode="w+")
+    with pytest.raises(sv.LayoutError, match="not 'x"):
+        sv.map_file(path, mode="x")
 
 
 def test_a_consumer_that_ignores_read_only_cannot_crash_or_change_the_file(path):

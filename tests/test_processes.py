@@ -316,6 +316,6 @@ def test_the_refusal_to_write_a_view_that_came_by_value_names_shared_memory():
 def test_a_handle_of_the_first_ledger_format_is_refused_by_name():
     view = sv.zeros(1, memory="shared")
     handle = view.handle()
-    older = sv.Handle((1).to_bytes(8, "little") + handle._token[8:], handle._geometry)
+    older = sv.Handle((1).to_bytes(8, "little") + handle._token[8:96], handle._geometry)
     with pytest.raises(sv.ClosedError, match=r"older strideview.*version 1.*version 2"):
         sv.attach(pickle.loads(pickle.dumps(older)))

@@ -76,7 +76,8 @@ def test_print_reads_only_what_it_shows_and_never_fails():
     assert str(vast) == str(np.broadcast_to(np.arange(2000), vast.shape))
     with row.map("w") as window:
         assert str(row) == repr(row) and "1999" in str(window)
-    for view in (window, sv.zeros(32, "q4_0")):
+    assert str(sv.zeros(32, "q8_0")) == str(np.zeros(32, "f4"))
+    for view in (window, sv.zeros(1 << 20, "q4_0")):
         assert str(view) == repr(view)
 
 

@@ -169,7 +169,7 @@ def read_npz(whole: View, may_inflate: bool) -> dict[str, View | Deflated | str]
     spans = []
     for info in archive.infolist():
         name, what = info.filename.removesuffix(".npy"), f"its member {info.filename!r}"
-        if name.endswith("/") or name.startswith("__MACOSX/"):
+        if info.filename.endswith("/") or name.startswith("__MACOSX/"):
             continue
         if name in members:
             raise FormatError(f"{what} is there twice")

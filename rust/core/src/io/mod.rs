@@ -1,6 +1,7 @@
 //! Checkpoints as views.
 
 mod find;
+mod folder;
 mod save;
 mod shards;
 

@@ -4,21 +4,18 @@ use std::{
     cmp::Reverse,
     collections::HashSet,
     fmt,
-    fs::{self, File},
+    fs::File,
     io::{self, BufWriter, Seek, SeekFrom, Write},
     ops::Range,
     path::Path,
     sync::Arc,
 };
 
-use super::find;
+use super::folder;
 use crate::{
     dtype::DType,
     error::{Error, Result, bail},
-    formats::{
-        index::{self, Shard},
-        safetensors,
-    },
+    formats::{index, safetensors},
     raw::{
         blocking,
         sys::{Draft, cache, descriptors},
@@ -26,9 +23,6 @@ use crate::{
     transfer::{self, Elements, Packed},
     view::View,
 };
-
-/// What `transformers` calls a checkpoint's files.
-const STEM: &str = "model";
 
 /// Bytes that are written before the disk is asked to start on them.
 const WRITE_BEHIND: u64 = 16 << 20;
@@ -114,17 +108,14 @@ impl<'a> Save<'a> {
             headers.push(safetensors::write(described, &metadata)?);
         }
 
-        let names = file_names(shards.len());
-        if is_folder {
-            fs::create_dir_all(path).map_err(failed)?;
-        }
-        // A folder's files may be links into a cache, whose contents are not this save's to change.
-        let draft = |name: &String| {
-            descriptors::with_room(|| {
-                if is_folder { Draft::at(path.join(name)) } else { Draft::new(path) }
-            })
+        // The working directory may change while this runs.
+        let (place, names) =
+            (std::path::absolute(path).map_err(failed)?, folder::file_names(shards.len()));
+        let drafts = match is_folder {
+            true => folder::drafts(&place, &names),
+            false => descriptors::with_room(|| Draft::new(&place)).map(|draft| vec![draft]),
         };
-        let drafts = names.iter().map(draft).collect::<io::Result<Vec<_>>>().map_err(failed)?;
+        let drafts = drafts.map_err(failed)?;
         let mut places = Vec::new();
         for ((shard, header), draft) in shards.iter().zip(&headers).zip(&drafts) {
             draft.file().write_all(header).map_err(failed)?;
@@ -151,7 +142,7 @@ impl<'a> Save<'a> {
         });
         match written {
             Ok(_) if is_folder => {
-                blocking::detached(|| replace_folder(path, drafts))?.map_err(failed)?
+                blocking::detached(|| folder::replace(&place, &names, drafts)).map_err(failed)?
             }
             Ok(_) => blocking::detached(|| drafts.into_iter().try_for_each(Draft::publish))
                 .map_err(failed)?,
@@ -263,49 +254,9 @@ fn shards(entries: &[Entry], most: usize) -> Vec<Range<usize>> {
     shards
 }
 
-/// The names of that many shards, and then of their index if they need one.
-fn file_names(count: usize) -> Vec<String> {
-    if count == 1 {
-        return vec![format!("{STEM}.safetensors")];
-    }
-    let shard = |number| Shard { stem: STEM, number, count, extension: "safetensors" }.name();
-    (1..=count).map(shard).chain([format!("{STEM}{}", index::SUFFIX)]).collect()
-}
-
 fn sync(file: &File) -> Result<io::Result<()>> {
     match descriptors::with_room(|| file.try_clone()).map(Arc::new) {
         Ok(file) => blocking::abandonable(move || file.sync_all()),
         Err(error) => Ok(Err(error)),
     }
-}
-
-/// Takes the old checkpoint's files away, and puts the drafts in their place.
-///
-/// Shards with no index do not load. So the old index goes first and the new one comes last, and
-/// at no moment is there a checkpoint that mixes the two.
-fn replace_folder(path: &Path, mut drafts: Vec<Draft>) -> Result<io::Result<()>> {
-    let folder = match File::open(path)
-        .and_then(|folder| drafts.iter_mut().try_for_each(Draft::prepare).map(|()| folder))
-    {
-        Ok(folder) => folder,
-        Err(error) => return Ok(Err(error)),
-    };
-    // Where the file system has locks, two saves take turns.
-    let _ = folder.lock();
-    let (index, single) = (format!("{STEM}{}", index::SUFFIX), format!("{STEM}.safetensors"));
-    let is_shard = |name: &str| {
-        Shard::parse(name)
-            .is_some_and(|shard| (shard.stem, shard.extension) == (STEM, "safetensors"))
-    };
-    let mut old = find::names(path)?;
-    old.retain(|name| *name == index || is_shard(name) || (*name == single && drafts.len() > 1));
-    old.sort_by_key(|name| *name != index);
-    let replace = || {
-        old.iter().try_for_each(|name| fs::remove_file(path.join(name)))?;
-        let _ = folder.sync_all();
-        drafts.into_iter().try_for_each(Draft::publish)
-    };
-    let replaced = replace();
-    let _ = (folder.sync_all(), folder.unlock());
-    Ok(replaced)
 }

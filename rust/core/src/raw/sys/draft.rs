@@ -22,6 +22,9 @@ const MAX_LINKS: usize = 40;
 /// The most drafts of one target at a time.
 const MAX_DRAFTS: usize = 1024;
 
+/// Starts every hidden name.
+const HIDDEN: &str = ".strideview-";
+
 pub(crate) struct Draft {
     file: File,
     target: PathBuf,
@@ -46,17 +49,6 @@ fn is_named(file: &File, name: &Path) -> bool {
     matches!(identities, [Some(a), Some(b)] if unix::identity(&a) == unix::identity(&b))
 }
 
-/// Removes the draft at `name` if its writer has died.
-fn remove_if_abandoned(name: &Path) {
-    // NFS locks a file only if it is open for writing.
-    if let Ok(file) = unix::open(name, true)
-        && file.try_lock().is_ok()
-        && is_named(&file, name)
-    {
-        let _ = fs::remove_file(name);
-    }
-}
-
 /// Calls `create` with hidden names beside `target` until one is not taken.
 fn with_hidden_name<T>(
     target: &Path,
@@ -66,8 +58,8 @@ fn with_hidden_name<T>(
     let mut hasher = DefaultHasher::new();
     target.file_name().hash(&mut hasher);
     for number in 0..MAX_DRAFTS {
-        let name = target.with_file_name(format!(".strideview-{:016x}-{number}", hasher.finish()));
-        remove_if_abandoned(&name);
+        let name = target.with_file_name(format!("{HIDDEN}{:016x}-{number}", hasher.finish()));
+        Draft::remove_if_abandoned(&name);
         match create(&name) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
             created => return Ok((created?, name)),
@@ -93,12 +85,12 @@ impl Draft {
         if !target.exists() && path.exists() {
             return Err(Errno::NOENT.into());
         }
-        Self::at(target)
+        Self::like(&target, &target)
     }
 
-    /// The same, but a link at `target` is replaced and not followed.
-    pub fn at(target: PathBuf) -> io::Result<Self> {
-        let old = target.metadata().ok();
+    /// One with the permissions of `model`. A link at `target` is replaced and not followed.
+    pub fn like(target: &Path, model: &Path) -> io::Result<Self> {
+        let (target, old) = (target.to_owned(), model.metadata().ok());
         old.as_ref().map_or(Ok(()), unix::require_regular)?;
         let draft = match system::unnamed_file(target.parent().unwrap_or(&target)) {
             Ok(file) => Self { file, target, hidden: None },
@@ -113,6 +105,20 @@ impl Draft {
     fn named(target: PathBuf) -> io::Result<Self> {
         let (file, name) = with_hidden_name(&target, create_locked)?;
         Ok(Self { file, target, hidden: Some(name) })
+    }
+
+    /// Removes the file at `name` if it is a draft whose writer has died.
+    pub fn remove_if_abandoned(name: &Path) {
+        // NFS locks a file only if it is open for writing.
+        if name
+            .file_name()
+            .is_some_and(|name| name.as_encoded_bytes().starts_with(HIDDEN.as_bytes()))
+            && let Ok(file) = unix::open(name, true)
+            && file.try_lock().is_ok()
+            && is_named(&file, name)
+        {
+            let _ = fs::remove_file(name);
+        }
     }
 
     pub fn file(&self) -> &File {
