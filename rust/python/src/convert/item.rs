@@ -1,10 +1,10 @@
 //! Objects as the items of a queue or a topic: views, and a payload that says what they are part of.
 //!
-//! A bare view has no payload, and a bare ndarray one byte. `_items.py` pickles everything else.
+//! A bare view has no payload, and a bare ndarray one byte. Everything else is pickled.
 
 use pyo3::{
     prelude::*,
-    types::{PyBytes, PyList},
+    types::{PyBool, PyBytes, PyFloat, PyInt, PyList, PyString},
 };
 use smallvec::SmallVec;
 use strideview::{View, embed::Item};
@@ -23,6 +23,17 @@ use crate::{
 
 const NDARRAY: &[u8] = b"n";
 
+/// Whether it can have no array in it, and so needs no pickler of ours.
+#[inline]
+fn is_atom(object: &Any) -> bool {
+    object.is_none()
+        || object.is_exact_instance_of::<PyInt>()
+        || object.is_exact_instance_of::<PyBool>()
+        || object.is_exact_instance_of::<PyFloat>()
+        || object.is_exact_instance_of::<PyString>()
+        || object.is_exact_instance_of::<PyBytes>()
+}
+
 /// Calls `send` with the views in `object`, each with whether it may go by a handle, and the payload.
 #[inline]
 pub(crate) fn pack(
@@ -34,6 +45,10 @@ pub(crate) fn pack(
         && !is_numpys(view.get().inner.dtype())
     {
         return Ok(send(&[(&view.get().inner, true)], &[])?);
+    }
+    if is_atom(object) {
+        let payload = imported!(object.py(), "pickle", "dumps").call1((object, 5))?;
+        return Ok(send(&[], payload.cast::<PyBytes>().map_err(PyErr::from)?.as_bytes())?);
     }
     if let Some(array) = Array::of(object)?
         && !array.is_of_subclass()?
@@ -65,11 +80,14 @@ pub(crate) fn unpack(py: Python<'_>, Item { mut views, payload }: Item) -> Resul
             to_array(&object(view)?)
         };
     }
-    let list: Bound<PyList> = objects::list(py)?;
-    views.into_iter().try_for_each(|view| -> Result<()> { Ok(list.append(object(view)?)?) })?;
     let payload = objects::bytes(py, payload.len(), |bytes| {
         bytes.copy_from_slice(&payload);
         Ok(())
     })?;
+    if views.is_empty() {
+        return Ok(imported!(py, "pickle", "loads").call1((payload,))?);
+    }
+    let list: Bound<PyList> = objects::list(py)?;
+    views.into_iter().try_for_each(|view| -> Result<()> { Ok(list.append(object(view)?)?) })?;
     Ok(imported!(py, "strideview._items", "unpack").call1((list, payload))?)
 }

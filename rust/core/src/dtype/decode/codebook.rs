@@ -1,9 +1,9 @@
 //! Types whose codes are looked up: one from each 4 bits, or four or eight from an index into a book.
 
 use super::{
-    Codes, Sink, bits,
+    Codes, ONES, Sink, bits,
     books::{IQ1, IQ2_S, IQ2_XS, IQ2_XXS, IQ3_S, IQ3_XXS, IQ4},
-    bytes, each, field, half, half_at, of_words, u16_at, u32_at,
+    bytes, field, half, half_at, of_words, spread, u16_at, u32_at,
 };
 
 /// Twice the values of float4_e2m1fn, in which ggml has no negative zero.
@@ -58,30 +58,29 @@ pub fn nvfp4(block: &[u8; 36], sink: &mut impl Sink) {
     }
 }
 
-/// Negates the codes whose bits are set.
+/// Negates the codes that have a 1 in `signs`. None is zero, so nothing carries into the next.
 #[inline(always)]
-fn signed(codes: Codes, signs: u16) -> Codes {
-    let ones = bits(signs);
-    each(|i| (codes[i] ^ ones[i].wrapping_neg()).wrapping_add(ones[i]))
+fn signed(codes: [u64; 2], signs: [u64; 2]) -> [u64; 2] {
+    [0, 1].map(|i| (codes[i] ^ (signs[i] * 255)).wrapping_add(signs[i]))
 }
 
 /// Two sets of seven signs, each with an eighth that makes the negatives even.
 #[inline(always)]
-fn even_signs(sevens: [u32; 2]) -> u16 {
-    static EVEN: [u8; 128] = {
+fn even_signs(sevens: [u32; 2]) -> [u64; 2] {
+    static EVEN: [u64; 128] = {
         let (mut table, mut i) = ([0; 128], 0_u8);
         while i < 128 {
-            table[i as usize] = i | (i.count_ones() as u8) << 7;
+            table[i as usize] = spread(i | (i.count_ones() as u8) << 7);
             i += 1;
         }
         table
     };
-    u16::from_le_bytes(sevens.map(|seven| EVEN[seven as usize & 127]))
+    sevens.map(|seven| EVEN[seven as usize & 127])
 }
 
 /// The signs of one of two groups, from a word of four sets of seven and then their scale.
 #[inline(always)]
-fn signs_in(word: u32, group: usize) -> u16 {
+fn signs_in(word: u32, group: usize) -> [u64; 2] {
     even_signs([0, 7].map(|shift| word >> (group % 2 * 14 + shift)))
 }
 
@@ -91,88 +90,123 @@ fn nibble(block: &[u8], at: usize, number: usize) -> f32 {
     f32::from(block[at + number / 2] >> (number % 2 * 4) & 15)
 }
 
+/// Unrolled four times, which makes the shifts within a group constants.
+#[inline(always)]
+fn each_group(mut unpack: impl FnMut(usize)) {
+    for four in 0..4 {
+        unpack(4 * four);
+        unpack(4 * four + 1);
+        unpack(4 * four + 2);
+        unpack(4 * four + 3);
+    }
+}
+
 /// d, and for each two groups four indices and a word of signs and scale.
 #[inline(always)]
 pub fn iq2_xxs(block: &[u8; 66], sink: &mut impl Sink) {
-    for group in 0..16 {
-        let (at, d) = (2 + group / 2 * 8, half_at(block, 0));
-        let (word, indices) = (u32_at(block, at + 4), bytes(block, at + group % 2 * 2));
-        let codes = of_words(indices.map(|index| IQ2_XXS[usize::from(index)]));
-        sink.scaled(signed(codes, signs_in(word, group)), d * (0.5 + (word >> 28) as f32) * 0.25);
-    }
+    each_group(
+        #[inline(always)]
+        |group| {
+            let (at, d) = (2 + group / 2 * 8, half_at(block, 0));
+            let (word, indices) = (u32_at(block, at + 4), bytes(block, at + group % 2 * 2));
+            let codes = indices.map(|index| IQ2_XXS[usize::from(index)]);
+            sink.scaled_words(
+                signed(codes, signs_in(word, group)),
+                d * (0.5 + (word >> 28) as f32) * 0.25,
+            );
+        },
+    );
 }
 
 /// d, 32 words of a 9-bit index and seven signs, 16 scales.
 #[inline(always)]
 pub fn iq2_xs(block: &[u8; 74], sink: &mut impl Sink) {
-    for group in 0..16 {
-        let words = [2, 4].map(|at| u32::from(u16_at(block, at + 4 * group)));
-        let codes = of_words(words.map(|word| IQ2_XS[word as usize & 511]));
-        let scale = half_at(block, 0) * (0.5 + nibble(block, 66, group)) * 0.25;
-        sink.scaled(signed(codes, even_signs(words.map(|word| word >> 9))), scale);
-    }
+    each_group(
+        #[inline(always)]
+        |group| {
+            let words = [2, 4].map(|at| u32::from(u16_at(block, at + 4 * group)));
+            let codes = words.map(|word| IQ2_XS[word as usize & 511]);
+            let scale = half_at(block, 0) * (0.5 + nibble(block, 66, group)) * 0.25;
+            sink.scaled_words(signed(codes, even_signs(words.map(|word| word >> 9))), scale);
+        },
+    );
 }
 
 /// d, the low bytes of 32 indices, 256 signs, the indices' top two bits, 16 scales.
 #[inline(always)]
 pub fn iq2_s(block: &[u8; 82], sink: &mut impl Sink) {
-    for group in 0..16 {
-        let index = |n: usize| {
-            usize::from(block[2 + n]) | usize::from(block[66 + n / 4] >> (n % 4 * 2) & 3) << 8
-        };
-        let codes = of_words([0, 1].map(|i| IQ2_S[index(2 * group + i)]));
-        let scale = half_at(block, 0) * (0.5 + nibble(block, 74, group)) * 0.25;
-        sink.scaled(signed(codes, u16_at(block, 34 + 2 * group)), scale);
-    }
+    each_group(
+        #[inline(always)]
+        |group| {
+            let index = |n: usize| {
+                usize::from(block[2 + n]) | usize::from(block[66 + n / 4] >> (n % 4 * 2) & 3) << 8
+            };
+            let codes = [0, 1].map(|i| IQ2_S[index(2 * group + i)]);
+            let scale = half_at(block, 0) * (0.5 + nibble(block, 74, group)) * 0.25;
+            sink.scaled_words(signed(codes, bytes(block, 34 + 2 * group).map(bits)), scale);
+        },
+    );
 }
 
 /// Four entries of four codes.
 #[inline(always)]
-fn of_quads(entry: impl Fn(usize) -> u64) -> Codes {
-    of_words([0, 2].map(|i| entry(i) | entry(i + 1) << 32))
+fn of_quads(entry: impl Fn(usize) -> u64) -> [u64; 2] {
+    [0, 2].map(|i| entry(i) | entry(i + 1) << 32)
 }
 
 /// d, 64 indices, and for each two groups a word of signs and scale.
 #[inline(always)]
 pub fn iq3_xxs(block: &[u8; 98], sink: &mut impl Sink) {
-    for group in 0..16 {
-        let (word, d) = (u32_at(block, 66 + group / 2 * 4), half_at(block, 0));
-        let codes = of_quads(|i| IQ3_XXS[usize::from(block[2 + 4 * group + i])]);
-        sink.scaled(signed(codes, signs_in(word, group)), d * (0.5 + (word >> 28) as f32) * 0.5);
-    }
+    each_group(
+        #[inline(always)]
+        |group| {
+            let (word, d) = (u32_at(block, 66 + group / 2 * 4), half_at(block, 0));
+            let codes = of_quads(|i| IQ3_XXS[usize::from(block[2 + 4 * group + i])]);
+            sink.scaled_words(
+                signed(codes, signs_in(word, group)),
+                d * (0.5 + (word >> 28) as f32) * 0.5,
+            );
+        },
+    );
 }
 
 /// d, the low bytes of 64 indices, their ninth bits, 256 signs, 8 scales.
 #[inline(always)]
 pub fn iq3_s(block: &[u8; 110], sink: &mut impl Sink) {
-    for group in 0..16 {
-        let ninths = usize::from(block[66 + group / 2] >> (group % 2 * 4));
-        let codes =
-            of_quads(|i| IQ3_S[usize::from(block[2 + 4 * group + i]) | (ninths >> i & 1) << 8]);
-        let scale = half_at(block, 0) * (1.0 + 2.0 * nibble(block, 106, group / 2));
-        sink.scaled(signed(codes, u16_at(block, 74 + 2 * group)), scale);
-    }
+    each_group(
+        #[inline(always)]
+        |group| {
+            let ninths = usize::from(block[66 + group / 2] >> (group % 2 * 4));
+            let codes =
+                of_quads(|i| IQ3_S[usize::from(block[2 + 4 * group + i]) | (ninths >> i & 1) << 8]);
+            let scale = half_at(block, 0) * (1.0 + 2.0 * nibble(block, 106, group / 2));
+            sink.scaled_words(signed(codes, bytes(block, 74 + 2 * group).map(bits)), scale);
+        },
+    );
 }
 
 /// Two entries of -1, 0 or 1, each moved by an eighth: down where its flag is set. The codes count
 /// eighths.
 #[inline(always)]
-fn shifted(indices: [usize; 2], down: [bool; 2]) -> Codes {
-    let codes = of_words(indices.map(|index| IQ1[index]));
-    let by = of_words(down.map(|down| if down { u64::MAX } else { u64::MAX / 255 }));
-    each(|i| codes[i].wrapping_add(by[i]))
+fn shifted(indices: [usize; 2], down: [bool; 2]) -> [u64; 2] {
+    // With its top bit flipped, no byte is near enough to either end to carry.
+    const TOPS: u64 = 128 * ONES;
+    [0, 1].map(|i| ((IQ1[indices[i]] ^ TOPS) + ONES - u64::from(down[i]) * 2 * ONES) ^ TOPS)
 }
 
 /// d, the low bytes of 32 indices, and for each two groups a word: the top three bits of four
 /// indices, a 3-bit scale and a flag.
 #[inline(always)]
 pub fn iq1_s(block: &[u8; 50], sink: &mut impl Sink) {
-    for group in 0..16 {
-        let word = usize::from(u16_at(block, 34 + group / 2 * 2));
-        let index = |n: usize| usize::from(block[2 + n]) | (word >> (n % 4 * 3) & 7) << 8;
-        let codes = shifted([2 * group, 2 * group + 1].map(index), [word >> 15 == 1; 2]);
-        sink.scaled(codes, half_at(block, 0) * (2 * (word >> 12 & 7) + 1) as f32 * 0.125);
-    }
+    each_group(
+        #[inline(always)]
+        |group| {
+            let word = usize::from(u16_at(block, 34 + group / 2 * 2));
+            let index = |n: usize| usize::from(block[2 + n]) | (word >> (n % 4 * 3) & 7) << 8;
+            let codes = shifted([2 * group, 2 * group + 1].map(index), [word >> 15 == 1; 2]);
+            sink.scaled_words(codes, half_at(block, 0) * (2 * (word >> 12 & 7) + 1) as f32 * 0.125);
+        },
+    );
 }
 
 /// The low bytes of 32 indices, four bits for each that are its top three and its flag, and four
@@ -181,10 +215,16 @@ pub fn iq1_s(block: &[u8; 50], sink: &mut impl Sink) {
 pub fn iq1_m(block: &[u8; 56], sink: &mut impl Sink) {
     let words = [48, 50, 52, 54].map(|at| u16_at(block, at));
     let d = half(words.iter().rev().fold(0, |d, word| d << 4 | word >> 12));
-    for group in 0..16 {
-        let tops = [0, 4].map(|shift| usize::from(block[32 + group] >> shift));
-        let indices = [0, 1].map(|i| usize::from(block[2 * group + i]) | (tops[i] & 7) << 8);
-        let scale = 2 * (words[group / 4] >> (group % 4 * 3) & 7) + 1;
-        sink.scaled(shifted(indices, tops.map(|top| top & 8 != 0)), d * f32::from(scale) * 0.125);
-    }
+    each_group(
+        #[inline(always)]
+        |group| {
+            let tops = [0, 4].map(|shift| usize::from(block[32 + group] >> shift));
+            let indices = [0, 1].map(|i| usize::from(block[2 * group + i]) | (tops[i] & 7) << 8);
+            let scale = 2 * (words[group / 4] >> (group % 4 * 3) & 7) + 1;
+            sink.scaled_words(
+                shifted(indices, tops.map(|top| top & 8 != 0)),
+                d * f32::from(scale) * 0.125,
+            );
+        },
+    );
 }

@@ -25,6 +25,9 @@ pub(crate) trait Sink {
     /// The codes are signed bytes.
     fn affine(&mut self, codes: Codes, scale: f32, bias: f32);
 
+    /// The same for eight codes and eight more, each as a little-endian word.
+    fn words(&mut self, codes: [u64; 2], scale: f32, bias: f32);
+
     /// `table[i]` for each of `indices`, which are below 16.
     fn look_up(&self, table: &Codes, indices: Codes) -> Codes;
 
@@ -32,6 +35,11 @@ pub(crate) trait Sink {
     #[inline(always)]
     fn scaled(&mut self, codes: Codes, scale: f32) {
         self.affine(codes, scale, -0.0);
+    }
+
+    #[inline(always)]
+    fn scaled_words(&mut self, codes: [u64; 2], scale: f32) {
+        self.words(codes, scale, -0.0);
     }
 }
 
@@ -98,16 +106,30 @@ fn of_words(words: [u64; 2]) -> Codes {
     bytemuck::cast(words.map(u64::to_le_bytes))
 }
 
-/// A byte of zero or one for each of 16 bits, the lowest first.
+/// A word with a 1 in each byte. Where a type's codes come eight at a time, from a table, they are
+/// worked on in such words: moving them to a vector would cost more than it saves.
+const ONES: u64 = u64::MAX / 255;
+
+/// A byte of zero or one for each bit, the lowest first.
+const fn spread(byte: u8) -> u64 {
+    let (mut word, mut i) = (0, 0);
+    while i < 8 {
+        word |= (byte as u64 >> i & 1) << (8 * i);
+        i += 1;
+    }
+    word
+}
+
+/// The same, looked up.
 #[inline(always)]
-fn bits(word: u16) -> Codes {
+fn bits(byte: u8) -> u64 {
     static SPREAD: [u64; 256] = {
         let (mut table, mut i) = ([0; 256], 0);
-        while i < 2048 {
-            table[i / 8] |= ((i as u64 / 8) >> (i % 8) & 1) << (i % 8 * 8);
+        while i < 256 {
+            table[i] = spread(i as u8);
             i += 1;
         }
         table
     };
-    of_words(word.to_le_bytes().map(|byte| SPREAD[usize::from(byte)]))
+    SPREAD[usize::from(byte)]
 }

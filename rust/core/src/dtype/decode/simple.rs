@@ -3,7 +3,7 @@
 //! Each comment lists a block's fields in order. `d` is the scale and `m` the bias, as float16. Where
 //! a byte has several codes, its low bits come first for a whole run of bytes, and then the next.
 
-use super::{Codes, Sink, bits, bytes, each, field, half_at, joined, less, u16_at};
+use super::{Codes, ONES, Sink, bits, bytes, each, field, half_at, less};
 
 /// d, 16 bytes of 4-bit codes.
 #[inline(always)]
@@ -21,17 +21,25 @@ pub fn q4_1(block: &[u8; 20], sink: &mut impl Sink) {
     }
 }
 
-/// From `at`: 32 fifth bits, and 16 bytes of the low four.
+/// From `at`: 32 fifth bits, and 16 bytes of the low four. `join` puts a word of each together.
 #[inline(always)]
-fn five_bits(block: &[u8], at: usize, group: usize) -> Codes {
-    joined(field(block, at + 4, 4 * group, 4), bits(u16_at(block, at + 2 * group)), 4)
+fn five_bits(block: &[u8], at: usize, group: usize, join: impl Fn(u64, u64) -> u64) -> [u64; 2] {
+    [0, 1].map(
+        #[inline(always)]
+        |i| {
+            let low = u64::from_le_bytes(bytes(block, at + 4 + 8 * i)) >> (4 * group) & (15 * ONES);
+            join(low, bits(block[at + 2 * group + i]))
+        },
+    )
 }
 
 /// d, 5-bit codes.
 #[inline(always)]
 pub fn q5_0(block: &[u8; 22], sink: &mut impl Sink) {
     for group in 0..2 {
-        sink.scaled(less(five_bits(block, 2, group), 16), half_at(block, 0));
+        // Less 16, a code with no fifth bit is negative.
+        let codes = five_bits(block, 2, group, |low, fifth| low | ((fifth ^ ONES) * 0xf0));
+        sink.scaled_words(codes, half_at(block, 0));
     }
 }
 
@@ -39,7 +47,8 @@ pub fn q5_0(block: &[u8; 22], sink: &mut impl Sink) {
 #[inline(always)]
 pub fn q5_1(block: &[u8; 24], sink: &mut impl Sink) {
     for group in 0..2 {
-        sink.affine(five_bits(block, 4, group), half_at(block, 0), half_at(block, 2));
+        let codes = five_bits(block, 4, group, |low, fifth| low | fifth << 4);
+        sink.words(codes, half_at(block, 0), half_at(block, 2));
     }
 }
 
@@ -63,8 +72,8 @@ pub fn q8_1(block: &[u8; 36], sink: &mut impl Sink) {
 #[inline(always)]
 pub fn q1_0(block: &[u8; 18], sink: &mut impl Sink) {
     for group in 0..8 {
-        let ones = bits(u16_at(block, 2 + 2 * group));
-        sink.scaled(less(each(|i| 2 * ones[i]), 1), half_at(block, 0));
+        let codes = bytes(block, 2 + 2 * group).map(|byte| ONES | (bits(!byte) * 0xfe));
+        sink.scaled_words(codes, half_at(block, 0));
     }
 }
 

@@ -56,6 +56,30 @@ struct Passes {
     origin: isize,
 }
 
+/// A piece that needs no plan: `bytes` from `origin` in its source, and then padding up to `slot`.
+#[derive(Clone, Copy)]
+struct Run {
+    origin: isize,
+    bytes: usize,
+    slot: usize,
+}
+
+/// The padding many times over, made when it is first needed.
+#[derive(Default)]
+struct Filler(Vec<u8>);
+
+impl Filler {
+    #[inline]
+    fn of(&mut self, item: Operand) -> &[u8] {
+        if self.0.is_empty() {
+            let mut one = vec![0; item.dtype.itemsize()];
+            item.span.read(0, &mut one);
+            self.0 = one.repeat(OWN_COPY.div_ceil(one.len()));
+        }
+        &self.0
+    }
+}
+
 impl<M: Members> Join<'_, M> {
     pub fn run(&self, target: Target) -> Result<()> {
         let (layout, axis, isa) = (target.dst.layout, self.axis, Isa::chosen()?);
@@ -150,7 +174,9 @@ impl<M: Members> Join<'_, M> {
         let ((out, corner), stride) = (target.dst.cursor(), target.dst.layout.strides()[axis]);
         let padding = duty.padding.map_or((Span::of(&[]), 0), |item| item.cursor());
         let (mut known, mut passes) = ((std::ptr::null::<Layout>(), 0), Passes::default());
-        let mut is_planned = false;
+        let (mut run, mut is_planned) = (None, false);
+        let mut filler = Filler::default();
+        let streams = duty.streams && runner.caps().streams;
         let first = edges.partition_point(|&edge| edge <= low) - 1;
         for (number, ends) in
             edges.windows(2).enumerate().skip(first).take_while(|(_, ends)| ends[0] < high)
@@ -162,20 +188,63 @@ impl<M: Members> Join<'_, M> {
             let (src, skipped) = (self.members.get(number), start - ends[0]);
             if known != (src.layout, end - start) {
                 known = (src.layout, end - start);
-                is_planned = self.plan(target, chunk, src, end - start, duty, runner, &mut passes);
-            }
-            if !is_planned {
-                self.copy(target, chunk, src, skipped, start - low..end - low, duty)?;
-                continue;
+                run = self.as_run(target, chunk, src, end - start, duty);
+                is_planned = run.is_none()
+                    && self.plan(target, chunk, src, end - start, duty, runner, &mut passes);
             }
             let dst = (out, corner + (start - low) as isize * stride);
-            let from = passes.origin + skipped as isize * src.layout.strides()[axis];
-            for (pass, pads) in &passes.list {
-                let src = if *pads { padding } else { (src.span, from) };
-                runner.run(pass, [dst, src], None, &mut Background::default());
+            let further = skipped as isize * src.layout.strides()[axis];
+            if let Some(Run { origin, bytes, slot }) = run {
+                let streams = streams && slot >= JOINED_RUN;
+                runner.copy_run([dst, (src.span, origin + further)], bytes, streams);
+                if let Some(item) = duty.padding.filter(|_| bytes < slot) {
+                    let row = Span::of(filler.of(item));
+                    for at in (bytes..slot).step_by(row.len()) {
+                        let ends = [(out, dst.1 + at as isize), (row, 0)];
+                        runner.copy_run(ends, row.len().min(slot - at), streams);
+                    }
+                }
+            } else if is_planned {
+                for (pass, pads) in &passes.list {
+                    let src = if *pads { padding } else { (src.span, passes.origin + further) };
+                    runner.run(pass, [dst, src], None, &mut Background::default());
+                }
+            } else {
+                self.copy(target, chunk, src, skipped, start - low..end - low, duty)?;
             }
         }
         Ok(())
+    }
+
+    /// A plain piece of `len` on the joined axis, if it is one run at the start of a slot that is one.
+    #[inline]
+    fn as_run(
+        &self,
+        target: Target,
+        chunk: &Chunk,
+        src: Operand,
+        len: usize,
+        duty: Duty,
+    ) -> Option<Run> {
+        let (to, from) = (target.dst.layout, src.layout);
+        if !duty.pieces || !target.takes_plainly(src.dtype) || to.block_size() > 1 {
+            return None;
+        }
+        let mut run =
+            Run { origin: from.offset() as isize, bytes: to.itemsize(), slot: to.itemsize() };
+        for (i, (whole, stride)) in from.axes().enumerate().rev() {
+            let (start, room) =
+                if i == self.axis { (0, len) } else { (chunk.starts[i].min(whole), chunk.lens[i]) };
+            let has = room.min(whole - start);
+            if (room > 1 && to.strides()[i] != run.slot as isize)
+                || (has > 1 && (run.bytes != run.slot || stride != run.slot as isize))
+            {
+                return None;
+            }
+            let origin = run.origin + if has > 0 { start as isize * stride } else { 0 };
+            run = Run { origin, bytes: run.bytes * has, slot: run.slot * room };
+        }
+        Some(run)
     }
 
     /// The part of `src` in `chunk`, from the source's start on the joined axis.

@@ -58,14 +58,16 @@ struct Pages {
 }
 
 impl Store {
+    #[inline]
     fn pages(&self, index: usize, nbytes: usize) -> Result<Pages> {
         let (room, page) = (self.words.blocks().room(index)?, sys::page_size());
+        // Both are powers of two, and dividing would take most of an allocation's time.
         let first = index
-            .checked_sub(room.start % page / room.len())
+            .checked_sub((room.start & (page - 1)) >> room.len().trailing_zeros())
             .ok_or_else(|| damaged("a block is out of line"))?;
         Ok(Pages {
             first,
-            bytes: room.start / page * page..(room.start + nbytes.max(1)).next_multiple_of(page),
+            bytes: room.start & !(page - 1)..(room.start + nbytes.max(1) + page - 1) & !(page - 1),
         })
     }
 
@@ -89,8 +91,14 @@ impl Store {
 
     /// Fails if blocks of these sizes would not fit even an empty arena.
     #[inline]
-    pub fn check_fits(&self, sizes: impl Iterator<Item = usize>) -> Result<()> {
-        let (page, mut small, mut total) = (sys::page_size(), [0_usize; 32], 0_usize);
+    pub fn check_fits(&self, sizes: impl Iterator<Item = usize> + Clone) -> Result<()> {
+        let (page, cap) = (sys::page_size(), self.words.settings.nbytes.unwrap_or(Blocks::END / 4));
+        let most =
+            sizes.clone().fold(0, |sum: usize, n| sum.saturating_add(n).saturating_add(page));
+        if most <= cap.min(Blocks::END / 4) {
+            return Ok(());
+        }
+        let (mut small, mut total) = ([0_usize; 32], 0_usize);
         for nbytes in sizes {
             match room_for(nbytes) {
                 room if room < page => small[room.ilog2() as usize] += room,
@@ -100,7 +108,6 @@ impl Store {
                 }
             }
         }
-        let cap = self.words.settings.nbytes.unwrap_or(Blocks::END / 4);
         let total = small
             .iter()
             .fold(total, |total, bytes| total.saturating_add(bytes.next_multiple_of(page)));
@@ -159,7 +166,7 @@ impl Store {
     fn claim(&self, local: &mut Local, nbytes: usize) -> Result<Option<Ref>> {
         let (blocks, room) = (self.words.blocks(), room_for(nbytes));
         let class = room.ilog2() as usize;
-        local.idle.resize(Blocks::END.ilog2() as usize + 1, Vec::new());
+        local.idle.resize_with(Blocks::END.ilog2() as usize + 1, Vec::new);
         local.allocated = local.allocated.saturating_add(room);
         let is_paid = |local: &Local, rate: usize| local.allocated >= rate * local.surveyed;
         let mut is_fresh = !local.idle[class].is_empty() && is_paid(local, SPARE_SURVEY);
@@ -202,17 +209,16 @@ impl Store {
     fn refresh(&self, local: &mut Local, checks_life: bool) -> Result<()> {
         let (blocks, all) = (self.words.blocks(), local.survey(checks_life)?);
         local.idle.iter_mut().for_each(Vec::clear);
-        for has_pages in [false, true] {
-            for &idle in all.iter().rev().flatten() {
-                let Pages { first, .. } = self.pages(idle.index, 0)?;
-                if (self.committed_of(first) > 0) == has_pages
-                    && let Some(list) =
-                        local.idle.get_mut(blocks.room(idle.index)?.len().ilog2() as usize)
-                {
-                    list.push(idle);
-                }
+        let mut warm = Vec::with_capacity(all.len());
+        let mut list = |class: usize, idle| local.idle.get_mut(class).map(|list| list.push(idle));
+        for &idle in all.iter().rev().flatten() {
+            let class = blocks.room(idle.index)?.len().ilog2() as usize;
+            match self.committed_of(self.pages(idle.index, 0)?.first) {
+                0 => _ = list(class, idle),
+                _ => warm.push((class, idle)),
             }
         }
+        warm.iter().for_each(|&(class, idle)| _ = list(class, idle));
         Ok(())
     }
 

@@ -8,6 +8,7 @@ use std::{
     any::Any,
     collections::{BTreeMap, HashMap, hash_map::Entry},
     fs::File,
+    hash::{BuildHasherDefault, Hasher},
     ops::Range,
     sync::{Arc, Weak, atomic::Ordering::SeqCst},
 };
@@ -41,6 +42,24 @@ pub(super) fn zone_of(offset: usize) -> (usize, Range<usize>) {
 /// What the layer above keeps with an arena, and with a block that is held.
 pub(super) type Note = Option<Weak<dyn Any + Send + Sync>>;
 
+/// Hashes a block's index. The standard hash would be a tenth of a message's cost.
+#[derive(Default)]
+pub(super) struct ByIndex(u64);
+
+impl Hasher for ByIndex {
+    fn write(&mut self, bytes: &[u8]) {
+        bytes.iter().for_each(|&byte| self.write_usize(byte.into()));
+    }
+
+    fn write_usize(&mut self, index: usize) {
+        self.0 = (self.0 ^ index as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    }
+
+    fn finish(&self) -> u64 {
+        self.0.rotate_left(32)
+    }
+}
+
 pub(super) struct Local {
     shared: Arc<Shared>,
     pub note: Note,
@@ -50,7 +69,7 @@ pub(super) struct Local {
     /// Seats of ancestors, which hold what this process inherited without a seat of its own.
     borrowed: Vec<File>,
     /// How many holds there are on each block.
-    pub held: HashMap<usize, (usize, Note)>,
+    pub held: HashMap<usize, (usize, Note), BuildHasherDefault<ByIndex>>,
     zones: Vec<Option<Arc<Region>>>,
     /// The file is at least this long.
     file_len: usize,

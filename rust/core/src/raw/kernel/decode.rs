@@ -13,7 +13,7 @@ use super::{
     Cursor, Runner,
     element::{Bfloat, Half, Number, Wide},
     isa::{Set, with_vector},
-    vector::{Portable, Vector, prefetch},
+    vector::{Portable, Vector, opaque, prefetch},
 };
 use crate::{
     dtype::{
@@ -57,6 +57,16 @@ impl<V: Vector> Sink for Filling<'_, V> {
     fn affine(&mut self, codes: Codes, scale: f32, bias: f32) {
         let (all, group) = (&mut *self.0, self.1 % GROUPS);
         (all.codes[group], all.scales[group], all.biases[group]) = (codes, scale, bias);
+        self.1 += 1;
+    }
+
+    #[inline(always)]
+    fn words(&mut self, codes: [u64; 2], scale: f32, bias: f32) {
+        let (all, group) = (&mut *self.0, self.1 % GROUPS);
+        for (half, word) in all.codes[group].as_chunks_mut().0.iter_mut().zip(codes) {
+            *half = (opaque(word as usize) as u64).to_le_bytes();
+        }
+        (all.scales[group], all.biases[group]) = (scale, bias);
         self.1 += 1;
     }
 

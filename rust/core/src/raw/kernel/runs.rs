@@ -4,8 +4,38 @@
 
 use std::mem::MaybeUninit;
 
-use super::vector::{self, Vector};
+#[cfg(target_arch = "aarch64")]
+use super::neon::Neon;
+#[cfg(target_arch = "x86_64")]
+use super::x86::{Avx2, Avx512, Sse2};
+use super::{
+    Cursor, Runner,
+    isa::{Set, with_vector},
+    vector::{self, Portable, Vector},
+};
 use crate::plan::{LINE, tuning::MEMCPY_FROM};
+
+impl Runner {
+    /// Copies `size` bytes, past the cache if it `streams`. Panics if they would leave a span.
+    #[inline]
+    pub fn copy_run(&mut self, [dst, src]: [Cursor; 2], size: usize, streams: bool) {
+        if size == 0 {
+            return;
+        }
+        let reach = 0..size as i128;
+        let (dst, src) = (dst.0.pointer(dst.1, &reach, true), src.0.pointer(src.1, &reach, false));
+        self.streamed |= streams;
+        // SAFETY: `Isa` proves the instruction set, `pointer` has checked both runs, and `drop`
+        // fences the streaming stores.
+        unsafe {
+            with_vector!(self.isa, V => V::enter(#[inline(always)] move || match size {
+                ..LINE => short(dst, src, size),
+                _ if streams => stream_run::<V>(dst, src, size),
+                _ => long(dst, src, size),
+            }))
+        }
+    }
+}
 
 /// # Safety
 ///
@@ -75,7 +105,7 @@ macro_rules! by_size {
 
 pub(super) use by_size;
 
-/// Copies `size` bytes, more than a cache line.
+/// Copies `size` bytes, at least a cache line.
 ///
 /// # Safety
 ///
