@@ -93,8 +93,12 @@ def iceoryx(nbytes: int) -> float:
 
 def frames(nbytes: int) -> dict[str, float]:
     array, out = np.ones(nbytes, "u1"), np.ones(nbytes, "u1")
-    row = {"arena": round_trip(sv.Queue, lambda q: sv.empty(nbytes, "uint8", memory=q.arena))}
-    row |= {"iceoryx2, spinning": iceoryx(nbytes)} if iox2 else {}
+    ways = {
+        "arena": partial(round_trip, sv.Queue, lambda q: sv.empty(nbytes, "u1", memory=q.arena))
+    }
+    ways |= {"iceoryx2, spinning": partial(iceoryx, nbytes)} if iox2 else {}
+    turns = [{name: way() for name, way in ways.items()} for _ in range(4)]
+    row = {name: min(turn[name] for turn in turns) for name in ways}
     row["ndarray"] = round_trip(sv.Queue, lambda _: array)
     row["one copy"] = median_time(lambda: np.copyto(out, array), 0.2)
     row["multiprocessing"] = round_trip(FORK.Queue, lambda _: array)

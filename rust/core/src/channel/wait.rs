@@ -17,8 +17,11 @@ use crate::{
 };
 
 /// How long a waiter only spins, and how long it then spins between offers of its core.
-const SPIN: Duration = Duration::from_micros(3);
+const SPIN: Duration = Duration::from_micros(25);
 const YIELD: Duration = Duration::from_micros(100);
+
+/// An offer of the core that lasts longer than this was taken up.
+const REFUSED_YIELD: Duration = Duration::from_micros(4);
 
 /// One process's end of a stream.
 #[derive(Default)]
@@ -26,6 +29,8 @@ pub(super) struct Waiter {
     is_closed: AtomicBool,
     /// Set if the last wait was so long that spinning through the next would be a waste.
     is_patient: AtomicBool,
+    /// Set if others want this core, so that spinning may keep out the very process that is awaited.
+    is_crowded: AtomicBool,
 }
 
 impl Waiter {
@@ -67,7 +72,12 @@ impl Waiter {
                     && let waited = start.elapsed()
                     && waited < YIELD
                 {
-                    if waited < SPIN { spin_loop() } else { thread::yield_now() }
+                    if waited < SPIN && !self.is_crowded.load(Relaxed) {
+                        spin_loop();
+                    } else {
+                        thread::yield_now();
+                        self.is_crowded.store(start.elapsed() - waited > REFUSED_YIELD, Relaxed);
+                    }
                 }
             });
             if let done @ Some(_) = attempt()? {

@@ -60,12 +60,14 @@ fn u32_at(block: &[u8], at: usize) -> u32 {
 
 #[inline(always)]
 fn half(bits: u16) -> f32 {
-    // Nearly every scale is a normal number, which needs only its exponent moved.
+    // The `half` crate's conversion would take a third of a small block's time.
     let (sign, rest) = (u32::from(bits & 0x8000) << 16, u32::from(bits & 0x7fff));
-    match rest {
-        0x0400..0x7c00 => f32::from_bits(sign | ((rest << 13) + ((127 - 15) << 23))),
-        _ => half::f16::from_bits(bits).to_f32_const(),
-    }
+    let magnitude = match rest {
+        ..0x0400 => (rest as f32 / (1 << 24) as f32).to_bits(),
+        0x0400..0x7c00 => (rest << 13) + ((127 - 15) << 23),
+        _ => rest << 13 | f32::INFINITY.to_bits(),
+    };
+    f32::from_bits(sign | magnitude)
 }
 
 #[inline(always)]

@@ -171,6 +171,7 @@ impl Runner {
 unsafe fn run<V: Vector, D: Number>(decode: Decode, (mut dst, mut src): (*mut u8, *const u8)) {
     let Decode { from, blocks: (count, stride), rows, streams, .. } = decode;
     let ((unpack, is_whole), at_once) = (unpacker::<V>(from), RUN / from.elements);
+    let lines = (at_once * from.bytes).div_ceil(LINE);
     let all = &mut Unpacked {
         codes: [[0; GROUP]; GROUPS],
         scales: [0.0; GROUPS],
@@ -189,7 +190,7 @@ unsafe fn run<V: Vector, D: Number>(decode: Decode, (mut dst, mut src): (*mut u8
                             at_once.min(count - first),
                             src.wrapping_offset(first as isize * stride),
                         );
-                        (0..4).for_each(|i| prefetch::<1>(at.wrapping_add((16 + i) * LINE)));
+                        (0..lines).for_each(|i| prefetch::<1>(at.wrapping_add((16 + i) * LINE)));
                         unpack(all, at, (blocks, stride));
                         let (out, len) = (
                             dst.add(first * from.elements * size_of::<D>()),
