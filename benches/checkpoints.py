@@ -80,9 +80,11 @@ def proc_field(pid: object, file: str, name: str) -> int:
 
 def watched(job: Callable[[], None]) -> dict[str, float]:
     """Runs it in a child, and samples how much private memory that gains."""
+    # Memory that is free but still resident would hide the first few megabytes.
+    ctypes.CDLL(None).malloc_trim(0)
     child, start = multiprocessing.get_context("fork").Process(target=job), time.perf_counter()
+    before = most = proc_field("self", "status", "RssAnon")
     child.start()
-    before = most = proc_field(child.pid, "status", "RssAnon")
     while child.is_alive():
         most = max(most, proc_field(child.pid, "status", "RssAnon"))
         child.join(0.01)

@@ -94,7 +94,7 @@ def iceoryx(nbytes: int) -> float:
 def frames(nbytes: int) -> dict[str, float]:
     array, out = np.ones(nbytes, "u1"), np.ones(nbytes, "u1")
     ways = {
-        "arena": partial(round_trip, sv.Queue, lambda q: sv.empty(nbytes, "u1", memory=q.arena))
+        "arena": partial(round_trip, sv.Queue, lambda q: sv.empty(nbytes, "uint8", memory=q.arena))
     }
     ways |= {"iceoryx2, spinning": partial(iceoryx, nbytes)} if iox2 else {}
     turns = [{name: way() for name, way in ways.items()} for _ in range(4)]

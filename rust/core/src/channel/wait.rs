@@ -16,9 +16,13 @@ use crate::{
     raw::blocking::{self, POLL_EVERY},
 };
 
-/// How long a waiter only spins, and how long it then spins between offers of its core.
+/// How long a waiter only spins, and how long it then spins between offers of its core. The second
+/// must outlast the waking of a sleeper, or two processes that answer each other would take turns to sleep.
 const SPIN: Duration = Duration::from_micros(25);
-const YIELD: Duration = Duration::from_micros(100);
+const YIELD: Duration = Duration::from_micros(300);
+
+/// After a wait this long, the next begins with sleep.
+const LONG_WAIT: Duration = Duration::from_millis(1);
 
 /// An offer of the core that lasts longer than this was taken up.
 const REFUSED_YIELD: Duration = Duration::from_micros(4);
@@ -89,7 +93,7 @@ impl Waiter {
             self.check_open()?;
             let (began, done) = (Instant::now(), attempt()?);
             if done.is_some() || left().is_zero() {
-                self.is_patient.store(start.elapsed() > 2 * YIELD, Relaxed);
+                self.is_patient.store(start.elapsed() > LONG_WAIT, Relaxed);
                 return Ok(done);
             }
             // Looking for room in a very deep queue is slow, so it is done only a part of the time.
@@ -104,7 +108,7 @@ impl Waiter {
             if is_worthwhile.is_some_and(|test| test())
                 && let done @ Some(_) = attempt()?
             {
-                self.is_patient.store(start.elapsed() > 2 * YIELD, Relaxed);
+                self.is_patient.store(start.elapsed() > LONG_WAIT, Relaxed);
                 return Ok(done);
             }
         }

@@ -57,8 +57,8 @@ pub(crate) fn parse(dtype: &Any) -> Result<DType> {
 
 fn through_numpy(dtype: &Any) -> Result<DType> {
     let py = dtype.py();
-    // Scalar classes, such as `np.float32` and `float`, are as common as names.
-    if dtype.is_instance_of::<pyo3::types::PyType>()
+    // Scalar classes, such as `np.float32` and `float`, and codes such as "f4" are as common as names.
+    if (dtype.is_instance_of::<pyo3::types::PyType>() || dtype.is_exact_instance_of::<PyString>())
         && let Ok(numpy) = imported!(py, "numpy", "dtype").call1((dtype,))
         && let Some(i) = built_in(py)?.iter().position(|known| numpy.is(known))
     {
