@@ -176,6 +176,30 @@ def test_a_daemon_thread_inside_the_library_does_not_abort_the_exit(call):
     assert run(code) == "done"
 
 
+def test_nor_does_one_that_is_importing_a_part_of_the_library():
+    code = """
+        import threading, time
+        class Slow:
+            def find_spec(self, name, *_):
+                inside.set()
+                while True:
+                    time.sleep(0.001)
+        class Late:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.1)
+        view, inside, late = sv.zeros(2), threading.Event(), [Late()]
+        sys.modules.pop("strideview._values", None)
+        sys.meta_path.insert(0, Slow())
+        threading.Thread(target=view.tolist, daemon=True).start()
+        # Only the last collection frees it, and that keeps the process alive as the thread ends.
+        late.append(late)
+        gc.disable()
+        del late
+        print(inside.wait(60))
+    """
+    assert run(code) == "True"
+
+
 def test_long_chains_and_cycles_of_lenders_are_freed():
     code = """
         import pickle

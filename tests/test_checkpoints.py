@@ -1,5 +1,6 @@
 """Checkpoints of several files, .npz, conversion, and files that are not in memory."""
 
+import contextlib
 import io
 import json
 import mmap
@@ -8,6 +9,7 @@ import signal
 import struct
 import subprocess
 import sys
+import time
 import zipfile
 
 import gguf
@@ -172,23 +174,30 @@ def test_a_full_disk_loses_nothing(folder):
 
 
 def test_kills_and_concurrent_saves_never_give_a_mixture(folder, rng):
-    outcomes = set()
-    for _ in range(40):
+    def whole():
+        with contextlib.suppress(sv.FormatError, FileNotFoundError):
+            got = values(folder)
+            assert got == listed(tensors(value := got["a"][0][0]))
+            return value
+
+    for first in range(10_000, 410_000, 10_000):
         if not (pid := os.fork()):
-            for step in range(10**9):
-                sv.save(folder, tensors(step), max_shard_size=[1000, 1000, 2000, 9000][step % 4])
-        for attempt in range(int(rng.integers(2, 60))):
-            if attempt == 1 and rng.random() < 0.5:
-                os.kill(pid, signal.SIGKILL)
             try:
-                got = values(folder)
-                outcomes.add(got["a"][0][0])
-                assert got == listed(tensors(got["a"][0][0]))
-            except (sv.FormatError, FileNotFoundError):
-                pass
-        os.kill(pid, signal.SIGKILL)
-        os.waitpid(pid, 0)
-    assert len(outcomes) > 1
+                for step in range(first, first + 10_000):
+                    sv.save(folder, tensors(step), max_shard_size=[1000, 1000, 2000, 9000][step % 4])
+            finally:
+                os._exit(1)
+        try:
+            # However slow the disk is, the kill falls among this child's saves.
+            deadline = time.monotonic() + 60
+            while (whole() or 0) < first:
+                assert time.monotonic() < deadline
+            for _ in range(rng.integers(60)):
+                whole()
+        finally:
+            os.kill(pid, signal.SIGKILL)
+            os.waitpid(pid, 0)
+        whole()
     sv.save(folder, tensors(), max_shard_size=9000)
     assert os.listdir(folder) == ["model.safetensors"]
 

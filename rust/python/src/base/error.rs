@@ -12,7 +12,7 @@ use super::{
     layout::PyLayout,
     remedy,
 };
-use crate::capi::objects;
+use crate::capi::{calls, objects};
 
 pub(crate) type Result<T> = std::result::Result<T, Error>;
 
@@ -79,8 +79,7 @@ pub(crate) fn named<'py>(
     class: &str,
     args: impl IntoPyObject<'py, Output = Bound<'py, PyTuple>, Error = PyErr>,
 ) -> PyErr {
-    let made = py
-        .import("strideview._errors")
+    let made = calls::import(py, "strideview._errors")
         .and_then(|errors| Imported(&errors.getattr(class)?).call1(args));
     made.map_or_else(|failure| failure, PyErr::from_value)
 }

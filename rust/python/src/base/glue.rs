@@ -2,7 +2,7 @@
 
 use pyo3::{prelude::*, sync::PyOnceLock, types::PyTuple};
 
-use crate::capi::{self, Any};
+use crate::capi::{Any, calls};
 
 /// The cell's value, made on first use. Threads race to make it rather than wait for each other:
 /// a child forked during such a wait would wait for ever.
@@ -18,15 +18,19 @@ pub(crate) fn cached<'a, T>(
     Ok(cell.get(py).expect("it has been set"))
 }
 
-/// An imported object. Its `call1` takes the place of PyO3's.
+/// An imported object. Its calls take the place of PyO3's.
 pub(crate) struct Imported<'a, 'py>(pub &'a Any<'py>);
 
 impl<'py> Imported<'_, 'py> {
+    pub fn call0(&self) -> PyResult<Any<'py>> {
+        calls::call(self.0, &PyTuple::empty(self.0.py()))
+    }
+
     pub fn call1(
         &self,
         args: impl IntoPyObject<'py, Output = Bound<'py, PyTuple>, Error = PyErr>,
     ) -> PyResult<Any<'py>> {
-        capi::call(self.0, &args.into_pyobject(self.0.py())?)
+        calls::call(self.0, &args.into_pyobject(self.0.py())?)
     }
 }
 
@@ -44,7 +48,7 @@ macro_rules! imported {
         static FOUND: pyo3::sync::PyOnceLock<pyo3::Py<pyo3::PyAny>> = pyo3::sync::PyOnceLock::new();
         let py = $py;
         let found = $crate::base::glue::cached(py, &FOUND, || {
-            Ok(py.import($module)?.getattr($name)?.unbind())
+            Ok($crate::capi::calls::import(py, $module)?.getattr($name)?.unbind())
         })?;
         $crate::base::glue::Imported(found.bind(py))
     }};

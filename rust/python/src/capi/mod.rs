@@ -2,15 +2,12 @@
 
 #![allow(unsafe_code)]
 
+pub(crate) mod calls;
 pub(crate) mod objects;
 
 use std::{fs::File, os::fd::FromRawFd};
 
-use pyo3::{
-    ffi,
-    prelude::*,
-    types::{PySlice, PyTuple},
-};
+use pyo3::{ffi, intern, prelude::*, types::PySlice};
 
 pub(crate) type Any<'py> = Bound<'py, PyAny>;
 
@@ -27,39 +24,12 @@ pub(crate) fn unpack_slice(slice: &Bound<PySlice>) -> PyResult<[isize; 3]> {
 
 /// A new descriptor for the same open file as an integer, or an object with `fileno`.
 pub(crate) fn duplicate(fd: &Any) -> PyResult<File> {
-    let fd = if fd.hasattr("fileno")? { &fd.call_method0("fileno")? } else { fd };
-    let duplicate = fd.py().import("posix")?.call_method1("dup", (fd,))?.extract()?;
+    let (py, fileno) = (fd.py(), intern!(fd.py(), "fileno"));
+    let fd = if fd.hasattr(fileno)? { &calls::method(fd, fileno)? } else { fd };
+    let dup = calls::import(py, "posix")?.getattr("dup")?;
+    let duplicate = calls::call(&dup, &(fd,).into_pyobject(py)?)?.extract()?;
     // SAFETY: `dup` has just opened it, and nothing else knows its number.
     Ok(unsafe { File::from_raw_fd(duplicate) })
-}
-
-unsafe extern "C-unwind" {
-    #[link_name = "PyObject_CallObject"]
-    fn call_object(callable: *mut ffi::PyObject, args: *mut ffi::PyObject) -> *mut ffi::PyObject;
-}
-
-/// Calls Python code, which may let go of the GIL.
-///
-/// Before 3.14, a daemon thread that wants it back during shutdown is ended by unwinding, and PyO3
-/// aborts the process if that reaches it. So such a thread is stopped here, as 3.14 stops it.
-pub(crate) fn call<'py>(callable: &Any<'py>, args: &Bound<'py, PyTuple>) -> PyResult<Any<'py>> {
-    struct Stop;
-
-    impl Drop for Stop {
-        fn drop(&mut self) {
-            loop {
-                std::thread::park();
-            }
-        }
-    }
-
-    let stop = Stop;
-    // SAFETY: both objects are live, and the result is a new reference or null.
-    unsafe {
-        let result = call_object(callable.as_ptr(), args.as_ptr());
-        std::mem::forget(stop);
-        Bound::from_owned_ptr_or_err(callable.py(), result)
-    }
 }
 
 /// Runs `work` with any exception that is propagating set aside, as a destructor must.

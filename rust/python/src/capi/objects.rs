@@ -8,7 +8,7 @@ use pyo3::{
     types::{PyBytes, PyList},
 };
 
-use super::Any;
+use super::{Any, calls};
 
 pub(crate) fn list(py: Python<'_>) -> PyResult<Bound<'_, PyList>> {
     // SAFETY: the call gives a new reference to a list, or null.
@@ -61,7 +61,8 @@ pub(crate) fn bytes<'py>(
     if len < 1 << 16 {
         return PyBytes::new_with(py, len, write);
     }
-    let made = py.get_type::<PyBytes>().call1((len,))?.cast_into::<PyBytes>()?;
+    let made = calls::call(&py.get_type::<PyBytes>(), &(len,).into_pyobject(py)?)?
+        .cast_into::<PyBytes>()?;
     // SAFETY: only the shortest `bytes` are shared, so nothing else has this one, which has `len`.
     write(unsafe {
         std::slice::from_raw_parts_mut(ffi::PyBytes_AsString(made.as_ptr()).cast(), len)

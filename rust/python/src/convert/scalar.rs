@@ -1,7 +1,7 @@
 //! One element as a Python number, and back.
 
 use pyo3::{
-    IntoPyObjectExt,
+    IntoPyObjectExt, intern,
     prelude::*,
     types::{PyBool, PyComplex, PyFloat, PyInt},
 };
@@ -9,7 +9,10 @@ use smallvec::SmallVec;
 use strideview::{DType, Order, Scalar, View};
 
 use super::array::snapshot;
-use crate::base::{args::Any, error::Result};
+use crate::{
+    base::{args::Any, error::Result},
+    capi::calls,
+};
 
 /// The one element of `view`, as `ndarray.item` gives it.
 pub(crate) fn read<'py>(py: Python<'py>, view: &View) -> Result<Any<'py>> {
@@ -21,7 +24,7 @@ pub(crate) fn read<'py>(py: Python<'py>, view: &View) -> Result<Any<'py>> {
         }};
     }
     let Some(scalar) = view.dtype().scalar() else {
-        return Ok(snapshot(py, view)?.call_method0("item")?);
+        return Ok(calls::method(&snapshot(py, view)?, intern!(py, "item"))?);
     };
     Ok(match scalar {
         _ if view.dtype().is_swapped() => return read(py, &view.copy_as(scalar.into(), Order::C)?),

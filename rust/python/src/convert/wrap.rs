@@ -10,6 +10,7 @@ use strideview::{View, embed};
 
 use crate::{
     base::{args::Any, error::Result, glue::imported},
+    capi::calls,
     classes::{memory::Lender, view::PyView},
     protocols::{self, Array, ArrayBase, Loan},
 };
@@ -125,7 +126,7 @@ fn borrow<'a, 'py>(object: &Any<'py>, purpose: Purpose) -> Result<Option<Wrapped
     } else {
         let loan = protocols::dlpack_loan(&shown.getattr(intern!(py, "capsule"))?);
         if loan.is_err() {
-            shown.call_method0("explain")?;
+            calls::method(&shown, intern!(py, "explain"))?;
         }
         loan?.guarded_by(shown)?
     };

@@ -13,7 +13,7 @@ use crate::{
     base::{
         args::{self, Any},
         error::Result,
-        glue::imported,
+        glue::{Imported, imported},
         index,
         layout::PyLayout,
     },
@@ -180,7 +180,7 @@ impl PyView {
             let message = format!("only a 0-d view converts to {}. Use .item().", class.name()?);
             return Err(PyTypeError::new_err(message).into());
         }
-        Ok(class.call1((scalar::read(class.py(), &self.inner)?,))?)
+        Ok(Imported(&class).call1((scalar::read(class.py(), &self.inner)?,))?)
     }
 }
 

@@ -21,10 +21,13 @@ use super::{
     Array,
     dlpack::{self, Tensor, Type},
 };
-use crate::base::{
-    args::{Any, Dims},
-    error::Result,
-    glue::imported,
+use crate::{
+    base::{
+        args::{Any, Dims},
+        error::Result,
+        glue::imported,
+    },
+    capi::calls,
 };
 
 /// Fills in a tensor that borrows from the object, or raises and returns -1.
@@ -125,7 +128,7 @@ impl<'a, 'py> Gathering<'a, 'py> {
 /// A storage's address and length. Neither call lets go of the GIL, or makes an object to collect.
 #[inline]
 fn extent(storage: &Any) -> PyResult<[usize; 2]> {
-    let (py, number) = (storage.py(), |name| storage.call_method0(name)?.extract::<usize>());
+    let (py, number) = (storage.py(), |name| calls::method(storage, name)?.extract::<usize>());
     Ok([number(intern!(py, "data_ptr"))?, number(intern!(py, "nbytes"))?])
 }
 
@@ -180,12 +183,12 @@ impl<'py> Tensors<'py> {
     /// `self` outlives `sources`.
     unsafe fn lend(&mut self, object: &Any<'py>, sources: &mut Sources) -> Result<bool> {
         let py = object.py();
-        let ask = |name| object.call_method0(name).and_then(|answer| answer.is_truthy());
+        let ask = |name| calls::method(object, name).and_then(|answer| answer.is_truthy());
         // PyTorch negates and conjugates lazily, and exports neither fact.
         if !self.is_one(object) || ask(intern!(py, "is_neg"))? {
             return Ok(false);
         }
-        let held = object.call_method0(intern!(py, "untyped_storage")).and_then(|storage| {
+        let held = calls::method(object, intern!(py, "untyped_storage")).and_then(|storage| {
             if let Some(guards) = &mut self.guards {
                 guards.push(imported!(py, "strideview._torch", "Hold").call1((&storage,))?);
             }
