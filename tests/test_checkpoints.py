@@ -177,14 +177,16 @@ def test_kills_and_concurrent_saves_never_give_a_mixture(folder, rng):
     def whole():
         with contextlib.suppress(sv.FormatError, FileNotFoundError):
             got = values(folder)
-            assert got == listed(tensors(value := got["a"][0][0]))
-            return value
+            assert got == listed(tensors(got["a"][0][0]))
+            return got["a"][0][0]
 
     for first in range(10_000, 410_000, 10_000):
         if not (pid := os.fork()):
             try:
                 for step in range(first, first + 10_000):
-                    sv.save(folder, tensors(step), max_shard_size=[1000, 1000, 2000, 9000][step % 4])
+                    sv.save(
+                        folder, tensors(step), max_shard_size=[1000, 1000, 2000, 9000][step % 4]
+                    )
             finally:
                 os._exit(1)
         try:
