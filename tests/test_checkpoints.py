@@ -280,7 +280,7 @@ def test_a_split_gguf_converts_whole_from_the_command_line(split, tmp_path):
     assert json.loads(sv.load(tmp_path / "out").metadata["tokens"]) == ["a", "é"]
     command = [sys.executable, "-m", "strideview", "convert", parts[0], tmp_path / "b.safetensors"]
     failed = subprocess.run(command, capture_output=True, text=True)
-    assert failed.returncode == 1 and failed.stderr.startswith(
+    assert failed.returncode == 1 and failed.stderr.splitlines()[-1].startswith(
         "strideview: safetensors has no type for 'a'"
     )
 

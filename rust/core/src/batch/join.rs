@@ -181,6 +181,7 @@ impl Slots {
         padding: Option<Operand>,
         output: Output,
     ) -> Result<()> {
+        #[cfg(feature = "cuda")]
         if let Some(all) = output.dst.memory.cuda_device().and_then(|_| sources.all_remote())
             && !all
                 .iter()
