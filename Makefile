@@ -61,11 +61,14 @@ fuzz:
 # Peers that are installed in .venv take part; make test-interop installs them all.
 bench: build .venv/demo.installed
 	$(BIN)/python benches/copies.py --chart docs/copies.svg
+	$(BIN)/python benches/copies.py --cold
+	$(BIN)/python benches/copies.py --others --no-peers
 	$(BIN)/python benches/conversions.py
 	$(BIN)/python benches/batches.py
 	$(BIN)/python benches/streams.py
 	$(BIN)/python benches/checkpoints.py
 	$(BIN)/python benches/calls.py
+	$(BIN)/python benches/everyday.py
 	$(BIN)/python benches/growth.py
 	$(BIN)/python benches/sweep.py
 

@@ -12,15 +12,19 @@ for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
 import method  # noqa: E402
 import numpy as np  # noqa: E402
 from method import Call  # noqa: E402
-from workloads import WORKLOADS, Workload  # noqa: E402
+from workloads import OTHERS, WORKLOADS, Workload  # noqa: E402
 
 import strideview as sv  # noqa: E402
 
+PEERS = ["NumPy", "PyTorch", "OpenCV", "JAX"]
+COMPILED: dict[str, Any] = {}
 
-def jitted(jax: Any, function: Any, source: Any, out: Any) -> Call:
-    """`function(source)` compiled by JAX, writing over its last result."""
+
+def jitted(jax: Any, workload: Workload, source: Any, out: Any) -> Call:
+    """The workload compiled by JAX, writing over its last result."""
     jax.config.update("jax_enable_x64", True)
-    compiled = jax.jit(lambda x, _: function(x), donate_argnums=1, keep_unused=True)
+    new = jax.jit(lambda x, _: workload.select(x), donate_argnums=1, keep_unused=True)
+    compiled = COMPILED.setdefault(workload.name, new)
     array, result = jax.numpy.array(source), [jax.numpy.array(out)]
 
     def call() -> Any:
@@ -35,6 +39,7 @@ def contenders(workload: Workload, source: Any, out: Any, peers: bool) -> dict[s
     dst, src = sv.view(out), sv.view(view)
     calls: dict[str, Call] = {"strideview": lambda: sv.copyto(dst, src)}
     calls["one thread"] = method.on_one_thread(calls["strideview"])
+    calls["`v.copy()`"] = src.copy
     if not peers:
         return calls
     calls["NumPy"] = lambda: np.copyto(out, view)
@@ -44,11 +49,11 @@ def contenders(workload: Workload, source: Any, out: Any, peers: bool) -> dict[s
     if (cv2 := method.optional("cv2")) and (opencv := workload.opencv):
         calls["OpenCV"] = lambda: opencv(cv2, source, out)
     if jax := method.optional("jax"):
-        calls["JAX"] = jitted(jax, workload.select, source, out)
+        calls["JAX"] = jitted(jax, workload, source, out)
     return calls
 
 
-def measure(workload: Workload, peers: bool, rounds: int) -> dict[str, float]:
+def measure(workload: Workload, peers: bool, cold: bool, rounds: int) -> dict[str, float]:
     source = method.random_array(workload.shape, workload.dtype)
     expected = np.ascontiguousarray(workload.select(source))
     out = np.empty_like(expected)
@@ -56,19 +61,23 @@ def measure(workload: Workload, peers: bool, rounds: int) -> dict[str, float]:
     for name, call in calls.items():
         out.fill(0)
         result = call()
-        if not np.array_equal(result if name == "JAX" else out, expected):
+        if not np.array_equal(result if name in ("JAX", "`v.copy()`") else out, expected):
             raise SystemExit(f"{name} gave a wrong result for {workload.name}")
-    ratios = method.over_floor(method.race(method.floors(out.nbytes) | calls, rounds))
+    if cold:
+        more = range(method.sets_for_cold(source.nbytes + out.nbytes) - 1)
+        sets = [calls, *(contenders(workload, source.copy(), out.copy(), peers) for _ in more)]
+        calls = method.in_rotation(sets)
+    ratios = method.over_floor(method.race(method.floors(out.nbytes, cold) | calls, rounds))
     if peers:
-        ratios["best peer"] = min(list(ratios.values())[2:])
+        ratios["best peer"] = min(ratios[name] for name in PEERS if name in ratios)
     return ratios
 
 
 def table(
-    names: list[str], ratios: Callable[[Workload], dict[str, float]]
+    workloads: list[Workload], names: list[str], ratios: Callable[[Workload], dict[str, float]]
 ) -> dict[str, dict[str, float]]:
     """A row for each workload whose name contains one of `names`, and one of means."""
-    chosen = [w for w in WORKLOADS if any(name in w.name for name in names or [""])]
+    chosen = [w for w in workloads if any(name in w.name for name in names or [""])]
     rows = {}
     for done, workload in enumerate(chosen):
         method.progress(done, len(chosen), workload.name)
@@ -111,9 +120,14 @@ def main() -> None:
         "--no-peers", action="store_true", help="time only strideview and the floor"
     )
     parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--cold", action="store_true", help="rotate through many buffers")
+    parser.add_argument("--others", action="store_true", help="other shapes of the same kinds")
     args = parser.parse_args()
-    rows = table(args.names, lambda w: measure(w, not args.no_peers, args.rounds))
-    method.print_table("Workload", rows)
+    workloads = OTHERS if args.others else WORKLOADS
+    rows = table(
+        workloads, args.names, lambda w: measure(w, not args.no_peers, args.cold, args.rounds)
+    )
+    method.print_table("Cold" if args.cold else "Hot", rows)
     if args.chart:
         draw(rows, args.chart)
 

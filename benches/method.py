@@ -1,10 +1,12 @@
 """How everything here is timed: in turns, within one run, keeping the best."""
 
 import importlib
+import itertools
 import math
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,8 +26,9 @@ def optional(name: str) -> Any:
 
 def random_array(shape: Sequence[int], dtype: Any, seed: int = 0) -> Any:
     """Random finite values, with every page touched."""
-    block = np.random.default_rng(seed).integers(0, 251, 1_000_003).astype(dtype)
-    return np.resize(block, math.prod(shape)).reshape(shape).copy()
+    size = math.prod(shape)
+    block = np.random.default_rng(seed).integers(0, 251, min(size, 1_000_003)).astype(dtype)
+    return np.resize(block, size).reshape(shape).copy()
 
 
 def race(
@@ -47,8 +50,23 @@ def race(
     return best
 
 
-def floors(nbytes: int) -> dict[str, Call]:
+def sets_for_cold(nbytes: int) -> int:
+    """How many sets of buffers, of `nbytes` each, take five times the last cache. At least two."""
+    sizes = Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")
+    last = max((int(size.read_text().strip("K\n")) << 10 for size in sizes), default=32 << 20)
+    return max(2, math.ceil(5 * last / nbytes))
+
+
+def in_rotation(sets: Sequence[dict[str, Call]]) -> dict[str, Call]:
+    """Calls that each go on to the next set's. They share a turn, so none finds a warm one."""
+    turns = itertools.cycle(sets)
+    return {name: lambda name=name: next(turns)[name]() for name in sets[0]}
+
+
+def floors(nbytes: int, cold: bool = False) -> dict[str, Call]:
     """Plain copies of that many bytes: on one thread, and on all if PyTorch is installed."""
+    if cold:
+        return in_rotation([floors(nbytes) for _ in range(sets_for_cold(2 * nbytes))])
     # Both start where NumPy's large arrays do in a page. At some other distances `memcpy` is five
     # times slower, which would flatter every contender.
     memories = random_array([nbytes + 4096], "uint8"), np.ones(nbytes + 4096, "uint8")

@@ -1,6 +1,7 @@
 """Seeded copies of shapes that are in no table, from 1 KB to 1 GB, to find the cliffs."""
 
 import argparse
+import functools
 import math
 import time
 from typing import Any
@@ -57,6 +58,20 @@ def first_copy(call: Call) -> float:
     return best
 
 
+def cold(view: Any) -> dict[str, float]:
+    """Times over the floor, when all rotate through many buffers."""
+
+    def calls() -> dict[str, Call]:
+        offset, out = view.ctypes.data - view.base.ctypes.data, np.ones(view.shape, view.dtype)
+        src = np.ndarray(view.shape, view.dtype, view.base.copy(), offset, view.strides)
+        ours = functools.partial(sv.copyto, sv.view(out), sv.view(src))
+        return {"cold": ours, "NumPy, cold": functools.partial(np.copyto, out, src)}
+
+    sets = [calls() for _ in range(method.sets_for_cold(view.base.nbytes + view.nbytes))]
+    every = method.floors(view.nbytes, cold=True) | method.in_rotation(sets)
+    return method.over_floor(method.race(every, 3, 0.01, 0.015))
+
+
 def measure(view: Any) -> dict[str, float]:
     out = np.ones(view.shape, view.dtype)
     dst, src = sv.view(out), sv.view(view)
@@ -83,7 +98,7 @@ def measure(view: Any) -> dict[str, float]:
 
 def summary(ratios: list[dict[str, float]]) -> dict[str, float]:
     def mean(name: str) -> float:
-        return method.geometric_mean(ratio[name] for ratio in ratios)
+        return method.geometric_mean(ratio[name] for ratio in ratios if name in ratio)
 
     return {
         "strideview": mean("strideview"),
@@ -91,7 +106,7 @@ def summary(ratios: list[dict[str, float]]) -> dict[str, float]:
         "first copy": mean("first"),
         "NumPy": mean("NumPy"),
         "worst against NumPy": max(ratio["strideview"] / ratio["NumPy"] for ratio in ratios),
-    }
+    } | {name: mean(name) for name in ("cold", "NumPy, cold") if name in ratios[0]}
 
 
 def main() -> None:
@@ -111,7 +126,8 @@ def main() -> None:
         for case in range(max(2, args.cases >> max(0, power - 25))):
             rng = np.random.default_rng([args.seed, power, case])
             name, view = random_case(rng, 1 << power, powers_of_two)
-            ratios.append(measure(view))
+            is_cold = 20 <= power <= 28 and case < args.cases / 4
+            ratios.append(measure(view) | (cold(view) if is_cold else {}))
             cases[f"{size}: {name}"] = ratios[-1]
         rows[size] = summary(ratios)
     method.print_table("Size", rows)

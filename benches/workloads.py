@@ -1,4 +1,4 @@
-"""The 24 layout changes that the copy engine is measured on."""
+"""The 24 layout changes that the copy engine is measured on, and other shapes of their kinds."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -85,4 +85,27 @@ WORKLOADS = [
     Workload("32 x 32 tiles", "float32", (128, 32, 128, 32), (0, 2, 1, 3)),
     Workload("22 qubits", "float64", (2,) * 22, QUBITS),
     Workload("six axes reversed", "float32", (32, 15, 15, 15, 15, 16), (5, 4, 3, 2, 1, 0)),
+]
+
+OTHERS = [
+    Workload("bytes, ragged rows", "uint8", (7777, 9001), (1, 0)),
+    Workload("bytes, fewer ragged rows", "uint8", (3003, 5005), (1, 0)),
+    Workload("16-bit, ragged rows", "int16", (5003, 4099), (1, 0)),
+    Workload("4-byte, 9 MB", "float32", (1500, 1500), (1, 0)),
+    Workload("16-byte", "complex128", (1200, 1777), (1, 0)),
+    Workload("rotate RGB, 720p", "uint8", (720, 1280, 3), (1, 0, 2), (ALL, BACKWARDS)),
+    Workload("rotate RGB, 4K", "uint8", (2160, 3840, 3), (1, 0, 2), (BACKWARDS,)),
+    Workload("rotate RGBA", "uint8", (1200, 1600, 4), (1, 0, 2), (ALL, BACKWARDS)),
+    Workload("HWC to CHW, 12 megapixels", "uint8", (3024, 4032, 3), (2, 0, 1)),
+    Workload("CHW to HWC, 16-bit", "uint16", (4, 1500, 2000), (1, 2, 0)),
+    Workload("NHWC to NCHW, 96 channels", "float16", (8, 75, 75, 96), (0, 3, 1, 2)),
+    Workload("NCHW to NHWC, 40 channels", "float32", (12, 40, 112, 112), (0, 2, 3, 1)),
+    Workload("BGR to RGB, floats", "float32", (900, 1600, 3), None, (..., BACKWARDS)),
+    Workload("mirror RGBA", "uint8", (1440, 2560, 4), None, (ALL, BACKWARDS)),
+    Workload("crop", "uint16", (3000, 4000), None, np.s_[100:2900, 333:3333]),
+    Workload("attention heads of 80", "float16", (6, 1500, 20, 80), (0, 2, 1, 3)),
+    Workload("ViT patches of 14", "float16", (48, 3, 16, 14, 16, 14), (0, 2, 4, 1, 3, 5)),
+    Workload("pixel shuffle by 3", "float32", (2, 32, 3, 3, 100, 120), (0, 1, 4, 2, 5, 3)),
+    Workload("volume, C to F, odd", "float32", (181, 217, 181), (2, 1, 0)),
+    Workload("six channels to planar", "float32", (1_000_000, 6), (1, 0)),
 ]

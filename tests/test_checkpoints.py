@@ -227,6 +227,19 @@ def test_save_casts_floats_and_blocks_and_warns_of_overflow(tmp_path, rng, dtype
         sv.save(path, given)
 
 
+@pytest.mark.parametrize(
+    ("shape", "axes"),
+    [((300_001, 50), (1, 0)), ((700_003, 3, 5), (2, 1, 0)), ((3, 200_001, 37), (0, 2, 1))],
+)
+def test_long_narrow_tensors_are_saved_transposed(tmp_path, rng, shape, axes):
+    array, calls = rng.integers(0, 255, shape, "u1").transpose(axes)[..., ::-1], []
+    given, path = {"a": array, "b": array[:2].astype("f4", order="K")}, tmp_path / "a.safetensors"
+    sv.save(path, given, dtype="f2", progress=lambda *args: calls.append(args))
+    saved = sv.load(path)
+    assert (saved["a"] == array).all() and (saved["b"] == array[:2]).all()
+    assert calls == sorted(calls) and calls[-1][0] == calls[-1][1]
+
+
 def test_a_cast_save_keeps_little_resident(tmp_path):
     code = """
         def private():

@@ -114,6 +114,27 @@ def test_casts_between_any_layouts_write_no_other_bytes(rng):
         assert (memory == expected).all(), (shape, dst.dtype, src.dtype)
 
 
+@pytest.mark.parametrize("source", ["f4", "f8"])
+@pytest.mark.parametrize("target", ["u4", "i8", "u8"])
+def test_floats_of_every_size_truncate_to_wide_integers(rng, source, target):
+    limits = np.iinfo(target)
+    for bits in range(limits.bits - (limits.min < 0) + 1):
+        values = (rng.uniform(-0.99 * (limits.min < 0), 0.99, 200) * 2.0**bits).astype(source)
+        assert sv.view(values).copy(dtype=target).tolist() == [int(x) for x in values]
+
+
+@pytest.mark.parametrize("time", ["M8[ns]", "m8[D]", ">M8[s]"])
+@pytest.mark.parametrize("number", NUMBERS[:-2])
+def test_dates_and_numbers_convert_as_in_numpy(rng, time, number):
+    dates = np.array([0, 1, -5, 60_000, 2**40 + 1, -(2**63)]).astype(time)[::-1]
+    numbers = rng.integers(-100, 100, (3, 4)).astype(number).T
+    for array, target in [(dates, number), (numbers, time)]:
+        with np.errstate(all="ignore"):
+            assert sv.view(array).copy(dtype=target).tobytes() == array.astype(target).tobytes()
+    with pytest.raises(sv.DTypeError):
+        sv.copyto(np.zeros(6, number), dates)
+
+
 def test_dropping_an_imaginary_part_warns():
     with pytest.warns(np.exceptions.ComplexWarning):
         assert sv.view(np.array([1 + 2j])).copy(dtype="float32").tolist() == [1]

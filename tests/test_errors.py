@@ -136,7 +136,8 @@ def test_running_out_of_memory_is_an_exception():
         resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
         # Some interpreters have reserved a gigabyte for their own objects already.
         large = view.broadcast_to((32, *view.shape))
-        for call in (view.copy, large.tobytes, view.tolist, lambda: sv.copyto(view, view[::-1])):
+        shuffled = view.reshape(view.shape[::-1]).T
+        for call in (view.copy, large.tobytes, view.tolist, lambda: sv.concatenate([shuffled], out=view)):
             try:
                 call()
             except MemoryError:

@@ -3,7 +3,7 @@
 import ast
 import contextlib
 import importlib
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,8 +13,14 @@ from strideview._errors import DTypeError
 MAX_DEPTH = 32
 """Records nest at most this deep."""
 
+Described: TypeAlias = "tuple[str, bool] | _native.DType"
 
-def describe(spec: Any) -> "tuple[str, bool] | _native.DType":
+recent: dict[int, tuple[np.dtype[Any], Described, tuple[Any, ...]]] = {}
+"""The last NumPy dtypes described, by id. Each has its records, and their names at the time."""
+MAX_RECENT = 256
+
+
+def describe(spec: Any) -> Described:
     """A name that the core knows and whether its bytes are swapped, or an opaque DType."""
     if type(spec).__module__ == "torch":
         return str(spec).removeprefix("torch."), False
@@ -30,15 +36,23 @@ def describe(spec: Any) -> "tuple[str, bool] | _native.DType":
         raise DTypeError(f"unknown dtype {spec!r}") from error
     if dtype.subdtype:
         raise DTypeError(f"{dtype} is an array type. Use {dtype.base} with more axes.")
-    return _describe(dtype, 0)
+    records: list[Any] = []
+    described = _describe(dtype, 0, records)
+    if dtype is spec:
+        if len(recent) >= MAX_RECENT:
+            recent.clear()
+        recent[id(dtype)] = dtype, described, tuple(records)
+    return described
 
 
-def _describe(dtype: np.dtype[Any], depth: int) -> "tuple[str, bool] | _native.DType":
+def _describe(dtype: np.dtype[Any], depth: int, records: list[Any]) -> Described:
     if depth > MAX_DEPTH:
         raise DTypeError(f"records nest at most {MAX_DEPTH} deep")
     if dtype.names is None and _native.is_scalar(dtype.name):
         return dtype.name, not dtype.isnative
     fields = []
+    if dtype.names is not None:
+        records.append((dtype, dtype.names))
     table: Any = dtype.fields
     for name in dtype.names or ():
         field, offset = table[name][:2]
@@ -46,7 +60,7 @@ def _describe(dtype: np.dtype[Any], depth: int) -> "tuple[str, bool] | _native.D
         while field.subdtype:
             field, shape = field.base, shape + field.shape
         if field.itemsize:
-            inner = _describe(field, depth + 1)
+            inner = _describe(field, depth + 1, records)
             fields.append((name, field if isinstance(inner, tuple) else inner, offset, shape))
     return _native.describe_opaque(dtype, fields)
 

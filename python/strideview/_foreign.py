@@ -90,10 +90,6 @@ def _of_tensor(torch: Any, tensor: Any, purpose: int) -> object:
             tensor.is_cuda,
         )
     try:
-        # `__dlpack__` ends in this call, after checks that have been made above.
-        if is_cpu and type(tensor) is torch.Tensor and hasattr(torch._C, "_to_dlpack_versioned"):
-            export.capsule = torch._C._to_dlpack_versioned(tensor)
-            return export
         # PyTorch exports only from its current device.
         with torch.cuda.device(tensor.device) if is_cuda else nullcontext():
             export.capsule = _exported(tensor) if is_cpu else _capsule(tensor)

@@ -31,12 +31,14 @@ def _refuse_resize(_: int) -> None:
 class _Guard:
     """One storage at one address, and how many exports of it there are."""
 
+    users = 0
+    keeper: Any = None
+    hooks: dict[str, Any] | None = None
+    claimed = 0
+    """The bytes that a tensor was left claiming by a refused resize."""
+
     def __init__(self, storage: Any, key: tuple[int, int]) -> None:
-        self.storage, self.key, self.users = storage, key, 0
-        self.keeper: Any = None
-        self.hooks: dict[str, Any] = {}
-        # The bytes that a tensor was left claiming by a refused resize.
-        self.claimed = 0
+        self.storage, self.key, self.torch = storage, key, sys.modules["torch"]
         if not storage.is_shared() or storage.device.type != "cpu":
             self.take()
             return
@@ -53,7 +55,8 @@ class _Guard:
     def take(self) -> None:
         # Without this call, which older versions lack, the storage is only kept alive.
         if self.keeper is None and hasattr(self.storage, "_swap_data_ptr_"):
-            keeper = self.storage[:]
+            # This is `storage[:]`, without a check that takes longer than all the rest.
+            keeper = self.torch._C.StorageBase.__getitem__(self.storage, slice(None))
             self.storage._swap_data_ptr_(keeper)
             self.keeper = keeper
 
@@ -66,10 +69,12 @@ class _Guard:
         while self.hooks:
             delattr(self.storage, self.hooks.popitem()[0])
 
-    def end(self, torch: Any) -> None:
-        self.unhook()
+    def end(self) -> None:
+        if self.hooks:
+            self.unhook()
         if self.keeper is None:
             return
+        torch = self.torch
         # PyTorch notes no stream's use of a borrowed storage, so it might reuse the bytes too soon.
         if torch.cuda.is_initialized() and (self.keeper.is_cuda or self.keeper.is_pinned()):
             torch.cuda.synchronize(self.keeper.device if self.keeper.is_cuda else None)
@@ -99,37 +104,49 @@ class _Guards:
                 if self.by_key.get(key) is guard:
                     return guard
 
-    def leave(self, guard: _Guard, torch: Any) -> None:
+    def leave(self, guard: _Guard) -> None:
         with self.lock:
             guard.users -= 1
             if not guard.users:
                 del self.by_key[guard.key]
-                guard.end(torch)
+                guard.end()
 
 
 class Hold:
-    """The guard on a storage of the CPU, for the length of one call."""
+    """The guard on a storage. `tensor` is given if that lasts for more than one call."""
 
-    _guard: _Guard | None = None
-
-    def __init__(self, storage: Any) -> None:
-        if storage.nbytes() and (address := storage.data_ptr()):
-            self._guard = Export._guards.enter(storage, address)
-
-    def __del__(self) -> None:
-        if self._guard:
-            Export._guards.leave(self._guard, sys.modules["torch"])
-
-
-class Export:
-    """A tensor's DLPack capsule, and the guard on its storage. The view's memory holds it."""
-
-    capsule: object
     _guards = _Guards()
     _guard: _Guard | None = None
+    _sizes: tuple[tuple[Any, int], ...] = ()
+
+    def __init__(self, storage: Any, tensor: Any = None) -> None:
+        if storage.nbytes() and (address := storage.data_ptr()):
+            if tensor is not None:
+                self._sizes = ((tensor, tensor.numel()),)
+                if (base := tensor._base) is not None:
+                    self._sizes += ((base, base.numel()),)
+            self._guard = self._guards.enter(storage, address)
+
+    def __del__(self) -> None:
+        if not (guard := self._guard):
+            return
+        # A refused `resize_` has set the new shape already, and a second one then does nothing.
+        with guard.torch._C.DisableTorchFunctionSubclass():
+            for tensor, size in self._sizes:
+                is_resized = tensor.numel() != size and tensor.is_contiguous()
+                if is_resized and tensor.untyped_storage() is guard.storage:
+                    claimed = (tensor.storage_offset() + tensor.numel()) * tensor.element_size()
+                    guard.claimed = max(guard.claimed, claimed)
+        self._guards.leave(guard)
+
+
+class Export(Hold):
+    """Any tensor's DLPack capsule, and the guard on its storage. The view's memory holds it."""
+
+    capsule: object
 
     def __init__(self, torch: Any, tensor: Any, writable: bool) -> None:
-        self._torch, self._writable = torch, writable
+        self._writable = writable
         self._first, self._size = tensor.storage_offset() * tensor.element_size(), tensor.numel()
         try:
             storage = tensor.untyped_storage()
@@ -142,8 +159,7 @@ class Export:
             self._address = 0
         self._nbytes = storage.nbytes() if self._address else 0
         if self._nbytes:
-            self._sizes = [(t, t.numel()) for t in (tensor, tensor._base) if t is not None]
-            self._guard = self._guards.enter(storage, self._address)
+            super().__init__(storage, tensor)
 
     def _refusal(self) -> LayoutError:
         return LayoutError(
@@ -164,15 +180,3 @@ class Export:
             raise self._refusal()
         self._owner = owner
         return self._writable
-
-    def __del__(self) -> None:
-        if not self._guard:
-            return
-        # A refused `resize_` has set the new shape already, and a second one then does nothing.
-        with self._torch._C.DisableTorchFunctionSubclass():
-            for tensor, size in self._sizes:
-                is_resized = tensor.numel() != size and tensor.is_contiguous()
-                if is_resized and tensor.untyped_storage() is self._guard.storage:
-                    claimed = (tensor.storage_offset() + tensor.numel()) * tensor.element_size()
-                    self._guard.claimed = max(self._guard.claimed, claimed)
-        self._guards.leave(self._guard, self._torch)

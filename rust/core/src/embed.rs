@@ -1,6 +1,6 @@
 //! What a binding to an interpreter needs beyond the public API. It changes without notice.
 
-use std::{ops::Range, time::Duration};
+use std::{mem::MaybeUninit, ops::Range, time::Duration};
 
 #[cfg(feature = "shared")]
 pub use crate::channel::Item;
@@ -11,16 +11,20 @@ use crate::{
     lease::{self, Mode},
     memory::Memory,
     overlap::{self, DEFAULT_MAX_WORK, Placed},
+    raw::Span,
+    transfer,
     view::View,
 };
 pub use crate::{
     lease::Hold,
+    plan::tuning::MAX_RUNS,
     raw::{
         allocator::WithReserve,
         blocking::{Blocking, set_blocking},
     },
     remedy::Remedy,
     reserve::check as check_memory,
+    small::{Contiguous, read_element, write_element},
     transfer::Sources,
 };
 
@@ -96,6 +100,15 @@ pub fn share_addresses(
     let placed = [&a, &b].map(|(layout, addresses)| Placed { layout, base: addresses.start });
     let shares = overlap::shares(placed[0], placed[1], max_work.min(DEFAULT_MAX_WORK)).ok()?;
     (shares || Memory::containing(&a.1).is_none()).then_some(shares)
+}
+
+/// Like [`View::read_into`], to bytes that hold nothing yet. Success has written them all.
+#[inline]
+pub fn read_into_new(view: &View, bytes: &mut [MaybeUninit<u8>]) -> Result<()> {
+    assert_eq!(bytes.len(), view.layout().nbytes());
+    let dst = Span::of_unwritten(bytes);
+    let small = Contiguous::of(view).and_then(|src| src.read_into(dst));
+    small.map_or_else(|| transfer::read_into(view.elements(), dst), Ok)
 }
 
 // Views inside pickled messages.

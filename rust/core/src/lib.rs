@@ -46,6 +46,7 @@ mod view;
 mod batch;
 #[cfg(feature = "shared")]
 mod channel;
+mod small;
 
 #[doc(hidden)]
 pub mod embed;

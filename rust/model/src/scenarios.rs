@@ -75,6 +75,13 @@ fn briefly(
         parts: None,
         mode,
     };
+    if through.is_none()
+        && thread_rng().gen_ratio(1, 3)
+        && let shared = request.home.ledger.as_ref().map(|_| &request)
+        && let Some(touched) = lease::unopposed(shared, || users.touch(bytes.clone(), mode))
+    {
+        return touched;
+    }
     lease::briefly(&[request], Pace::Quick, || users.touch(bytes, mode))
 }
 

@@ -11,9 +11,9 @@ use crate::{
     dtype::{self, Casting, DType, Element},
     engine::{self, Operand},
     error::{Result, Tuple, bail},
-    raw::Span,
+    raw::{Contents, Span},
     transfer::Output,
-    view::{Allocation, Contents, View},
+    view::{Allocation, View},
 };
 
 /// The bytes of one element.

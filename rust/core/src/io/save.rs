@@ -181,7 +181,7 @@ impl<'a> Save<'a> {
     fn write_data(
         mut self,
         entries: &[Entry],
-        mut places: Vec<(&File, u64)>,
+        places: Vec<(&File, u64)>,
         failed: &(dyn Fn(io::Error) -> Error + Sync),
     ) -> Result<Vec<String>> {
         let sources =
@@ -195,25 +195,27 @@ impl<'a> Save<'a> {
         transfer::stream(
             &sources,
             calls_back,
-            &mut |i, Packed { bytes, overflowed: has_overflowed }| {
-                let (file, at) = &mut places[i];
+            &mut |i, Packed { bytes, at, overflowed: has_overflowed }| {
+                let (mut file, at) = (places[i].0, places[i].1 + at as u64);
                 let mut write = || {
                     let is_elsewhere = |(writer, fresh): &mut (BufWriter<&File>, Range<u64>)| {
-                        !std::ptr::eq(*writer.get_ref(), *file)
-                            || fresh.end != *at
+                        !std::ptr::eq(*writer.get_ref(), file)
+                            || fresh.end != at
                             || fresh.end - fresh.start >= WRITE_BEHIND
                     };
                     if let Some((mut writer, fresh)) = current.take_if(is_elsewhere) {
                         writer.flush()?;
-                        cache::start_writing(writer.get_ref(), fresh);
+                        // The pages at the ends of a short run will be written to again.
+                        if fresh.end - fresh.start >= WRITE_BEHIND / 16 {
+                            cache::start_writing(writer.get_ref(), fresh);
+                        }
                     }
                     if current.is_none() {
-                        file.seek(SeekFrom::Start(*at))?;
+                        file.seek(SeekFrom::Start(at))?;
                     }
                     let (writer, fresh) =
-                        current.get_or_insert_with(|| (BufWriter::new(*file), *at..*at));
-                    *at += bytes.len() as u64;
-                    fresh.end = *at;
+                        current.get_or_insert_with(|| (BufWriter::new(file), at..at));
+                    fresh.end += bytes.len() as u64;
                     writer.write_all(bytes)
                 };
                 write().map_err(failed)?;

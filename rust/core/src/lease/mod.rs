@@ -35,5 +35,5 @@ pub(crate) use ledger::{Ledger, TICKET_SLOTS, Ticket, VERSION};
 pub(crate) use postponed::{Finish, transferring};
 pub(crate) use request::{Home, Keeper, Request};
 pub(crate) use scope::{Scope, Terms};
-pub(crate) use short::{Pace, briefly, hold};
+pub(crate) use short::{Pace, briefly, hold, unopposed};
 pub use table::{LeaseStats, lease_stats};

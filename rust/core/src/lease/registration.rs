@@ -158,6 +158,15 @@ fn announce<'a>(requests: &'a [Request<'a>], sort: Sort) -> Result<Box<Shared<'a
     Ok(shared)
 }
 
+/// Publishes a request for shared memory, unless any lease of another process clashes with it.
+pub(super) fn propose_alone<'a>(request: &Request<'a>) -> Option<Entry<'a>> {
+    let (ledger, mut is_alone) = (request.ledger()?, true);
+    let entry = ledger.propose(Sort::Short, request.claim()).ok()??;
+    check_elsewhere(0, request).ok()?;
+    ledger.visit(Sort::Short, request.claim(), |_, _| is_alone = false).ok()?;
+    is_alone.then_some(entry)
+}
+
 impl<'a> Registration<'a> {
     /// Registers requests that have passed [`check_here`], as far as both sorts are alike.
     #[inline]

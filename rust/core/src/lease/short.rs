@@ -6,7 +6,7 @@ use super::{
     claim::Mode,
     hold::{self, Hold},
     postponed,
-    registration::{Refusal, Registration},
+    registration::{self, Refusal, Registration},
     request::{Keeper, Request},
     table::{self, Table},
 };
@@ -65,6 +65,24 @@ pub(crate) fn briefly<T: Send>(
     let (mut work, mut result) = (Some(work), None);
     in_turn(requests, pace, &mut |_held| result = work.take().map(|work| work()))?;
     result.expect("its turn came")
+}
+
+/// Runs `work` at once, with the table locked, if this process holds no lease at all. That takes a
+/// third as long as registering one. `work` takes microseconds, and no lock.
+///
+/// If other processes can reach its bytes, `shared` is the request for them. That is proposed to them
+/// as any other is, and withdrawn before it is ever held.
+#[inline(always)]
+pub(crate) fn unopposed<T>(shared: Option<&Request>, work: impl FnOnce() -> T) -> Option<T> {
+    let table = Table::lock();
+    if !(table.windows.is_empty() && table.shorts.is_empty() && table.crowds.is_empty()) {
+        return None;
+    }
+    let _entry = match shared {
+        Some(request) => Some(registration::propose_alone(request)?),
+        None => None,
+    };
+    Some(work())
 }
 
 /// Takes a lease to read that lasts until the [`Hold`] is dropped.

@@ -5,6 +5,7 @@
 
 #![allow(unsafe_code)]
 
+mod contiguous;
 #[cfg(feature = "ndarray")]
 pub mod ndarray;
 mod parts;

@@ -36,6 +36,7 @@ mod patch;
 mod program;
 #[cfg(test)]
 mod samples;
+pub(crate) mod schedule;
 mod shuffle;
 mod transpose;
 pub(crate) mod tuning;

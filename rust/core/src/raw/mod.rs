@@ -18,10 +18,13 @@ pub(crate) mod allocator;
 pub(crate) mod blocking;
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
+mod heap;
 pub(crate) mod kernel;
 pub(crate) mod pool;
 mod region;
+mod spares;
 pub(crate) mod sync;
 pub(crate) mod sys;
 
+pub(crate) use heap::Contents;
 pub(crate) use region::{Region, Span, Words};

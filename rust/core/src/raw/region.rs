@@ -1,11 +1,11 @@
 //! Runs of host memory and their owners.
 
 use std::{
-    alloc,
     any::Any,
     fs::File,
     io,
     marker::PhantomData,
+    mem::MaybeUninit,
     ops::Range,
     ptr::NonNull,
     sync::{Arc, atomic::AtomicU64},
@@ -14,14 +14,11 @@ use std::{
 use bytemuck::Pod;
 use memmap2::{MmapOptions, MmapRaw};
 
-use super::sys;
+use super::{
+    heap::{self, Contents},
+    sys,
+};
 use crate::error::{Error, Result, bail, error};
-
-/// Allocations start on a cache line, which also suits every vector width and JAX.
-const ALIGN: usize = 64;
-
-/// From this size allocations ask for huge pages, as NumPy's do.
-const HUGE_FROM: usize = 4 << 20;
 
 /// A pointer, a length, and whatever keeps them valid.
 pub(crate) struct Region {
@@ -50,20 +47,6 @@ fn refusal(doing: std::fmt::Arguments, cause: io::Error) -> Error {
     }
 }
 
-struct Allocation(NonNull<u8>, alloc::Layout);
-
-// SAFETY: it only frees, which the global allocator allows on any thread.
-unsafe impl Send for Allocation {}
-// SAFETY: it has no methods.
-unsafe impl Sync for Allocation {}
-
-impl Drop for Allocation {
-    fn drop(&mut self) {
-        // SAFETY: `Region::allocate` got this pointer with this layout.
-        unsafe { alloc::dealloc(self.0.as_ptr(), self.1) }
-    }
-}
-
 impl Region {
     /// # Safety
     ///
@@ -79,37 +62,19 @@ impl Region {
     }
 
     pub fn zeroed(len: usize) -> Result<Self> {
-        Self::allocate(len, true)
+        Self::allocate(len, Contents::Zeros)
+    }
+
+    #[inline]
+    pub fn allocate(len: usize, contents: Contents) -> Result<Self> {
+        let (ptr, owner) = heap::allocate(len, contents)
+            .ok_or_else(|| error!(OutOfMemory, "cannot allocate {len} bytes"))?;
+        Ok(Self { ptr, len, writable: true, is_guarded: false, owner: Box::new(owner) })
     }
 
     /// Bytes that the caller writes in full before anything reads them.
     pub fn unwritten(len: usize) -> Result<Self> {
-        Self::allocate(len, false)
-    }
-
-    fn allocate(len: usize, zeroed: bool) -> Result<Self> {
-        let refused = || error!(OutOfMemory, "cannot allocate {len} bytes");
-        // Aligning by hand keeps the request on `calloc`, which need not touch fresh pages. The
-        // largest ones start on a huge page, so that none of their pages has to be small.
-        let align = if len >= 8 * HUGE_FROM { 2 << 20 } else { ALIGN };
-        let size = len.checked_next_multiple_of(align).and_then(|len| len.checked_add(align));
-        let layout = size.and_then(|n| alloc::Layout::array::<u8>(n).ok()).ok_or_else(refused)?;
-        // SAFETY: the size is not zero.
-        let base =
-            unsafe { if zeroed { alloc::alloc_zeroed(layout) } else { alloc::alloc(layout) } };
-        let base = NonNull::new(base).ok_or_else(refused)?;
-        // SAFETY: this moves less than `align` bytes, and that many were added.
-        let ptr = unsafe { base.add(base.addr().get().wrapping_neg() % align) };
-        if len >= HUGE_FROM {
-            sys::advise_huge_pages(ptr.as_ptr(), layout.size() - align);
-        }
-        Ok(Self {
-            ptr,
-            len,
-            writable: true,
-            is_guarded: false,
-            owner: Box::new(Allocation(base, layout)),
-        })
+        Self::allocate(len, Contents::Overwritten)
     }
 
     /// Zeroed pages of its own, of which only those that are used ever become resident.
@@ -326,6 +291,23 @@ impl<'a> Span<'a> {
         }
     }
 
+    /// For bytes that are written before they are read.
+    #[inline]
+    pub fn of_unwritten(bytes: &'a mut [MaybeUninit<u8>]) -> Self {
+        let base = bytes.as_mut_ptr().cast();
+        Self { base, start: 0, end: bytes.len(), access: Access::Write, _life: PhantomData }
+    }
+
+    #[inline]
+    pub fn is_writable(&self) -> bool {
+        self.access == Access::Write
+    }
+
+    #[inline]
+    pub fn read_only(self) -> Self {
+        Self { access: Access::Read, ..self }
+    }
+
     /// Leaves out everything but `range`. Positions still count from the same base.
     #[inline]
     pub fn within(self, range: Range<usize>) -> Self {
@@ -367,6 +349,16 @@ impl<'a> Span<'a> {
         let dst = self.pointer(at as isize, &(0..bytes.len() as i128), true);
         // SAFETY: `pointer` checked the destination, and `bytes` is a slice of that length.
         unsafe { dst.copy_from(bytes.as_ptr(), bytes.len()) }
+    }
+
+    /// Copies `len` bytes to position `at`, from position `from` of `src`. The two may overlap.
+    #[inline(always)]
+    pub fn move_from(&self, at: usize, src: Span, from: usize, len: usize) {
+        let reach = 0..len as i128;
+        let (dst, src) =
+            (self.pointer(at as isize, &reach, true), src.pointer(from as isize, &reach, false));
+        // SAFETY: `pointer` checked both runs.
+        unsafe { dst.copy_from(src, len) }
     }
 
     /// Copies out the bytes at `at`.

@@ -89,13 +89,18 @@ impl Elements {
         self.memory.home().location.domain == other.memory.home().location.domain
     }
 
+    /// Both, in a space where bytes that show each other's writes have one position, if there is one.
+    #[inline(always)]
+    pub(super) fn placed_with<'a>(&'a self, other: &'a Self) -> Option<[Placed<'a>; 2]> {
+        if self.memory.maps_same_file(&other.memory) {
+            return Some([self, other].map(|side| Placed { layout: &side.layout, base: 0 }));
+        }
+        self.is_in_domain_of(other).then(|| [self.placed(), other.placed()])
+    }
+
     /// Whether writing these could change `other`. In doubt, it could.
     #[inline]
     pub fn may_change(&self, other: &Self) -> bool {
-        if self.memory.maps_same_file(&other.memory) {
-            let [a, b] = [self, other].map(|side| Placed { layout: &side.layout, base: 0 });
-            return overlap::may_share(a, b);
-        }
-        self.is_in_domain_of(other) && overlap::may_share(self.placed(), other.placed())
+        self.placed_with(other).is_some_and(|[a, b]| overlap::may_share(a, b))
     }
 }

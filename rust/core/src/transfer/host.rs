@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use smallvec::SmallVec;
 
-use super::Elements;
+use super::{Elements, overlapping};
 use crate::{
     engine::{self, Operand},
     error::Result,
@@ -16,40 +16,42 @@ use crate::{
 #[inline]
 pub(super) fn copy(dst: &Elements, sources: &[&Elements], layouts: &[Cow<Layout>]) -> Result<()> {
     if sources.iter().any(|src| dst.may_change(src)) {
-        return copy_overlapping(dst, sources);
+        return copy_overlapping(dst, sources, layouts);
     }
-    copy_apart(dst, sources.iter().copied(), layouts)
+    engine::copy_fields(&operands(dst, sources.iter().copied(), layouts))
 }
 
 #[inline(always)]
-fn copy_apart<'a>(
+fn operands<'a>(
     dst: &'a Elements,
     sources: impl Iterator<Item = &'a Elements>,
     layouts: &'a [Cow<Layout>],
-) -> Result<()> {
-    let mut operands = SmallVec::<[_; 4]>::new();
+) -> SmallVec<[Operand<'a>; 4]> {
+    let mut operands = SmallVec::new();
     operands.push(dst.operand());
     operands.extend(sources.zip(layouts).map(|(src, layout)| Operand { layout, ..src.operand() }));
-    engine::copy_fields(&operands)
+    operands
 }
 
-/// Sets aside each source that the writes could change.
-fn copy_overlapping(dst: &Elements, sources: &[&Elements]) -> Result<()> {
-    if let [src] = sources
-        && (dst.address(), &dst.dtype, dst.layout.shape())
-            == (src.address(), &src.dtype, src.layout.shape())
-        && dst.layout.axes().zip(src.layout.strides()).all(|((n, a), &b)| n == 1 || a == b)
-    {
+/// Sets aside what the writes could change before it is read.
+#[inline(never)]
+fn copy_overlapping(dst: &Elements, sources: &[&Elements], layouts: &[Cow<Layout>]) -> Result<()> {
+    let (src, factors) = (sources[0], &sources[1..]);
+    if let Some(i) = factors.iter().position(|factor| dst.may_change(factor)) {
+        let (aside, mut sources, mut layouts) =
+            (set_aside(factors[i])?, sources.to_vec(), layouts.to_vec());
+        (sources[1 + i], layouts[1 + i]) = (&aside, aside.layout.as_source_for(&dst.layout)?);
+        return copy(dst, &sources, &layouts);
+    }
+    let operands = operands(dst, sources.iter().copied(), layouts);
+    if overlapping::shift(&operands)? || overlapping::by_boxes(dst, src, &operands)? {
         return Ok(());
     }
-    let safe =
-        |&src: &&Elements| if dst.may_change(src) { set_aside(src) } else { Ok(src.clone()) };
-    let sources = sources.iter().map(safe).collect::<Result<Vec<_>>>()?;
-    let layouts = sources
-        .iter()
-        .map(|src| src.layout.as_source_for(&dst.layout))
-        .collect::<Result<Vec<_>>>()?;
-    copy_apart(dst, sources.iter(), &layouts)
+    let aside = set_aside(src)?;
+    let layout = &aside.layout.as_source_for(&dst.layout)?;
+    let mut operands = SmallVec::<[_; 4]>::from_slice(&operands);
+    operands[1] = Operand { layout, ..aside.operand() };
+    engine::copy_fields(&operands)
 }
 
 pub(super) fn set_aside(src: &Elements) -> Result<Elements> {
@@ -60,11 +62,11 @@ pub(super) fn set_aside(src: &Elements) -> Result<Elements> {
 
 /// Packs the items' bytes, holes and all.
 #[inline]
-pub(super) fn read_into(src: Operand, bytes: &mut [u8]) -> Result<()> {
+pub(super) fn read_into(src: Operand, bytes: Span) -> Result<()> {
     if bytes.len() == src.layout.itemsize() {
-        src.span.read(src.layout.offset(), bytes);
+        bytes.move_from(0, src.span, src.layout.offset(), bytes.len());
         return Ok(());
     }
     let layout = &src.dtype.layout(src.layout.shape(), None, 0)?;
-    engine::copy(&[Operand { span: Span::of_mut(bytes), layout, dtype: src.dtype }, src])
+    engine::copy(&[Operand { span: bytes, layout, dtype: src.dtype }, src])
 }

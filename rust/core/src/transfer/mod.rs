@@ -10,6 +10,7 @@ mod device;
 mod elements;
 mod host;
 mod output;
+mod overlapping;
 mod rows;
 mod sources;
 #[cfg(feature = "formats")]
@@ -122,9 +123,9 @@ pub(crate) fn fill(dst: &Elements, item: &[u8], dtype: &DType) -> Result<()> {
     lease::briefly(&[dst.request(Mode::Write)], Pace::of(dst.layout.nbytes()), work)
 }
 
-/// Copies the items' bytes, in C order, to a slice of exactly that length.
+/// Copies the items' bytes, in C order, to a span of exactly that length.
 #[inline]
-pub(crate) fn read_into(src: &Elements, bytes: &mut [u8]) -> Result<()> {
+pub(crate) fn read_into(src: &Elements, bytes: Span) -> Result<()> {
     src.read_ahead()?;
     match Route::of(src, &[]) {
         Route::Host => lease::briefly(&[src.request(Mode::Read)], Pace::of(bytes.len()), || {

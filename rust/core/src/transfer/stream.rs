@@ -7,6 +7,7 @@ use crate::{
     error::Result,
     layout::{Dims, Layout, Order},
     lease::{self, Mode, Pace},
+    plan::{LINE, Side},
     raw::{Span, blocking},
     reserve,
 };
@@ -14,10 +15,15 @@ use crate::{
 /// The bytes that are packed at a time.
 const CHUNK: usize = 4 << 20;
 
-/// Some of a source's elements, in C order.
+/// The bytes that a chunk reads of the source in one piece, if it has such runs.
+const SOURCE_RUN: usize = 2 * LINE;
+
+/// A run of a source's elements, in C order.
 #[derive(Clone, Copy)]
 pub(crate) struct Packed<'a> {
     pub bytes: &'a [u8],
+    /// Where they start among all of its bytes.
+    pub at: usize,
     /// Whether the cast made a finite value infinite or NaN.
     pub overflowed: bool,
 }
@@ -63,11 +69,16 @@ fn pack(src: &Elements, dtype: &DType, buffer: &mut Vec<u8>, sink: &mut Sink) ->
         _ if src.layout.is_empty() => Ok(()),
         Route::Host => pack_chunks(src, dtype, buffer, sink),
         #[cfg(feature = "cuda")]
-        Route::Device => chunks(src, dtype)?.try_for_each(|part| {
-            let (part, staged) = (src.with(part.clone()), src.with(part).room_on_heap(Order::C)?);
-            super::copy_leased(&staged, &part)
-                .and_then(|()| pack_chunks(&staged, dtype, buffer, sink))
-        }),
+        Route::Device => {
+            let shape = chunk_shape(src, dtype, Dims::from_elem(1, src.layout.ndim()));
+            chunks(src, dtype, &shape)?.try_for_each(|(part, place)| {
+                let (part, staged) =
+                    (src.with(part.clone()), src.with(part).room_on_heap(Order::C)?);
+                super::copy_leased(&staged, &part)?;
+                let moved = &mut |run: Packed| sink(Packed { at: place.offset() + run.at, ..run });
+                pack_chunks(&staged, dtype, buffer, moved)
+            })
+        }
         Route::Backend => {
             let (host, pin) = backend::pinned_apart(src, Mode::Read)?;
             let work = || pack_chunks(&host, dtype, buffer, sink);
@@ -78,16 +89,36 @@ fn pack(src: &Elements, dtype: &DType, buffer: &mut Vec<u8>, sink: &mut Sink) ->
     }
 }
 
-/// A chunk has all of the inner axes that fit, and part of the next.
-fn chunks(src: &Elements, dtype: &DType) -> Result<impl Iterator<Item = Layout> + use<>> {
-    let mut chunk = Dims::from_slice(src.layout.shape());
+/// A chunk's shape: at least `least`, and then all of the inner axes that fit, and part of the next.
+fn chunk_shape(src: &Elements, dtype: &DType, mut least: Dims<usize>) -> Dims<usize> {
     let widest = dtype.itemsize().max(src.dtype.scalar().map_or(1, Scalar::size));
-    let mut room = (CHUNK / widest).max(1) * dtype.block_size();
-    for len in chunk.iter_mut().rev() {
-        *len = room.min(*len).max(1);
-        room /= *len;
+    let mut room = (CHUNK / widest).max(1) * dtype.block_size() / least.iter().product::<usize>();
+    for (len, &whole) in least.iter_mut().zip(src.layout.shape()).rev() {
+        let grown = (room * *len).clamp(*len, whole);
+        (*len, room) = (grown, room * *len / grown);
     }
-    src.layout.tiles(&chunk)
+    least
+}
+
+/// The least box that reads runs of the source. Of a long, narrow matrix that is transposed, a chunk of
+/// one row would read every cache line for a single item of each.
+fn source_run(src: &Layout) -> Dims<usize> {
+    let mut lens = Dims::from_elem(1, src.ndim());
+    for axis in Side::new(src.itemsize(), src.shape(), src.strides()).order {
+        let stride = src.strides()[axis].unsigned_abs();
+        let room = SOURCE_RUN / stride.max(lens.iter().product::<usize>() * src.itemsize());
+        lens[axis] = if src.block_size() == 1 { room.clamp(1, src.shape()[axis]) } else { 1 };
+    }
+    lens
+}
+
+/// Each chunk of `shape`: in the source, and in the packed elements.
+fn chunks(
+    src: &Elements,
+    dtype: &DType,
+    shape: &[usize],
+) -> Result<impl Iterator<Item = (Layout, Layout)> + use<>> {
+    Ok(src.layout.tiles(shape)?.zip(dtype.layout(src.layout.shape(), None, 0)?.tiles(shape)?))
 }
 
 /// `src` as `dtype`, at the start of `buffer`.
@@ -103,13 +134,20 @@ fn packed<'a>(src: Operand, dtype: &DType, buffer: &'a mut Vec<u8>) -> Result<&'
 
 fn pack_chunks(src: &Elements, dtype: &DType, buffer: &mut Vec<u8>, sink: &mut Sink) -> Result<()> {
     let mut narrows = Casting::Safe.check(&src.dtype, dtype).is_err();
-    chunks(src, dtype)?.try_for_each(|part| {
+    let shape = chunk_shape(src, dtype, source_run(&src.layout));
+    // The packed elements have a chunk's axes in one run as far as the first that is cut.
+    let cut = shape.iter().zip(src.layout.shape()).rposition(|(len, whole)| len < whole);
+    let mut run = shape.clone();
+    run[..cut.unwrap_or(0)].fill(1);
+    chunks(src, dtype, &shape)?.try_for_each(|(part, place)| {
         blocking::check_stop()?;
         let src = Operand { layout: &part, ..src.operand() };
         let bytes = packed(src, dtype, buffer)?;
         let overflowed = narrows && has_overflowed(src, dtype, bytes)?;
         narrows &= !overflowed;
-        sink(Packed { bytes, overflowed })
+        let runs = place.tiles(&run)?;
+        let mut pieces = bytes.chunks(bytes.len() / runs.len()).zip(runs);
+        pieces.try_for_each(|(bytes, run)| sink(Packed { bytes, at: run.offset(), overflowed }))
     })
 }
 

@@ -6,7 +6,7 @@ use crate::{
     error::{Result, bail},
     layout::{Layout, Order, resolve_axis},
     memory::Memory,
-    raw::Region,
+    raw::{Contents, Region},
     transfer::Elements,
 };
 
@@ -36,15 +36,6 @@ enum Source {
     #[cfg(feature = "shared")]
     Arena(u64),
     Zeroed(fn(usize) -> Result<Memory>),
-}
-
-/// What new memory must hold.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Contents {
-    Zeros,
-    Any,
-    /// The caller writes every element before anything can read one. Any gaps are zero.
-    Overwritten,
 }
 
 impl From<Order> for Allocation {
@@ -93,7 +84,8 @@ impl Allocation {
         self.allocate(shape, dtype, Contents::Zeros)
     }
 
-    /// A new array whose values are unspecified. An arena's block is not cleared, which saves a pass.
+    /// A new array whose values are unspecified: zeros, or what an earlier array of this process, or
+    /// of the arena, left.
     pub fn empty(self, shape: &[usize], dtype: DType) -> Result<View> {
         self.allocate(shape, dtype, Contents::Any)
     }
@@ -117,6 +109,9 @@ impl Allocation {
             contents == Contents::Overwritten && nbytes == layout.nbytes() && !dtype.has_holes();
         let memory = match (self.memory, is_covered) {
             (Source::Heap, true) => Memory::owned(Region::unwritten(nbytes)?),
+            (Source::Heap, false) if contents == Contents::Any => {
+                Memory::owned(Region::allocate(nbytes, contents)?)
+            }
             (Source::Heap, false) => Memory::heap(nbytes)?,
             #[cfg(feature = "cuda")]
             (Source::Cuda(device), true) => {

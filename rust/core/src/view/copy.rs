@@ -1,9 +1,10 @@
 //! Reading and writing elements. Each operation takes short leases on all that it touches.
 
-use super::{Allocation, Contents, View};
+use super::{Allocation, View};
 use crate::{
     dtype::{self, Casting, DType, Element},
     error::{Result, bail, error},
+    raw::{Contents, Span},
     transfer,
 };
 
@@ -80,7 +81,7 @@ impl View {
         if bytes.len() != nbytes {
             bail!(Layout, "{} has {nbytes} bytes, not {}", self.layout(), bytes.len());
         }
-        transfer::read_into(&self.elements, bytes)
+        transfer::read_into(&self.elements, Span::of_mut(bytes))
     }
 
     pub(crate) fn check_type<T: Element>(&self) -> Result<()> {

@@ -12,7 +12,6 @@ use std::fmt;
 
 pub use alias::Overlap;
 pub use allocation::Allocation;
-pub(crate) use allocation::Contents;
 pub use window::Window;
 
 use crate::{

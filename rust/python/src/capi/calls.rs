@@ -4,7 +4,7 @@
 //! process aborts if that reaches PyO3. So such a thread is stopped here, as 3.14 stops it.
 //! clippy.toml refuses PyO3's own forms of these calls.
 
-use std::ptr;
+use std::{hint::black_box, ptr};
 
 use pyo3::{
     ffi::PyObject,
@@ -14,6 +14,8 @@ use pyo3::{
 
 use super::Any;
 
+// PyO3 declares these too, as never unwinding, and the linker would believe it. So each is called
+// through a pointer that it cannot see.
 unsafe extern "C-unwind" {
     fn PyObject_CallObject(callable: *mut PyObject, args: *mut PyObject) -> *mut PyObject;
     fn PyObject_CallMethodObjArgs(object: *mut PyObject, name: *mut PyObject, ...)
@@ -44,22 +46,23 @@ unsafe fn or_stop(py: Python<'_>, run: impl FnOnce() -> *mut PyObject) -> PyResu
 }
 
 pub(crate) fn call<'py>(callable: &Any<'py>, args: &Bound<'py, PyTuple>) -> PyResult<Any<'py>> {
+    let run = black_box(PyObject_CallObject as unsafe extern "C-unwind" fn(_, _) -> _);
     // SAFETY: both objects are live, and the result is a new reference or null.
-    unsafe { or_stop(callable.py(), || PyObject_CallObject(callable.as_ptr(), args.as_ptr())) }
+    unsafe { or_stop(callable.py(), || run(callable.as_ptr(), args.as_ptr())) }
 }
 
 /// Calls a method that takes no arguments.
 #[inline]
 pub(crate) fn method<'py>(object: &Any<'py>, name: &Bound<'py, PyString>) -> PyResult<Any<'py>> {
     let end = ptr::null_mut::<PyObject>();
+    let run = black_box(PyObject_CallMethodObjArgs as unsafe extern "C-unwind" fn(_, _, ...) -> _);
     // SAFETY: as in `call`, and a null ends the arguments.
-    unsafe {
-        or_stop(object.py(), || PyObject_CallMethodObjArgs(object.as_ptr(), name.as_ptr(), end))
-    }
+    unsafe { or_stop(object.py(), || run(object.as_ptr(), name.as_ptr(), end)) }
 }
 
 pub(crate) fn import<'py>(py: Python<'py>, module: &str) -> PyResult<Any<'py>> {
     let name = PyString::new(py, module);
+    let run = black_box(PyImport_Import as unsafe extern "C-unwind" fn(_) -> _);
     // SAFETY: the name is live, and the result is a new reference or null.
-    unsafe { or_stop(py, || PyImport_Import(name.as_ptr())) }
+    unsafe { or_stop(py, || run(name.as_ptr())) }
 }

@@ -1,4 +1,4 @@
-//! Calls into CPython that PyO3 lacks, or makes in a way that can abort. None knows of views.
+//! Calls into CPython that PyO3 lacks, or makes in a way that can abort.
 
 #![allow(unsafe_code)]
 

@@ -8,7 +8,9 @@ use pyo3::{
     types::{PyBytes, PyList},
 };
 
-use super::{Any, calls};
+use strideview::{View, embed};
+
+use super::Any;
 
 pub(crate) fn list(py: Python<'_>) -> PyResult<Bound<'_, PyList>> {
     // SAFETY: the call gives a new reference to a list, or null.
@@ -51,23 +53,29 @@ pub(crate) fn slice(py: Python<'_>, range: Range<usize>) -> PyResult<Any<'_>> {
     }
 }
 
-/// A `bytes` of `len` bytes that `write` fills. They start as zeros, but `bytes(len)` gets those
-/// from the system untouched, which spares a pass that Ctrl-C could not stop.
-pub(crate) fn bytes<'py>(
-    py: Python<'py>,
-    len: usize,
-    write: impl FnOnce(&mut [u8]) -> PyResult<()>,
-) -> PyResult<Bound<'py, PyBytes>> {
-    if len < 1 << 16 {
-        return PyBytes::new_with(py, len, write);
+pub(crate) fn bytes<'py>(py: Python<'py>, bytes: &[u8]) -> PyResult<Any<'py>> {
+    // SAFETY: the slice is valid, and the call gives a new reference or null.
+    unsafe {
+        let made = ffi::PyBytes_FromStringAndSize(bytes.as_ptr().cast(), bytes.len() as isize);
+        Bound::from_owned_ptr_or_err(py, made)
     }
-    let made = calls::call(&py.get_type::<PyBytes>(), &(len,).into_pyobject(py)?)?
-        .cast_into::<PyBytes>()?;
-    // SAFETY: only the shortest `bytes` are shared, so nothing else has this one, which has `len`.
-    write(unsafe {
-        std::slice::from_raw_parts_mut(ffi::PyBytes_AsString(made.as_ptr()).cast(), len)
-    })?;
-    Ok(made)
+}
+
+/// The bytes of a view's items, in C order. The outer error is Python's.
+#[inline]
+pub(crate) fn packed<'py>(
+    py: Python<'py>,
+    view: &View,
+) -> PyResult<strideview::Result<Bound<'py, PyBytes>>> {
+    let len = view.layout().nbytes();
+    // SAFETY: with no text, the call gives a `bytes` of `len` that nothing else has, unless that is 0.
+    // It is handed on only once all of them are written.
+    unsafe {
+        let made = ffi::PyBytes_FromStringAndSize(std::ptr::null(), len as isize);
+        let made = Bound::from_owned_ptr_or_err(py, made)?.cast_into_unchecked::<PyBytes>();
+        let room = std::slice::from_raw_parts_mut(ffi::PyBytes_AsString(made.as_ptr()).cast(), len);
+        Ok(embed::read_into_new(view, room).map(|()| made))
+    }
 }
 
 /// A `MemoryError`, without its message if there is no memory for that.

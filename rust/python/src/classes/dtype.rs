@@ -2,7 +2,13 @@
 
 use std::{ffi::CString, sync::OnceLock};
 
-use pyo3::{exceptions::PyAttributeError, prelude::*, sync::PyOnceLock, types::PyString};
+use pyo3::{
+    exceptions::PyAttributeError,
+    intern,
+    prelude::*,
+    sync::PyOnceLock,
+    types::{PyDict, PyString, PyTuple},
+};
 use strideview::{DType, Field, Scalar};
 
 use crate::base::{
@@ -23,13 +29,15 @@ pub(crate) struct Tag {
     pub numpy: Py<PyAny>,
     /// Its buffer format, if it has one that NumPy reads back as the same type.
     pub format: OnceLock<Option<CString>>,
+    /// Whether it is a date or a duration, in the machine's byte order.
+    pub is_time: bool,
 }
 
 /// The scalars that NumPy has without ml_dtypes come first.
 const BUILT_IN: usize = 14;
 
 /// NumPy's own dtype objects for those, which nearly every array refers to.
-fn built_in(py: Python<'_>) -> PyResult<&[Py<PyAny>]> {
+pub(crate) fn built_in(py: Python<'_>) -> PyResult<&[Py<PyAny>]> {
     static ALL: PyOnceLock<Vec<Py<PyAny>>> = PyOnceLock::new();
     let make =
         |scalar: &Scalar| Ok(imported!(py, "numpy", "dtype").call1((scalar.name(),))?.unbind());
@@ -64,13 +72,31 @@ fn through_numpy(dtype: &Any) -> Result<DType> {
     {
         return Ok(Scalar::ALL[i].into());
     }
-    let described = imported!(py, "strideview._dtypes", "describe").call1((dtype,))?;
+    let described = match recalled(dtype)? {
+        Some(described) => described,
+        None => imported!(py, "strideview._dtypes", "describe").call1((dtype,))?,
+    };
     if let Ok(opaque) = described.cast::<PyDType>() {
         return Ok(opaque.get().0.clone());
     }
     let (name, swapped): (String, bool) = described.extract()?;
     let dtype: DType = name.parse()?;
     Ok(if swapped { dtype.byte_swapped() } else { dtype })
+}
+
+/// What `_dtypes.describe` made of this very NumPy dtype, unless a field has been renamed since.
+fn recalled<'py>(dtype: &Any<'py>) -> PyResult<Option<Any<'py>>> {
+    let (py, names) = (dtype.py(), intern!(dtype.py(), "names"));
+    let recent = imported!(py, "strideview._dtypes", "recent").0.cast_exact::<PyDict>()?;
+    let Some(entry) = recent.get_item(dtype.as_ptr().addr())? else { return Ok(None) };
+    let (_, described, records): (Any, Any, Bound<PyTuple>) = entry.extract()?;
+    for pair in records.iter_borrowed() {
+        let (record, then): (Any, Any) = pair.extract()?;
+        if !record.getattr(names)?.is(then) {
+            return Ok(None);
+        }
+    }
+    Ok(Some(described))
 }
 
 /// An optional dtype argument.
@@ -119,7 +145,9 @@ pub(crate) fn describe_opaque(
     let (size, align) =
         (numpy.getattr("itemsize")?.extract()?, numpy.getattr("alignment")?.extract()?);
     let name = numpy.str()?.to_string();
-    let tag = Tag { numpy: numpy.unbind(), format: OnceLock::new() };
+    let is_time = matches!(numpy.getattr("kind")?.extract()?, 'M' | 'm')
+        && numpy.getattr("isnative")?.is_truthy()?;
+    let tag = Tag { numpy: numpy.unbind(), format: OnceLock::new(), is_time };
     Ok(PyDType(DType::tagged(name, size, align, fields, Some(Box::new(tag)))?))
 }
 

@@ -80,10 +80,7 @@ pub(crate) fn unpack(py: Python<'_>, Item { mut views, payload }: Item) -> Resul
             to_array(&object(view)?)
         };
     }
-    let payload = objects::bytes(py, payload.len(), |bytes| {
-        bytes.copy_from_slice(&payload);
-        Ok(())
-    })?;
+    let payload = objects::bytes(py, &payload)?;
     if views.is_empty() {
         return Ok(imported!(py, "pickle", "loads").call1((payload,))?);
     }

@@ -6,28 +6,40 @@ use pyo3::{
     types::{PyBool, PyComplex, PyFloat, PyInt},
 };
 use smallvec::SmallVec;
-use strideview::{DType, Order, Scalar, View};
+use strideview::{DType, Index, Order, Scalar, View, embed};
 
 use super::array::snapshot;
 use crate::{
     base::{args::Any, error::Result},
     capi::calls,
+    protocols,
 };
 
 /// The one element of `view`, as `ndarray.item` gives it.
 pub(crate) fn read<'py>(py: Python<'py>, view: &View) -> Result<Any<'py>> {
+    read_at(py, view, &[])
+}
+
+/// The same for the one that `index` picks.
+#[inline]
+pub(crate) fn read_at<'py>(py: Python<'py>, view: &View, index: &[Index]) -> Result<Any<'py>> {
+    let one = || view.index(index);
     macro_rules! number {
         ($type:ty) => {{
             let mut bytes = [0; size_of::<$type>()];
-            view.read_into(&mut bytes)?;
+            if !embed::read_element(view, index, &mut bytes) {
+                one()?.read_into(&mut bytes)?;
+            }
             <$type>::from_ne_bytes(bytes)
         }};
     }
     let Some(scalar) = view.dtype().scalar() else {
-        return Ok(calls::method(&snapshot(py, view)?, intern!(py, "item"))?);
+        return Ok(calls::method(&snapshot(py, &one()?)?, intern!(py, "item"))?);
     };
     Ok(match scalar {
-        _ if view.dtype().is_swapped() => return read(py, &view.copy_as(scalar.into(), Order::C)?),
+        _ if view.dtype().is_swapped() => {
+            return read(py, &one()?.copy_as(scalar.into(), Order::C)?);
+        }
         Scalar::Bool => (number!(u8) != 0).into_bound_py_any(py),
         Scalar::U8 => number!(u8).into_bound_py_any(py),
         Scalar::U16 => number!(u16).into_bound_py_any(py),
@@ -40,10 +52,10 @@ pub(crate) fn read<'py>(py: Python<'py>, view: &View) -> Result<Any<'py>> {
         Scalar::F32 => number!(f32).into_bound_py_any(py),
         Scalar::F64 => number!(f64).into_bound_py_any(py),
         Scalar::C64 | Scalar::C128 => {
-            let [re, im] = view.copy_as(Scalar::C128.into(), Order::C)?.to_vec::<[f64; 2]>()?[0];
+            let [re, im] = one()?.copy_as(Scalar::C128.into(), Order::C)?.to_vec::<[f64; 2]>()?[0];
             PyComplex::from_doubles(py, re, im).into_bound_py_any(py)
         }
-        _ => return read(py, &view.copy_as(Scalar::F32.into(), Order::C)?),
+        _ => return read(py, &one()?.copy_as(Scalar::F32.into(), Order::C)?),
     }?)
 }
 
@@ -52,7 +64,7 @@ pub(crate) fn read<'py>(py: Python<'py>, view: &View) -> Result<Any<'py>> {
 pub(crate) fn encode(value: &Any, dtype: &DType) -> Option<SmallVec<[u8; 8]>> {
     macro_rules! bytes {
         ($number:expr) => {
-            Some(SmallVec::from_slice(&$number.to_ne_bytes()))
+            Some(SmallVec::<[u8; 8]>::from_slice(&$number.to_ne_bytes()))
         };
     }
     let scalar = dtype.scalar().filter(|_| !dtype.is_swapped())?;
@@ -71,9 +83,10 @@ pub(crate) fn encode(value: &Any, dtype: &DType) -> Option<SmallVec<[u8; 8]>> {
             Scalar::I64 => return bytes!(int),
             _ => f64::from(i32::try_from(int).ok()?),
         }
+    } else if let Ok(truth) = value.cast_exact::<PyBool>() {
+        return bytes!(u8::from(truth.is_true())).filter(|_| scalar == Scalar::Bool);
     } else {
-        let truth = value.cast_exact::<PyBool>().ok().filter(|_| scalar == Scalar::Bool)?;
-        return bytes!(u8::from(truth.is_true()));
+        return protocols::scalar_bytes(value, dtype);
     };
     match scalar {
         Scalar::F64 => bytes!(float),

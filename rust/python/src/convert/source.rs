@@ -5,7 +5,7 @@ use pyo3::{
     types::{PyBytes, PyFloat, PyInt},
 };
 use smallvec::{SmallVec, smallvec};
-use strideview::{Casting, DType, Scalar, View};
+use strideview::{Casting, DType, Order, Scalar, View, embed::Contiguous};
 
 use super::{
     array::{plain_numpy, snapshot},
@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     base::{args::Any, error::Result, glue::imported},
-    classes::dtype,
+    classes::{dtype, view::PyView},
     protocols::Array,
 };
 
@@ -29,6 +29,11 @@ pub(crate) enum Source<'a> {
 impl Source<'_> {
     #[inline(always)]
     pub fn write_to(self, dst: &View) -> Result<()> {
+        if let Self::View(src, _) = self
+            && Contiguous::of(src).and_then(|src| Contiguous::of(dst)?.copy_from(&src)).is_some()
+        {
+            return Ok(());
+        }
         Ok(match self {
             Self::Item(item) => dst.fill_bytes(item),
             Self::View(src, casting) => dst.cast_from(src, casting),
@@ -76,10 +81,12 @@ pub(crate) fn assigned_as<T>(
     shape: &[usize],
     then: impl FnOnce(Source) -> Result<T>,
 ) -> Result<T> {
-    if let Some(item) = scalar::encode(value, dst.dtype()) {
+    let py = value.py();
+    if let Ok(view) = value.cast_exact::<PyView>() {
+        return viewed(py, &view.get().inner, dst.dtype(), Casting::Unsafe, then);
+    } else if let Some(item) = scalar::encode(value, dst.dtype()) {
         return then(Source::Item(&item));
     }
-    let py = value.py();
     let is_scalar = value.get_type().is_subclass(&*imported!(py, "numpy", "generic"))?;
     // NumPy parses bytes as a number. Only a run of one-byte items takes them as they are.
     let is_text =
@@ -197,9 +204,34 @@ pub(crate) fn is_complex(dtype: &DType) -> bool {
     matches!(dtype.scalar(), Some(Scalar::C64 | Scalar::C128))
 }
 
+/// Dates and durations are counts of their unit, in 64 bits. If the cast is between one and a number
+/// that converts as that count does, this is `src` as what the engine needs.
+fn as_counts(src: &View, to: &DType) -> Result<Option<View>> {
+    use Scalar::*;
+    let is_time = |dtype: &DType| dtype.tag::<dtype::Tag>().is_some_and(|tag| tag.is_time);
+    let is_integer = |dtype: &DType| {
+        matches!(dtype.scalar(), Some(Bool | U8 | U16 | U32 | U64 | I8 | I16 | I32 | I64))
+    };
+    let (from, count) = (src.dtype(), DType::of::<i64>());
+    Ok(if is_time(from) && (is_integer(to) || matches!(to.scalar(), Some(F32 | F64))) {
+        Some(src.reinterpret(count)?)
+    } else if is_time(to) && *from == count {
+        Some(src.reinterpret(to.clone())?)
+    } else if is_time(to) && is_integer(from) {
+        Some(src.copy_as(count, Order::C)?.reinterpret(to.clone())?)
+    } else {
+        None
+    })
+}
+
 /// `src`, ready for the engine to cast to `to`. NumPy converts what the engine only carries.
 pub(crate) fn prepared(py: Python, src: &View, to: &DType, casting: Casting) -> Result<View> {
     let from = src.dtype();
+    if casting == Casting::Unsafe
+        && let Some(counted) = as_counts(src, to)?
+    {
+        return Ok(counted);
+    }
     if from != to && [from, to].into_iter().any(is_numpys) {
         let (values, numpy) = (snapshot(py, src)?, plain_numpy(py, to)?);
         let array = imported!(py, "strideview._values", "copied").call1((

@@ -36,6 +36,15 @@ impl std::ops::Deref for Wrapped<'_, '_> {
 }
 
 impl Wrapped<'_, '_> {
+    #[inline(always)]
+    pub fn kept(self, py: Python) -> Result<PyView> {
+        match self {
+            Self::Same(same) => Ok(same.with(py, same.inner.clone())),
+            Self::Traced(view, origin) => Ok(origin.get().with(py, view)),
+            Self::New(view, lender) => PyView::new(py, view, lender),
+        }
+    }
+
     /// Keeps `view`, which was derived from this one.
     pub fn keep(self, py: Python, view: View) -> Result<PyView> {
         match self {
@@ -100,7 +109,12 @@ fn of_array<'a, 'py>(
     if matches!(purpose, Purpose::Keep | Purpose::Read) && array.is_of_subclass()? {
         imported!(object.py(), "strideview._masks", "check").call1((object,))?;
     }
-    settle(object, array.loan()?)
+    let loan = array.loan()?;
+    if array.root().is_none() {
+        let (view, lender) = loan.into_view()?;
+        return Ok(Wrapped::New(view, Some(lender)));
+    }
+    settle(object, loan)
 }
 
 fn borrow<'a, 'py>(object: &Any<'py>, purpose: Purpose) -> Result<Option<Wrapped<'a, 'py>>> {
@@ -113,6 +127,9 @@ fn borrow<'a, 'py>(object: &Any<'py>, purpose: Purpose) -> Result<Option<Wrapped
             Err(_) if object.hasattr("__dlpack__")? => {}
             loan => return settle(object, loan?).map(Some),
         }
+    }
+    if let Some(loan) = protocols::tensor_loan(object) {
+        return settle(object, loan).map(Some);
     }
     let shown = imported!(py, "strideview._foreign", "show").call1((object, purpose as u8))?;
     let loan = if let Some(array) = Array::of(&shown)? {

@@ -1,12 +1,12 @@
 //! Everything that copies.
 
 use pyo3::{prelude::*, types::PyBytes};
-use strideview::{Casting, Order};
+use strideview::{Casting, Order, embed::Contiguous};
 
 use crate::{
     base::{
         args::Any,
-        error::{Error, Result, bail},
+        error::{Result, bail},
         glue::imported,
     },
     capi::objects,
@@ -21,7 +21,7 @@ use crate::{
             try_wrap, wrap,
         },
     },
-    protocols::Array,
+    protocols::{Array, small},
 };
 
 /// Copy `src` into `dst`, whatever their layouts, as np.copyto does.
@@ -38,7 +38,11 @@ pub(crate) fn copyto(
     scale: Option<&Any>,
     bias: Option<&Any>,
 ) -> Result<()> {
-    let (dst, rule) = (wrap(dst, Write)?, casting.parse::<Casting>()?);
+    let rule = casting.parse::<Casting>()?;
+    if scale.or(bias).is_none() && small::copy(dst, src).is_some() {
+        return Ok(());
+    }
+    let dst = wrap(dst, Write)?;
     if scale.or(bias).is_some() {
         let (src, [scale, bias]) = (source::numbers(src)?, source::factors(scale, bias)?);
         rule.check(src.dtype(), dst.dtype())?;
@@ -54,7 +58,13 @@ pub(crate) fn copyto(
 #[pyo3(signature = (x, dtype=None))]
 pub(crate) fn ascontiguousarray<'py>(x: &Any<'py>, dtype: Option<&Any<'py>>) -> Result<Any<'py>> {
     let py = x.py();
-    let is_array = Array::of(x)?.is_some();
+    let array = Array::of(x)?;
+    if let Some(array) = array.as_ref().filter(|array| dtype.is_none() && array.has_c_order())
+        && !array.is_of_subclass()?
+    {
+        return Ok(x.clone());
+    }
+    let is_array = array.is_some();
     let src = match try_wrap(x, Read) {
         Ok(Some(src))
             if !x.is_instance_of::<PyBytes>()
@@ -104,6 +114,12 @@ impl PyView {
         dtype: Option<&Any>,
         memory: Option<&Any>,
     ) -> Result<Self> {
+        if order == "C"
+            && dtype.or(memory).is_none()
+            && let Some(copy) = Contiguous::of(&self.inner).and_then(|own| own.copy())
+        {
+            return Self::new(py, copy, None);
+        }
         let allocation = allocation(memory, order)?;
         let allocation =
             if memory.is_none() { beside(&self.inner, allocation) } else { allocation };
@@ -125,8 +141,7 @@ impl PyView {
 
     /// The items' bytes, in C order.
     fn tobytes<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyBytes>> {
-        let read = |bytes: &mut [u8]| Ok(self.inner.read_into(bytes).map_err(Error::from)?);
-        Ok(objects::bytes(py, self.geometry().nbytes(), read)?)
+        Ok(objects::packed(py, &self.inner)??)
     }
 
     /// The elements as nested lists of Python scalars.

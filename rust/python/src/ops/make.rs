@@ -35,6 +35,9 @@ pub(crate) fn view(
 ) -> Result<PyView> {
     let source = wrap(obj, Purpose::Keep)?;
     source.check_open()?;
+    if dtype.or(shape).or(strides).or(offset).is_none() && !readonly {
+        return source.kept(obj.py());
+    }
     let view = if dtype.or(shape).or(strides).or(offset).is_none() {
         source.clone()
     } else {
@@ -128,7 +131,7 @@ allocator! {
 }
 
 allocator! {
-    /// A new view whose values are unspecified, but initialised.
+    /// A new view whose values are unspecified: zeros, or what an earlier view left.
     empty
 }
 

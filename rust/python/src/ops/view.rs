@@ -1,13 +1,18 @@
 //! `strideview.View`: its attributes, and the operations that never copy.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use pyo3::{
     IntoPyObjectExt, PyTraverseError, PyVisit,
     basic::CompareOp,
     exceptions::PyTypeError,
     prelude::*,
-    types::{PyComplex, PyFloat, PyInt, PySlice, PyString, PyTuple, PyType},
+    types::{PyComplex, PyEllipsis, PyFloat, PyInt, PySlice, PyString, PyTuple, PyType},
 };
-use strideview::{View, embed::Derivation};
+use strideview::{
+    Index, View,
+    embed::{self, Derivation},
+};
 
 use crate::{
     base::{
@@ -23,6 +28,7 @@ use crate::{
         view::PyView,
     },
     convert::{array::snapshot, indices, scalar, source},
+    protocols::small,
 };
 
 #[pymethods]
@@ -96,12 +102,7 @@ impl PyView {
         index::with(
             key,
             #[inline(always)]
-            |index| {
-                if index::is_element(index, self.geometry().ndim()) {
-                    return scalar::read(py, &self.inner.index(index)?);
-                }
-                Ok(self.derive(py, Derivation::Index(index))?.into_any())
-            },
+            |index| self.get(py, index),
         )
     }
 
@@ -110,8 +111,19 @@ impl PyView {
             |dst: &View, value| source::assigned(value, dst, |source| source.write_to(dst));
         match key.cast_exact::<PyString>() {
             Ok(name) => assign(&self.inner.field(name.to_str()?)?, value),
-            Err(_) if index::has_many(key) => indices::assign(&self.inner, key, value),
-            Err(_) => index::with(key, |index| assign(&self.inner.index(index)?, value)),
+            Err(_) if key.is_exact_instance_of::<PyEllipsis>() => self
+                .inner
+                .check_open()
+                .map_err(Into::into)
+                .and_then(|()| assign(&self.inner, value)),
+            Err(_) if index::has_many(key) => small::put(&self.inner, key, value)
+                .map_or_else(|| indices::assign(&self.inner, key, value), Ok),
+            Err(_) => index::with(key, |index| {
+                let is_written = index::is_element(index, self.geometry().ndim())
+                    && scalar::encode(value, self.inner.dtype())
+                        .is_some_and(|item| embed::write_element(&self.inner, index, &item));
+                if is_written { Ok(()) } else { assign(&self.inner.index(index)?, value) }
+            }),
         }
     }
 
@@ -120,9 +132,8 @@ impl PyView {
         len.ok_or_else(|| PyTypeError::new_err("a 0-d view has no length. Use .item()."))
     }
 
-    fn __iter__<'py>(slf: &Bound<'py, Self>) -> PyResult<Any<'py>> {
-        let rows = imported!(slf.py(), "builtins", "range").call1((slf.get().__len__()?,))?;
-        imported!(slf.py(), "builtins", "map").call1((slf.getattr("__getitem__")?, rows))
+    fn __iter__(slf: Bound<Self>) -> PyResult<Rows> {
+        Ok(Rows { len: slf.get().__len__()?, view: slf.unbind(), next: AtomicUsize::new(0) })
     }
 
     fn __reversed__<'py>(slf: &Bound<'py, Self>) -> PyResult<Any<'py>> {
@@ -173,7 +184,40 @@ impl PyView {
     }
 }
 
+/// What iterating over a view gives: each row, or each element as it is by then.
+#[pyclass(name = "view_iterator", module = "strideview", frozen)]
+struct Rows {
+    view: Py<PyView>,
+    len: usize,
+    next: AtomicUsize,
+}
+
+#[pymethods]
+impl Rows {
+    fn __iter__(slf: Bound<Self>) -> Bound<Self> {
+        slf
+    }
+
+    fn __next__<'py>(&self, py: Python<'py>) -> Result<Option<Any<'py>>> {
+        let at = self.next.load(Relaxed);
+        self.next.store(self.len.min(at + 1), Relaxed);
+        (at < self.len).then(|| self.view.get().get(py, &[Index::At(at as isize)])).transpose()
+    }
+
+    fn __traverse__(&self, visit: PyVisit) -> std::result::Result<(), PyTraverseError> {
+        visit.call(&self.view)
+    }
+}
+
 impl PyView {
+    #[inline(always)]
+    fn get<'py>(&self, py: Python<'py>, index: &[Index]) -> Result<Any<'py>> {
+        if index::is_element(index, self.geometry().ndim()) {
+            return scalar::read_at(py, &self.inner, index);
+        }
+        Ok(self.derive(py, Derivation::Index(index))?.into_any())
+    }
+
     /// The element of a 0-d view, converted by a built-in class.
     fn converted<'py>(&self, class: Bound<'py, PyType>) -> Result<Any<'py>> {
         if self.geometry().ndim() > 0 {

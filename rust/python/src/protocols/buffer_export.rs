@@ -135,7 +135,7 @@ fn describe(py: Python, view: &View, flags: c_int) -> Result<ffi::Py_buffer> {
 fn format<'a>(py: Python, dtype: &'a DType) -> Result<&'a CStr> {
     let found = match (dtype.scalar(), dtype.tag::<Tag>()) {
         (Some(scalar), _) => scalar_format(scalar, dtype.is_swapped()),
-        (_, Some(Tag { numpy, format })) => {
+        (_, Some(Tag { numpy, format, .. })) => {
             if format.get().is_none() {
                 let text = imported!(py, "strideview._dtypes", "buffer_format").call1((numpy,))?;
                 let _ = format.set(

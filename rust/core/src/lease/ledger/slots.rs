@@ -161,7 +161,7 @@ impl Ledger {
     /// Frees a slot, unless it was the parent process's.
     pub(in crate::lease) fn withdraw(&self, slot: Slot) {
         if self.is_own(slot.stamp) {
-            self.state(slot.sort, slot.index).store(0, SeqCst);
+            self.state(slot.sort, slot.index).store(0, Release);
             if slot.sort == Sort::Window {
                 self.mirror().freed(slot.index);
             }

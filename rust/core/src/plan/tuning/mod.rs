@@ -119,6 +119,14 @@ pub(crate) const TURN: usize = 2048;
 /// Runs. The partial cache lines at the ends of a streamed run are fetched this far ahead.
 pub(crate) const ENDS_AHEAD: usize = 12;
 
+// Overlap.
+
+/// Bytes in a box of a copy that overlaps itself, at least: the second-level cache holds a few.
+pub(crate) const OVERLAPPING_BOX: usize = 512 << 10;
+
+/// Such boxes, at about the most. Each is compared with every other.
+pub(crate) const OVERLAPPING_BOXES: usize = 256;
+
 // Batches.
 
 /// Bytes in a chunk that is written directly, at most: enough to repay looking up its plans.
@@ -132,6 +140,9 @@ pub(crate) const NEAR_CHUNK: usize = 32 << 10;
 
 /// Bytes of output. A smaller batch is one chunk, and is never staged.
 pub(crate) const SMALL_BATCH: usize = 2 << 10;
+
+/// Runs of bytes, at most, in a batch that is copied with no plan. More would repay making one.
+pub const MAX_RUNS: usize = 512;
 
 /// Bytes that a source has in one piece in the output. Below the first, sources share most cache
 /// lines. Below the second, they are quicker to interleave by vectors than to move one by one.

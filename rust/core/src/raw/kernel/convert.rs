@@ -132,7 +132,10 @@ impl Rows<'_, '_> {
                             while at < count {
                                 // Parts meet on a cache line, so that a streamed one has few ragged ends.
                                 let skew = ((dst.addr() + at * to) % LINE) >> to.ilog2();
-                                let len = (most - skew).min(count - at);
+                                // So do a long row's head and the rest, whose stores then straddle none.
+                                let has_head = skew > 0 && (count - at) * to >= 2 * TURN;
+                                let len = (if has_head { LINE / to } else { most } - skew)
+                                    .min(count - at);
                                 part(
                                     dst.wrapping_add(at * to),
                                     src.wrapping_add(at * from),
@@ -176,9 +179,41 @@ unsafe fn cast_row<V: Vector, S: Number, D: Number>(dst: *mut u8, src: *const u8
     unsafe {
         V::enter(
             #[inline(always)]
-            move || map(dst, src, 0..count, cast::<S, D>),
+            move || {
+                let is_slow = const { V::LANES > 1 && S::IS_BINARY_FLOAT && D::TRUNCATES_WIDE };
+                if !(is_slow && truncate_row::<S, D>(dst, src, count)) {
+                    map(dst, src, 0..count, cast::<S, D>)
+                }
+            },
         )
     }
+}
+
+/// Truncates floats by way of 64-bit integers, for which AVX2 has no instruction. Returns whether
+/// all were small enough for the result to be right.
+///
+/// # Safety
+///
+/// `count` elements are valid at both pointers.
+#[inline(always)]
+unsafe fn truncate_row<S: Number, D: Number>(dst: *mut u8, src: *const u8, count: usize) -> bool {
+    /// Added to a whole number of up to 51 bits, it leaves that in the sum's last bits.
+    const SHIFTER: f64 = (3_u64 << 51) as f64;
+    let mut strays = 0;
+    for i in 0..count {
+        // SAFETY: the caller's promise, and any bytes are a valid `Number`.
+        unsafe {
+            let bits = (cast::<S, f64>(i, src.cast::<S>().add(i).read_unaligned()).trunc()
+                + SHIFTER)
+                .to_bits();
+            // Any other number changes the exponent.
+            strays |= bits ^ SHIFTER.to_bits();
+            dst.cast::<D>()
+                .add(i)
+                .write_unaligned(cast(i, bits.wrapping_sub(SHIFTER.to_bits()) as i64));
+        }
+    }
+    strays >> 52 == 0
 }
 
 fn scale_from<V: Vector, D: Number>(from: Scalar) -> unsafe fn(Rows, Factors, [*const u8; 2]) {

@@ -22,6 +22,12 @@ pub(super) unsafe trait Number: Copy {
     /// Set for the two-byte floats, to which a vector may narrow.
     const HALF: Option<Scalar> = None;
 
+    /// Set for `f32` and `f64`.
+    const IS_BINARY_FLOAT: bool = false;
+
+    /// Set for the integers to which a float is truncated as 64 bits.
+    const TRUNCATES_WIDE: bool = false;
+
     fn widen(self) -> Wide;
     fn narrow(wide: Wide) -> Self;
 }
@@ -63,7 +69,7 @@ macro_rules! integers {
             Unsigned(x) => x as _,
             Single(x, _) => truncate!(x, f32 => $via) as _,
             Double(x, _) => truncate!(x, f64 => $via) as _,
-        });
+        }, const TRUNCATES_WIDE: bool = size_of::<$via>() == 8;);
     )*};
 }
 
@@ -77,11 +83,12 @@ number!(u64, x => Unsigned(x), wide => match wide {
         x if x >= 0.0 => x as _,
         x => i64::narrow(Double(x, 0.0)) as _,
     },
-});
+}, const TRUNCATES_WIDE: bool = true;);
 
 macro_rules! floats {
     ($($type:ty: $variant:ident),*) => {$(
-        number!($type, x => $variant(x, 0.0), wide => <[$type; 2]>::narrow(wide)[0]);
+        number!($type, x => $variant(x, 0.0), wide => <[$type; 2]>::narrow(wide)[0],
+            const IS_BINARY_FLOAT: bool = true;);
         number!([$type; 2], x => $variant(x[0], x[1]), wide => match wide {
             Signed(x) => [x as _, 0.0],
             Unsigned(x) => [x as _, 0.0],

@@ -18,6 +18,7 @@ pub(crate) use system::{
     memfd, peer, stack_bounds,
 };
 pub(crate) use unix::{
-    Descriptor, Identity, allow_writes, descriptors, fork, has_data_limit, identity, locks,
-    mapping_limits, not_found, now, open, out_of_memory, page_size, require_regular,
+    Descriptor, Identity, allow_writes, descriptors, fork, has_data_limit, has_mapping_limit,
+    identity, locks, mapping_limits, not_found, now, open, out_of_memory, page_size,
+    require_regular,
 };

@@ -60,6 +60,11 @@ pub(crate) fn has_data_limit() -> bool {
     getrlimit(Resource::Data).current.is_some()
 }
 
+/// Whether they are, or any addresses.
+pub(crate) fn has_mapping_limit() -> bool {
+    has_data_limit() || getrlimit(Resource::As).current.is_some()
+}
+
 /// What may have made the system refuse a mapping, as words for a message.
 pub(crate) fn mapping_limits() -> String {
     let limits = [(Resource::As, "RLIMIT_AS"), (Resource::Data, "RLIMIT_DATA")];
