@@ -432,3 +432,20 @@ def test_explain_prints_each_new_plan_once():
     assert head.startswith("(1000, 1000) float32 to float32") and head.endswith("2 threads")
     assert axes.split(",")[:3] == ["  axes (4", " 1000", " 1000)"] and tile.startswith("  tile (4,")
     assert passes[0].startswith("  pass from source to ") and "to destination: " in passes[-1]
+
+
+@pytest.mark.parametrize(
+    ("item", "source", "target"),
+    [((), "u1", "u1"), ((3,), "u1", "u1"), ((), "i2", ">i2"), ((), "f4", "f2"), ((), ">c16", "c8")],
+)
+def test_streamed_tiles_meet_exactly_in_rows_of_any_length(rng, item, source, target):
+    """The output is too large for any cache. Its rows end just around the edge of a tile."""
+    size = np.dtype(target).itemsize * int(np.prod(item))
+    for row in (2048 + 1, 2048 + 64 // size + 1, 1777):
+        shape = (row, (60 << 20) // size // row, *item)
+        src = np.resize(rng.integers(1, 250, 100_003).astype(source), shape).swapaxes(0, 1)
+        padded = np.zeros((len(src), row + 2, *item), target)
+        sv.copyto(padded[:, 1:-1], src)
+        assert not padded[:, [0, -1]].any()
+        for rows in (np.s_[:300], np.s_[::97], np.s_[-300:]):
+            assert np.array_equal(padded[rows, 1:-1], src[rows])

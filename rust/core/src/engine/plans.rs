@@ -61,7 +61,7 @@ impl Plan {
         let slot = &self.programs[tile.kind];
         // Two threads may both compile it: waiting for the other would mean sleeping.
         slot.get().unwrap_or_else(|| {
-            let program = self.job.compile(&self.job.lens(tile)).map(Measured::<Pass>::new);
+            let program = self.job.program(tile).map(Measured::<Pass>::new);
             slot.get_or_init(|| program)
         })
     }

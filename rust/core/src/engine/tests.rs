@@ -112,7 +112,7 @@ fn check(
 }
 
 fn note_kernels(Plan { job, .. }: &Plan, isa: Isa, kernels: &mut HashSet<String>) {
-    let steps = job.compile(&job.lens(job.tile(0))).steps;
+    let steps = job.program(job.tile(0)).steps;
     if steps
         .iter()
         .skip(1)
@@ -124,7 +124,7 @@ fn note_kernels(Plan { job, .. }: &Plan, isa: Isa, kernels: &mut HashSet<String>
         let kernel = match step.pass.kernel {
             Kernel::Move(_) => "move".into(),
             Kernel::Gather { .. } => "gather".into(),
-            Kernel::Stream(_) => "stream".into(),
+            Kernel::Stream(..) => "stream".into(),
             Kernel::Repeat { .. } => "repeat".into(),
             Kernel::Transpose(matrix) if matrix.tall => format!("tall {}", matrix.size),
             Kernel::Transpose(matrix) => format!("transpose {}", matrix.size),

@@ -58,19 +58,20 @@ pub struct Layout {
     block: usize,
 }
 
+/// SmallVec's own `clone` pushes each element, and `from_slice` calls `memcpy`.
+#[inline(always)]
+fn copied<T: Copy + Default>(dims: &[T]) -> Dims<T> {
+    let first = std::array::from_fn(|i| dims.get(i).copied().unwrap_or_default());
+    if dims.len() <= first.len() {
+        Dims::from_buf_and_len(first, dims.len())
+    } else {
+        Dims::from_slice(dims)
+    }
+}
+
 impl Clone for Layout {
     #[inline]
     fn clone(&self) -> Self {
-        // SmallVec's own `clone` pushes each element, and `from_slice` calls `memcpy`.
-        #[inline(always)]
-        fn copied<T: Copy + Default>(dims: &[T]) -> Dims<T> {
-            let first = std::array::from_fn(|i| dims.get(i).copied().unwrap_or_default());
-            if dims.len() <= first.len() {
-                Dims::from_buf_and_len(first, dims.len())
-            } else {
-                Dims::from_slice(dims)
-            }
-        }
         Self { shape: copied(&self.shape), strides: copied(&self.strides), ..*self }
     }
 }
@@ -78,14 +79,8 @@ impl Clone for Layout {
 impl Layout {
     /// A layout with element `[0, 0, ...]` at byte `offset`.
     pub fn new(shape: &[usize], itemsize: usize, strides: &[isize], offset: usize) -> Result<Self> {
-        Self {
-            shape: Dims::from_slice(shape),
-            strides: Dims::from_slice(strides),
-            offset,
-            itemsize,
-            block: 1,
-        }
-        .checked()
+        Self { shape: copied(shape), strides: copied(strides), offset, itemsize, block: 1 }
+            .checked()
     }
 
     /// A layout with no gaps, starting at byte 0.
@@ -106,7 +101,7 @@ impl Layout {
         (itemsize, block): (usize, usize),
         strides: &[isize],
     ) -> Result<Self> {
-        let (shape, strides) = (Dims::from_slice(shape), Dims::from_slice(strides));
+        let (shape, strides) = (copied(shape), copied(strides));
         let mut layout = Self { shape, strides, offset: 0, itemsize, block };
         layout.offset = layout.check_extent()?.0;
         Ok(layout)
@@ -124,7 +119,7 @@ impl Layout {
             Some(strides) => Dims::from_slice(strides),
             None => Self::packed(shape, itemsize, block, Order::C, None)?.strides,
         };
-        Self { shape: Dims::from_slice(shape), strides, offset, itemsize, block }.checked()
+        Self { shape: copied(shape), strides, offset, itemsize, block }.checked()
     }
 
     /// A dense layout, except that `pad = (axis, n)` rounds that axis's stride up to `n` bytes.
@@ -135,9 +130,8 @@ impl Layout {
         order: Order,
         pad: Option<(usize, usize)>,
     ) -> Result<Self> {
-        let strides = Dims::from_elem(0, shape.len());
-        let mut layout =
-            Self { shape: Dims::from_slice(shape), strides, offset: 0, itemsize, block };
+        let strides = copied(&[0; MAX_RANK][..shape.len().min(MAX_RANK)]);
+        let mut layout = Self { shape: copied(shape), strides, offset: 0, itemsize, block };
         layout.check_extent()?;
         let mut stride = itemsize;
         for i in 0..shape.len() {

@@ -2,14 +2,14 @@
 
 use std::fmt::{Display, Formatter, Result};
 
-use super::{Buffer, Job, Kernel, Pass};
+use super::{Buffer, Job, Kernel, Pass, Seams};
 use crate::error::Tuple;
 
 impl Display for Kernel {
     fn fmt(&self, f: &mut Formatter) -> Result {
         let (name, loads, stores) = match self {
             Self::Move(size) => return write!(f, "move of {size} bytes"),
-            Self::Stream(size) => return write!(f, "stream of {size} bytes"),
+            Self::Stream(size, _) => return write!(f, "stream of {size} bytes"),
             Self::Repeat { size, count } => {
                 return write!(f, "repeat of {size} bytes, {count} times");
             }
@@ -70,7 +70,7 @@ impl Display for Job {
         let streams = if self.streams { ", streamed" } else { "" };
         let fetches = if self.fetches { ", fetched ahead" } else { "" };
         writeln!(f, "  tile {}, {} in all{streams}{fetches}", Tuple(&whole), self.tiles())?;
-        let steps = self.compile(&whole).steps;
+        let steps = self.compile(&whole, Seams::default()).steps;
         steps.iter().try_for_each(|step| {
             writeln!(f, "  pass from {} to {}: {}", step.src, step.dst, step.pass)
         })

@@ -6,8 +6,8 @@
 use smallvec::SmallVec;
 
 use super::{
-    Axes, Axis, Caps, Convert, Effort, LINE, normalise,
-    tuning::{CROSSING_TILE, ONE_PASS_TILE, STREAMED_RUN, caches},
+    Axes, Axis, Caps, Convert, Effort, LINE, Seams, normalise,
+    tuning::{CROSSING_TILE, JOINED_RUN, MARGINS_PER_TILE, ONE_PASS_TILE, STREAMED_RUN, caches},
 };
 use crate::{
     dtype::{DType, Scalar},
@@ -57,9 +57,26 @@ struct Cut {
     len: usize,
     /// How much shorter the first tile is, so that the others start on a cache line.
     skew: usize,
+    /// Where no skew can do that, how far each tile reaches into the next instead. See [`Seams`].
+    margin: usize,
     tiles: usize,
-    /// The lengths of a whole tile, and of the first and the last if either is shorter.
+    /// The lengths of a whole tile, and of the first and the last if either differs from it.
     kinds: SmallVec<[usize; 3]>,
+    /// Which of those the first tile and the last are.
+    ends: [usize; 2],
+}
+
+impl Cut {
+    fn new(axis: usize, whole: usize, len: usize, skew: usize, margin: usize) -> Self {
+        let tiles = (whole + skew - margin).div_ceil(len);
+        let mut kinds = SmallVec::from_elem(len + margin, 1);
+        let ends = [len + margin - skew, whole + skew - (tiles - 1) * len].map(|end| {
+            let differs = end != len || margin > 0;
+            kinds.extend(differs.then_some(end));
+            if differs { kinds.len() - 1 } else { 0 }
+        });
+        Self { axis, len, skew, margin, tiles, kinds, ends }
+    }
 }
 
 /// One box of the job.
@@ -126,6 +143,12 @@ impl Job {
         self.has_factors || self.formats[0] != self.formats[1]
     }
 
+    /// Whether its items shrink. That is done as they are read, so scratch holds more of them, and most
+    /// of the traffic is the source's.
+    fn narrows(&self) -> bool {
+        !self.has_factors && self.formats[0].scalar.size() < self.formats[1].scalar.size()
+    }
+
     /// The axes from the source's innermost outwards; those that it repeats along come last.
     pub(super) fn source_order(&self) -> Dims<usize> {
         let mut order: Dims<usize> = (0..self.axes.len()).collect();
@@ -141,9 +164,9 @@ impl Job {
         while volume * 3 / 2 < elements {
             // The bytes in a side's runs so far, and the axis that would lengthen them.
             let frontier = |side: usize| {
-                // Streaming stores need long runs even more than loads do.
-                let mut run =
-                    self.formats[side].scalar.size() << usize::from(self.streams && side == 1);
+                // Byte for byte, streaming stores need long runs even more than loads do.
+                let mut run = self.formats[side].scalar.size()
+                    << usize::from(self.streams && side == 1 && !self.narrows());
                 let open = orders[side].iter().find(|&&i: &&usize| {
                     run *= lens[i];
                     lens[i] < self.axes[i].len
@@ -175,7 +198,7 @@ impl Job {
         // A small copy that needs no scratch gains nothing from tiles.
         if elements <= 4 * tile && !self.converts() && !self.streams {
             let whole: Dims<_> = self.axes.iter().map(|axis| axis.len).collect();
-            if elements <= tile || self.compile(&whole).is_direct() {
+            if elements <= tile || self.compile(&whole, Seams::default()).is_direct() {
                 return whole;
             }
         }
@@ -188,14 +211,16 @@ impl Job {
         let one_pass = !(self.streams || (self.crosses && far) || self.converts())
             && self.axes.len() <= 3
             && elements > 4 * tile
-            && self.compile(&lens).is_direct();
+            && self.compile(&lens, Seams::default()).is_direct();
         self.fetches = !one_pass && far;
         // Each short run of the destination would wait for memory, even where a plain copy would not.
         self.streams |= self.fetches && (self.crosses || is_large);
         match (self.crosses, one_pass) {
             (_, true) => self.grow((elements / 16).clamp(CROSSING_TILE, ONE_PASS_TILE)),
             // Factors take as much scratch again.
-            (true, _) if !self.has_factors => self.grow(CROSSING_TILE / widest),
+            (true, _) if !self.has_factors => {
+                self.grow((CROSSING_TILE << usize::from(self.streams && self.narrows())) / widest)
+            }
             _ => lens,
         }
     }
@@ -232,11 +257,17 @@ impl Job {
                     (0..len.min(LINE))
                         .find(|n| n * whole.strides[side] as usize % LINE == addresses[side] % LINE)
                 });
-            let skew = skew.unwrap_or(0);
-            let edges = [len - skew, (whole.len + skew - 1) % len + 1];
-            let kinds = [len].into_iter().chain(edges.into_iter().filter(|&edge| edge < len));
-            let tiles = (whole.len + skew).div_ceil(len);
-            self.grid.push(Cut { axis, len, skew, tiles, kinds: kinds.collect() });
+            let is_ragged =
+                |outer: &Axis<OPERANDS>| !(outer.strides[0] as usize).is_multiple_of(LINE);
+            let margin = LINE.div_ceil(whole.strides[0] as usize);
+            let has_seams = self.streams
+                && runs[0].1 == Some(axis)
+                && runs[0].0 < JOINED_RUN
+                && (skew.is_none() || self.axes[axis + 1..].iter().any(is_ragged))
+                && margin * MARGINS_PER_TILE <= len
+                && len + margin < whole.len;
+            let (skew, margin) = if has_seams { (0, margin) } else { (skew.unwrap_or(0), 0) };
+            self.grid.push(Cut::new(axis, whole.len, len, skew, margin));
         }
     }
 
@@ -255,10 +286,10 @@ impl Job {
     pub fn tile(&self, mut number: usize) -> Tile {
         let (mut tile, mut weight) = (Tile { kind: 0, origin: self.origin }, 1);
         for cut in &self.grid {
-            let (axis, edge) = (&self.axes[cut.axis], number % cut.tiles * cut.len);
-            let start = edge.saturating_sub(cut.skew);
-            let len = (edge + cut.len - cut.skew).min(axis.len) - start;
-            tile.kind += weight * cut.kinds.iter().take_while(|&&known| known != len).count();
+            let (axis, place) = (&self.axes[cut.axis], number % cut.tiles);
+            let start = (place * cut.len).saturating_sub(cut.skew);
+            let end = [0, cut.tiles - 1].iter().position(|&end| end == place);
+            tile.kind += weight * end.map_or(0, |end| cut.ends[end]);
             for (origin, stride) in tile.origin.iter_mut().zip(axis.strides) {
                 *origin += start as isize * stride;
             }
@@ -268,13 +299,25 @@ impl Job {
     }
 
     /// The tile's length on each axis.
-    pub fn lens(&self, Tile { mut kind, .. }: Tile) -> Dims<usize> {
+    pub(super) fn lens(&self, Tile { mut kind, .. }: Tile) -> Dims<usize> {
         let mut lens: Dims<_> = self.axes.iter().map(|axis| axis.len).collect();
         for cut in &self.grid {
             lens[cut.axis] = cut.kinds[kind % cut.kinds.len()];
             kind /= cut.kinds.len();
         }
         lens
+    }
+
+    pub(super) fn seams(&self, Tile { mut kind, .. }: Tile) -> Seams {
+        for Cut { axis, margin, kinds, ends, .. } in &self.grid {
+            if *margin > 0 {
+                let [is_first, is_last] = ends.map(|end| end == kind % kinds.len());
+                let margin = margin * self.axes[*axis].strides[0] as usize;
+                return Seams { is_joined: !is_first, margin: if is_last { 0 } else { margin } };
+            }
+            kind /= kinds.len();
+        }
+        Seams::default()
     }
 }
 

@@ -49,7 +49,7 @@ pub(crate) use braid::Braid;
 pub(crate) use choose::{permute, run};
 pub(crate) use grid::{Chunk, Grid, Side};
 pub(crate) use job::{Job, Operand, Tile};
-pub(crate) use pass::{Convert, Factors, Kernel, Pass};
+pub(crate) use pass::{Convert, Factors, Kernel, Pass, Seams};
 pub(crate) use program::{Buffer, Program, SCRATCH_BYTES, Step};
 pub(crate) use shuffle::Shuffle;
 pub(crate) use transpose::Transpose;

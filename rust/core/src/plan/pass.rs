@@ -1,6 +1,8 @@
 //! Passes: a kernel, and where it is applied.
 
-use super::{Braid, Offsets, Shuffle, Transpose, Walk, Weave, tuning::costs};
+use std::ops::Range;
+
+use super::{Braid, LINE, Offsets, Shuffle, Transpose, Walk, Weave, tuning::costs};
 use crate::dtype::Scalar;
 
 /// What a pass does at each place.
@@ -8,8 +10,8 @@ use crate::dtype::Scalar;
 pub(crate) enum Kernel {
     /// Copies this many bytes.
     Move(usize),
-    /// Copies this many bytes, past the cache.
-    Stream(usize),
+    /// Copies this many bytes, past the cache, apart from those that the seams leave to other tiles.
+    Stream(usize, Seams),
     /// Writes `count` copies of an item of `size` bytes.
     Repeat {
         size: usize,
@@ -25,6 +27,29 @@ pub(crate) enum Kernel {
     Weave(Box<Weave>),
     Braid(Box<Braid>),
     Convert(Convert),
+}
+
+/// Moves the ends of a streamed run to cache lines, where they meet the neighbouring tiles' runs.
+///
+/// A line that two tiles share would be read from memory, and written back, by each. So a tile reaches
+/// a *margin* into the next, and finishes the line that it starts. Of a run at addresses 100..676 with
+/// a margin of 64, it writes 128..640. The next, at 612..1188, writes from 640.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Seams {
+    /// Whether the tile before has written the first partial line.
+    pub is_joined: bool,
+    /// The bytes at the end that the next tile starts with: none, or at least a line.
+    pub margin: usize,
+}
+
+impl Seams {
+    /// The part of `0..size` to write, of a run that starts at `address`.
+    #[inline(always)]
+    pub fn part(self, address: usize, size: usize) -> Range<usize> {
+        let next_line = |at: usize| size.min(at + address.wrapping_add(at).wrapping_neg() % LINE);
+        let start = if self.is_joined { next_line(0) } else { 0 };
+        start..next_line(size.saturating_sub(self.margin))
+    }
 }
 
 /// Casts a row of `count` native scalars.
@@ -77,7 +102,9 @@ impl Pass {
     /// About how long it takes within the cache, in tenths of a cycle. It only ranks plans.
     pub(super) fn cost(&self) -> usize {
         let (per_place, per_track) = match &self.kernel {
-            &Kernel::Move(size) | &Kernel::Stream(size) => (costs::item(size), costs::MOVE_TRACK),
+            &Kernel::Move(size) | &Kernel::Stream(size, _) => {
+                (costs::item(size), costs::MOVE_TRACK)
+            }
             &Kernel::Repeat { size, count } => (costs::item(size * count), costs::TRACK),
             Kernel::Gather { size, items } => (costs::gather(*size, items.len()), costs::TRACK),
             Kernel::Convert(row) => (costs::item(row.count * row.to.size()), costs::TRACK),

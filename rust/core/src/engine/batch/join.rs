@@ -14,7 +14,7 @@ use crate::{
     error::Result,
     layout::{Dims, Layout},
     plan::{
-        self, Axis, Chunk, Effort, Grid, Kernel, LANE, Side,
+        self, Axis, Chunk, Effort, Grid, Kernel, LANE, Seams, Side,
         tuning::{INTERLEAVED, JOINED_RUN, NEAR_CHUNK, OWN_COPY, SMALL_BATCH},
     },
     raw::{
@@ -310,7 +310,7 @@ impl<M: Members> Join<'_, M> {
                     && duty.streams
                     && runner.caps().streams
                 {
-                    pass.kernel = Kernel::Stream(size);
+                    pass.kernel = Kernel::Stream(size, Seams::default());
                 }
                 passes.list.push((Measured::new(pass), pads));
             }

@@ -4,7 +4,7 @@ mod cast;
 mod detour;
 
 use super::{
-    Axes, Axis, Job, Kernel, LANE, LINE, Pass, Walk,
+    Axes, Axis, Job, Kernel, LANE, LINE, Pass, Seams, Tile, Walk,
     choose::{Passes, fold},
     job::{Format, byte_axes},
     permute, spread,
@@ -12,9 +12,9 @@ use super::{
 };
 use crate::{dtype::Scalar, layout::Dims};
 
-/// The scratch that a thread reserves; only what it uses is resident. A tile has at most 128 KiB of
+/// The scratch that a thread reserves; only what it uses is resident. A tile has at most 192 KiB of
 /// its widest type, and a program, padding included, the room of eight of those. A tile meant for
-/// one pass has at most 512 KiB, and the room of two. This is twice either.
+/// one pass has at most 512 KiB, and the room of two. This is more than either.
 pub(crate) const SCRATCH_BYTES: usize = 2 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,14 +91,19 @@ struct Stage {
 struct Compiler<'a> {
     job: &'a Job,
     lens: Dims<usize>,
+    seams: Seams,
     program: Program,
     /// The operand that the steps now being added depend on, if only one.
     reading: Option<usize>,
 }
 
 impl Job {
-    /// The program for tiles of `lens`.
-    pub fn compile(&self, lens: &[usize]) -> Program {
+    /// The program for tiles of this one's kind.
+    pub fn program(&self, tile: Tile) -> Program {
+        self.compile(&self.lens(tile), self.seams(tile))
+    }
+
+    pub(super) fn compile(&self, lens: &[usize], seams: Seams) -> Program {
         let program = Program {
             steps: Vec::new(),
             lines: Vec::new(),
@@ -106,7 +111,8 @@ impl Job {
             double_buffer: None,
             scratch: 0,
         };
-        let mut compiler = Compiler { job: self, lens: lens.into(), program, reading: Some(1) };
+        let mut compiler =
+            Compiler { job: self, lens: lens.into(), seams, program, reading: Some(1) };
         let (dst, src) = (compiler.operand(0), compiler.operand(1));
         if self.converts() {
             compiler.convert_tile(&dst, src.clone());
@@ -159,8 +165,8 @@ impl Compiler<'_> {
     fn push(&mut self, pass: Pass, dst: &Stage, src: &Stage, factors: Option<[Buffer; 2]>) {
         self.program.work += pass.walk.places()
             * match &pass.kernel {
-                Kernel::Stream(_) if src.buffer != Buffer::Operand(1) => 0,
-                Kernel::Stream(size) | Kernel::Move(size) => *size,
+                Kernel::Stream(..) if src.buffer != Buffer::Operand(1) => 0,
+                Kernel::Stream(size, _) | Kernel::Move(size) => *size,
                 Kernel::Transpose(matrix) => matrix.columns.len() * matrix.rows.len() * matrix.size,
                 Kernel::Gather { size, items } => size * items.len(),
                 Kernel::Shuffle(shuffle) => shuffle.stores.len() * LANE,
@@ -233,7 +239,10 @@ impl Compiler<'_> {
             src = self.staged(dst, &src);
         }
         let (size, axes, origin) = runs(self, &src);
-        let pass = Pass { kernel: Kernel::Stream(size), walk: Walk::over(origin.into(), &axes) };
+        let pass = Pass {
+            kernel: Kernel::Stream(size, self.seams),
+            walk: Walk::over(origin.into(), &axes),
+        };
         self.push(pass, dst, &src, None);
         if let Buffer::Scratch(at) = src.buffer {
             self.program.double_buffer = Some([at, self.program.scratch]);

@@ -79,6 +79,9 @@ pub(super) const ROOM_FOR_TWO: usize = 256 << 10;
 /// partly covers must be read first, and streaming such ends gains nothing.
 pub(crate) const STREAMED_RUN: usize = 4 * LINE;
 
+/// A tile reaches a margin into the next only if it is at least this many times as long.
+pub(super) const MARGINS_PER_TILE: usize = 6;
+
 /// Bytes in a run, below which runs are joined up in scratch before they are streamed.
 pub(crate) const JOINED_RUN: usize = 32 * LINE;
 

@@ -12,7 +12,7 @@ use super::{
     vector::{self, Vector},
 };
 use crate::plan::{
-    Kernel, LINE, Offsets, Walk,
+    Kernel, LINE, Offsets, Seams, Walk,
     tuning::{ENDS_AHEAD, TURN},
 };
 
@@ -28,10 +28,11 @@ pub(crate) struct Background<'a> {
     since_turn: usize,
 }
 
-/// The last tile's checked pass of `Stream(size)`, part of the way through.
+/// The last tile's checked pass of `Stream(size, seams)`, part of the way through.
 struct Draining<'a> {
     places: Places<'a>,
     size: usize,
+    seams: Seams,
     /// The next run to write, and the next whose ends are to be fetched.
     next: Position,
     ahead: Position,
@@ -66,10 +67,13 @@ impl<'a> Background<'a> {
         work: usize,
     ) -> Self {
         let draining = stream.map(|(measured, ends)| {
-            let &Kernel::Stream(size) = measured.kernel() else { panic!("only streams can wait") };
+            let &Kernel::Stream(size, seams) = measured.kernel() else {
+                panic!("only streams can wait")
+            };
             let (places, first) = (measured.places(ends), Position::default());
             let at = (places.dst, places.src);
-            let mut draining = Draining { places, size, next: first, ahead: first, at, left: 0 };
+            let mut draining =
+                Draining { places, size, seams, next: first, ahead: first, at, left: 0 };
             (0..ENDS_AHEAD).for_each(|_| draining.fetch_ends());
             draining
         });
@@ -138,7 +142,8 @@ impl Draining<'_> {
     fn fetch_ends(&mut self) {
         if let Some(run) = self.ahead.take(self.places.walk) {
             let start = self.places.at(run).0;
-            for end in [start, start.wrapping_add(self.size)] {
+            let part = self.seams.part(start.addr(), self.size);
+            for end in [part.start, part.end].map(|at| start.wrapping_add(at)) {
                 if !end.addr().is_multiple_of(LINE) {
                     vector::prefetch::<1>(end);
                 }
@@ -152,7 +157,10 @@ impl Draining<'_> {
         while lines > 0 {
             if self.left == 0 {
                 let Some(run) = self.next.take(self.places.walk) else { return false };
-                (self.at, self.left) = (self.places.at(run), self.size);
+                let (dst, src) = self.places.at(run);
+                let part = self.seams.part(dst.addr(), self.size);
+                self.at = (dst.wrapping_add(part.start), src.wrapping_add(part.start));
+                self.left = part.len();
                 self.fetch_ends();
             }
             // Stopping on a line of the destination leaves the rest of the run aligned.

@@ -76,7 +76,7 @@ impl Runner {
         let (kernel, places) = (measured.kernel(), measured.places(ends));
         let factors = factors.map(|both| both.map(|cursor| measured.factors(cursor)));
         self.streamed |=
-            matches!(kernel, Kernel::Stream(_) | Kernel::Convert(Convert { streams: true, .. }))
+            matches!(kernel, Kernel::Stream(..) | Kernel::Convert(Convert { streams: true, .. }))
                 || !background.is_idle();
         // SAFETY: `Isa` proves the instruction set, and `pointer` has checked the whole reach.
         // `drop` fences the streaming stores, which only ever go to finished output.
@@ -115,7 +115,7 @@ unsafe fn dispatch<V: Vector>(
     unsafe {
         match kernel {
             &Kernel::Move(size) => moves::copy::<V>(places, size, background),
-            &Kernel::Stream(size) => moves::stream::<V>(places, size, background),
+            &Kernel::Stream(size, seams) => moves::stream::<V>(places, size, seams, background),
             &Kernel::Repeat { size, count } => moves::repeat::<V>(places, size, count),
             Kernel::Gather { size, items } => moves::gather::<V>(places, *size, items, background),
             Kernel::Transpose(matrix) => transpose::run::<V>(places, matrix, background),

@@ -10,7 +10,7 @@ use super::{
     runs::{by_size, ends, fixed, long, stream_run},
     vector::Vector,
 };
-use crate::plan::{LINE, Offsets};
+use crate::plan::{LINE, Offsets, Seams};
 
 /// # Safety
 ///
@@ -65,9 +65,14 @@ pub(super) unsafe fn gather<V: Vector>(
 
 /// # Safety
 ///
-/// A checked pass of `Stream(size)`, followed by a fence.
-pub(super) unsafe fn stream<V: Vector>(places: Places, size: usize, background: &mut Background) {
-    // SAFETY: the same contract.
+/// A checked pass of `Stream(size, seams)`, followed by a fence.
+pub(super) unsafe fn stream<V: Vector>(
+    places: Places,
+    size: usize,
+    seams: Seams,
+    background: &mut Background,
+) {
+    // SAFETY: the same contract, and the part lies within `size`.
     unsafe {
         V::enter(
             #[inline(always)]
@@ -75,7 +80,8 @@ pub(super) unsafe fn stream<V: Vector>(places: Places, size: usize, background: 
                 places.for_each(
                     #[inline(always)]
                     |dst, src| {
-                        stream_run::<V>(dst, src, size);
+                        let part = seams.part(dst.addr(), size);
+                        stream_run::<V>(dst.add(part.start), src.add(part.start), part.len());
                         background.advance::<V>(size);
                     },
                 )
