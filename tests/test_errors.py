@@ -137,7 +137,8 @@ def test_running_out_of_memory_is_an_exception():
         # Some interpreters have reserved a gigabyte for their own objects already.
         large = view.broadcast_to((32, *view.shape))
         shuffled = view.reshape(view.shape[::-1]).T
-        for call in (view.copy, large.tobytes, view.tolist, lambda: sv.concatenate([shuffled], out=view)):
+        in_place = lambda: sv.concatenate([shuffled], out=view)
+        for call in (view.copy, large.tobytes, view.tolist, in_place):
             try:
                 call()
             except MemoryError:

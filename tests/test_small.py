@@ -1,6 +1,7 @@
 """Small jobs on C-ordered arrays, which skip planning, must differ from the rest in nothing."""
 
 import contextlib
+import copy
 import multiprocessing
 import operator
 
@@ -137,7 +138,7 @@ def test_an_iterator_reads_each_element_when_it_comes_to_it():
     items = iter(view)
     assert next(items) == 0
     view[1] = 7
-    assert list(items) == [7] and list(items) == []
+    assert list(copy.copy(items)) == list(items) == [7] and list(items) == []
 
 
 def test_a_record_whose_fields_are_renamed_is_described_anew():

@@ -49,6 +49,17 @@ def test_they_go_before_the_process_is_out_of_memory():
     assert run(RESIDENT + code) == "200"
 
 
+def test_none_is_kept_under_a_limit():
+    code = """
+    sv.empty(2 << 20, "u1")
+    size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (size + (500 << 20), -1))
+    sv.empty(300 << 20, "u1")
+    print(np.empty(300 << 20, "u1").nbytes >> 20)
+    """
+    assert run(RESIDENT + code) == "300"
+
+
 def test_zeros_and_gaps_are_zero_after_reuse():
     holey = np.dtype({"names": ["a"], "formats": ["u1"], "itemsize": 2})
     for nbytes in (1 << 14, 1 << 22):

@@ -15,8 +15,8 @@ MAX_DEPTH = 32
 
 Described: TypeAlias = "tuple[str, bool] | _native.DType"
 
-recent: dict[int, tuple[np.dtype[Any], Described, tuple[Any, ...]]] = {}
-"""The last NumPy dtypes described, by id. Each has its records, and their names at the time."""
+recent: dict[int, tuple[np.dtype[Any], Described, int, tuple[Any, ...]]] = {}
+"""The last NumPy dtypes described, by id. Each has its size then, and its records and names."""
 MAX_RECENT = 256
 
 
@@ -41,7 +41,7 @@ def describe(spec: Any) -> Described:
     if dtype is spec:
         if len(recent) >= MAX_RECENT:
             recent.clear()
-        recent[id(dtype)] = dtype, described, tuple(records)
+        recent[id(dtype)] = dtype, described, dtype.itemsize, tuple(records)
     return described
 
 

@@ -28,6 +28,7 @@ pub(super) struct Buffer {
     layout: alloc::Layout,
     /// Whether it began as zeros, so that every byte has a value.
     is_initialised: bool,
+    was_spare: bool,
     /// Whether the watcher has seen it among the spares.
     is_stale: bool,
 }
@@ -44,7 +45,13 @@ impl Buffer {
         // SAFETY: the size is not zero.
         let start =
             unsafe { if zeroed { alloc::alloc_zeroed(layout) } else { alloc::alloc(layout) } };
-        Some(Self { start: NonNull::new(start)?, layout, is_initialised: zeroed, is_stale: false })
+        Some(Self {
+            start: NonNull::new(start)?,
+            layout,
+            is_initialised: zeroed,
+            was_spare: false,
+            is_stale: false,
+        })
     }
 
     pub fn start(&self) -> NonNull<u8> {
@@ -84,10 +91,11 @@ pub(super) fn take(size: usize, is_initialised: bool) -> Option<Buffer> {
 pub(super) fn keep(mut buffer: Buffer) {
     let (mut spares, size) = (Spares::lock(), buffer.layout.size());
     let mut bytes = size + spares.buffers.iter().map(|spare| spare.layout.size()).sum::<usize>();
-    // Under a limit, spares could be the cause of any other library's `MemoryError`.
-    if bytes > UNWATCHED && spares.room.is_none() && !sys::has_mapping_limit() {
-        let room = sys::available_bytes().map_or(256 << 20, |bytes| bytes as usize / 8);
-        spares.room = blocking::builder().spawn(watch).is_ok().then_some(room);
+    if bytes > UNWATCHED && spares.room.is_none() {
+        let room = Some(room()).filter(|&room| room > UNWATCHED);
+        spares.room = room.filter(|_| blocking::builder().spawn(watch).is_ok());
+    } else if bytes > UNWATCHED && !buffer.was_spare && sys::has_mapping_limit() {
+        spares.room = Some(UNWATCHED);
     }
     let (room, mut freed) = (spares.room.unwrap_or(UNWATCHED), Vec::new());
     if size <= room {
@@ -95,11 +103,20 @@ pub(super) fn keep(mut buffer: Buffer) {
             bytes -= spares.buffers[0].layout.size();
             freed.push(spares.buffers.remove(0));
         }
-        buffer.is_stale = false;
+        (buffer.was_spare, buffer.is_stale) = (true, false);
         spares.buffers.push(buffer);
     }
     // Unmapping is slow, so it waits until the lock has gone.
     drop(spares);
+}
+
+/// The bytes that they may take now.
+fn room() -> usize {
+    // Under a limit, spares could be the cause of any other library's `MemoryError`.
+    if sys::has_mapping_limit() {
+        return UNWATCHED;
+    }
+    sys::available_bytes().map_or(256 << 20, |bytes| bytes as usize / 8)
 }
 
 /// Frees them all.
@@ -111,11 +128,11 @@ pub(super) fn give_back() {
 fn watch() {
     loop {
         thread::sleep(LOOK_EVERY);
-        let mut spares = Spares::lock();
+        let (room, mut spares) = (room(), Spares::lock());
         let is_stale = |spare: &mut Buffer| std::mem::replace(&mut spare.is_stale, true);
         let stale = Vec::from_iter(spares.buffers.extract_if(.., is_stale));
         let is_over = spares.buffers.is_empty();
-        spares.room.take_if(|_| is_over);
+        spares.room = (!is_over).then_some(room);
         drop((spares, stale));
         if is_over {
             return;

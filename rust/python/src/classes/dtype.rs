@@ -11,10 +11,13 @@ use pyo3::{
 };
 use strideview::{DType, Field, Scalar};
 
-use crate::base::{
-    args::{self, Any},
-    error::{Result, bail},
-    glue::{cached, imported},
+use crate::{
+    base::{
+        args::{self, Any},
+        error::{Result, bail},
+        glue::{cached, imported},
+    },
+    capi::objects,
 };
 
 /// What one item is: a number, a quantised block, or a NumPy item that is carried unread.
@@ -84,12 +87,17 @@ fn through_numpy(dtype: &Any) -> Result<DType> {
     Ok(if swapped { dtype.byte_swapped() } else { dtype })
 }
 
-/// What `_dtypes.describe` made of this very NumPy dtype, unless a field has been renamed since.
+/// What `_dtypes.describe` made of this very NumPy dtype, unless its size or a name has changed since.
 fn recalled<'py>(dtype: &Any<'py>) -> PyResult<Option<Any<'py>>> {
     let (py, names) = (dtype.py(), intern!(dtype.py(), "names"));
     let recent = imported!(py, "strideview._dtypes", "recent").0.cast_exact::<PyDict>()?;
-    let Some(entry) = recent.get_item(dtype.as_ptr().addr())? else { return Ok(None) };
-    let (_, described, records): (Any, Any, Bound<PyTuple>) = entry.extract()?;
+    let Some(entry) = recent.get_item(objects::int(py, dtype.as_ptr().addr() as i128)?)? else {
+        return Ok(None);
+    };
+    let (_, described, size, records): (Any, Any, usize, Bound<PyTuple>) = entry.extract()?;
+    if dtype.getattr(intern!(py, "itemsize"))?.extract::<usize>()? != size {
+        return Ok(None);
+    }
     for pair in records.iter_borrowed() {
         let (record, then): (Any, Any) = pair.extract()?;
         if !record.getattr(names)?.is(then) {
@@ -134,7 +142,7 @@ pub(crate) fn describe_opaque(
     fields: Vec<(String, Any, usize, Vec<usize>)>,
 ) -> Result<PyDType> {
     if !numpy.is_instance(&*imported!(numpy.py(), "numpy", "dtype"))?
-        || numpy.getattr("hasobject")?.is_truthy()?
+        || numpy.getattr(intern!(numpy.py(), "hasobject"))?.is_truthy()?
     {
         bail!(DType, "{} holds Python objects, which have no fixed bytes", args::shown(&numpy));
     }
@@ -142,11 +150,13 @@ pub(crate) fn describe_opaque(
         Ok(Field::new(name, parse(&dtype)?, offset).with_shape(&shape))
     };
     let fields = fields.into_iter().map(field).collect::<Result<_>>()?;
-    let (size, align) =
-        (numpy.getattr("itemsize")?.extract()?, numpy.getattr("alignment")?.extract()?);
+    let (size, align) = (
+        numpy.getattr(intern!(numpy.py(), "itemsize"))?.extract()?,
+        numpy.getattr(intern!(numpy.py(), "alignment"))?.extract()?,
+    );
     let name = numpy.str()?.to_string();
-    let is_time = matches!(numpy.getattr("kind")?.extract()?, 'M' | 'm')
-        && numpy.getattr("isnative")?.is_truthy()?;
+    let is_time = matches!(numpy.getattr(intern!(numpy.py(), "kind"))?.extract()?, 'M' | 'm')
+        && numpy.getattr(intern!(numpy.py(), "isnative"))?.is_truthy()?;
     let tag = Tag { numpy: numpy.unbind(), format: OnceLock::new(), is_time };
     Ok(PyDType(DType::tagged(name, size, align, fields, Some(Box::new(tag)))?))
 }

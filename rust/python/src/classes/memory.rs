@@ -85,7 +85,7 @@ impl PyMemory {
         let lender = lender.bind(py);
         let lender = &imported!(py, "strideview._foreign", "owner").call1((lender,))?;
         Ok(Some(if lender.is_instance_of::<PyMemoryView>() {
-            lender.getattr("obj")?
+            lender.getattr(pyo3::intern!(py, "obj"))?
         } else {
             lender.clone()
         }))

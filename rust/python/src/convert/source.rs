@@ -129,7 +129,10 @@ fn as_view<'a, 'py>(value: &'a Any<'py>, dst: &View) -> Result<Option<Wrapped<'a
         Err(error)
             if !error.is_warning(value.py())
                 && Array::of(value)?.is_some()
-                && value.getattr("dtype")?.getattr("hasobject")?.is_truthy()? =>
+                && value
+                    .getattr(pyo3::intern!(value.py(), "dtype"))?
+                    .getattr(pyo3::intern!(value.py(), "hasobject"))?
+                    .is_truthy()? =>
         {
             Ok(None)
         }

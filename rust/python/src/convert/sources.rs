@@ -36,7 +36,9 @@ pub(crate) fn items<'py>(arrays: &Any<'py>) -> Result<Vec<Any<'py>>> {
     } else if let Ok(tuple) = arrays.cast_exact::<PyTuple>() {
         reserve(tuple.len())?;
         items.extend(tuple.iter());
-    } else if arrays.get_type().hasattr("__getitem__")? && !arrays.is_instance_of::<PyMapping>() {
+    } else if arrays.get_type().hasattr(pyo3::intern!(arrays.py(), "__getitem__"))?
+        && !arrays.is_instance_of::<PyMapping>()
+    {
         return self::items(&imported!(arrays.py(), "builtins", "list").call1((arrays,))?);
     } else {
         let kind = arrays.get_type().name()?;

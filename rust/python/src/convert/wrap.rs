@@ -71,7 +71,9 @@ pub(crate) enum Purpose {
 pub(crate) fn wrap<'a, 'py>(object: &'a Any<'py>, purpose: Purpose) -> Result<Wrapped<'a, 'py>> {
     match try_wrap(object, purpose)? {
         Some(wrapped) => Ok(wrapped),
-        None if purpose == Purpose::Read && object.get_type().hasattr("__array__")? => {
+        None if purpose == Purpose::Read
+            && object.get_type().hasattr(intern!(object.py(), "__array__"))? =>
+        {
             let array =
                 imported!(object.py(), "strideview._values", "as_array").call1((object,))?;
             Ok(Wrapped::New(wrap(&array, purpose)?.clone(), None))
@@ -124,7 +126,7 @@ fn borrow<'a, 'py>(object: &Any<'py>, purpose: Purpose) -> Result<Option<Wrapped
     if !is_scalar && protocols::has_buffer(object) {
         match protocols::buffer_loan(object) {
             // JAX has no buffer for bfloat16, nor for an array on a device.
-            Err(_) if object.hasattr("__dlpack__")? => {}
+            Err(_) if object.hasattr(intern!(object.py(), "__dlpack__"))? => {}
             loan => return settle(object, loan?).map(Some),
         }
     }
@@ -186,9 +188,9 @@ pub(super) fn trace<'py>(object: &Any<'py>) -> Result<Option<Bound<'py, PyView>>
         } else if let Ok(base) = link.cast_exact::<ArrayBase>() {
             return Ok(Some(base.get().0.bind(py).clone()));
         } else if link.is_instance_of::<PyMemoryView>() {
-            link.getattr("obj").ok()
+            link.getattr(intern!(object.py(), "obj")).ok()
         } else if is_stride_trick(&link.get_type()) {
-            link.getattr("base").ok()
+            link.getattr(intern!(object.py(), "base")).ok()
         } else {
             None
         };

@@ -160,7 +160,7 @@ impl PyView {
     ) -> Result<Any<'py>> {
         let array = Self::numpy(slf, copy.or(Some(false)))?;
         match dtype {
-            Some(dtype) if array.getattr("dtype")?.ne(dtype)? => {
+            Some(dtype) if array.getattr(pyo3::intern!(array.py(), "dtype"))?.ne(dtype)? => {
                 if copy == Some(false) {
                     let own = slf.get().inner.dtype();
                     bail!(

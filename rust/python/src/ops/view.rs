@@ -204,6 +204,12 @@ impl Rows {
         (at < self.len).then(|| self.view.get().get(py, &[Index::At(at as isize)])).transpose()
     }
 
+    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<(Any<'py>, (Any<'py>, Any<'py>))> {
+        let left = imported!(py, "builtins", "range").call1((self.next.load(Relaxed), self.len))?;
+        let get = self.view.bind(py).getattr("__getitem__")?;
+        Ok((imported!(py, "builtins", "map").clone(), (get, left)))
+    }
+
     fn __traverse__(&self, visit: PyVisit) -> std::result::Result<(), PyTraverseError> {
         visit.call(&self.view)
     }
