@@ -55,6 +55,10 @@ def main() -> None:
             [f"v.rearrange({call}", f"rearrange(a, {call}"], names | vars(einops)
         )
         rows["`rearrange`, against einops"] = compared(ours, theirs)
+    if torch := method.optional("torch"):
+        pair = ["sv.view(tensor)", "np.from_dlpack(tensor)"]
+        times = nanoseconds(pair, names | {"tensor": torch.ones(64)})
+        rows["viewing a tensor, against `np.from_dlpack`"] = compared(*times)
     windows = [tile.map("w") for tile in tiles[:10_000]]
     [crowded] = nanoseconds(["tile.map('w').unmap()"], names)
     rows[f"`map` and `unmap` among {len(windows):,} tile leases"] = {"strideview, ns": crowded}

@@ -116,6 +116,15 @@ def convert(folder: pathlib.Path) -> None:
     print_table("4 GiB of float32 to bfloat16", best, 1)
 
 
+def transposed(folder: pathlib.Path) -> None:
+    view, path = sv.view(np.ones((4 << 20, 64), "u1")).T, folder / "out.safetensors"
+    jobs: dict[str, Call] = {
+        "as it is": lambda: sv.save(path, {"a": view}),
+        "copied first": lambda: sv.save(path, {"a": view.copy()}),
+    }
+    print_table("Saving, seconds", {"uint8 (4M, 64), transposed": race(jobs)})
+
+
 def cold(folder: pathlib.Path) -> None:
     path, shape = folder / "table.raw", (4 << 20, 64)
     table = sv.map_file(path, "f4", shape, mode="w+")
@@ -145,8 +154,8 @@ def cold(folder: pathlib.Path) -> None:
 
 
 if __name__ == "__main__":
-    wanted = sys.argv[1:] or ["convert", "cold", "decode"]
-    for part in (convert, cold):
+    wanted = sys.argv[1:] or ["convert", "transposed", "cold", "decode"]
+    for part in (convert, transposed, cold):
         if part.__name__ in wanted:
             with tempfile.TemporaryDirectory() as name:
                 part(pathlib.Path(name))

@@ -479,3 +479,10 @@ def test_a_queue_that_was_as_deep_as_can_be_still_takes_any_size():
     for size in (200, 3000, 1 << 20, 1):
         q.put_nowait("x" * size)
         assert len(q.get()) == size
+
+
+def test_integers_arrive_as_they_were():
+    numbers, q = [0, -1, 46, 2**31 - 1, -(2**31), 2**31, -(2**70), True], sv.Queue()
+    for number in numbers:
+        q.put(number)
+    assert [repr(q.get()) for _ in numbers] == [repr(number) for number in numbers]

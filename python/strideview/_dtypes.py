@@ -3,7 +3,7 @@
 import ast
 import contextlib
 import importlib
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from strideview._errors import DTypeError
 MAX_DEPTH = 32
 """Records nest at most this deep."""
 
-Described: TypeAlias = "tuple[str, bool] | _native.DType"
+Described = tuple[str, bool] | _native.DType
 
 recent: dict[int, tuple[np.dtype[Any], Described, int, tuple[Any, ...]]] = {}
 """The last NumPy dtypes described, by id. Each has its size then, and its records and names."""

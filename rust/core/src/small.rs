@@ -186,8 +186,11 @@ impl<'a> Contiguous<'a> {
         self.fill((&joined([outer, indices.shape, inner]), runs), out, |dst| {
             let mut positions = Positions::new();
             indices.positions(len, &mut positions)?;
-            let picks = (0..lists).flat_map(|list| positions.iter().map(move |at| list * len + at));
-            picks.enumerate().for_each(|(i, at)| dst.move_from(i * run, self.span, at * run, run));
+            for list in 0..lists {
+                let (first, src) = (list * positions.len(), self.span.rebased(list * len * run));
+                let copy = |(i, at)| dst.move_from((first + i) * run, src, at * run, run);
+                positions.iter().enumerate().for_each(copy);
+            }
             Some(())
         })
     }

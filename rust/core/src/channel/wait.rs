@@ -21,6 +21,9 @@ use crate::{
 const SPIN: Duration = Duration::from_micros(25);
 const YIELD: Duration = Duration::from_micros(300);
 
+/// Looks between two readings of the clock, while it spins.
+const LOOKS: usize = 16;
+
 /// After a wait this long, the next begins with sleep.
 const LONG_WAIT: Duration = Duration::from_millis(1);
 
@@ -77,7 +80,8 @@ impl Waiter {
                     && waited < YIELD
                 {
                     if waited < SPIN && !self.is_crowded.load(Relaxed) {
-                        spin_loop();
+                        // Reading the clock takes longer than a look, and would delay the answer.
+                        (0..LOOKS).take_while(|_| !is_worthwhile()).for_each(|_| spin_loop());
                     } else {
                         thread::yield_now();
                         self.is_crowded.store(start.elapsed() - waited > REFUSED_YIELD, Relaxed);

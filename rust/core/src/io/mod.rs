@@ -4,6 +4,7 @@ mod find;
 mod folder;
 mod save;
 mod shards;
+mod writer;
 
 use std::{
     io::{self, BufReader, Read},

@@ -5,27 +5,24 @@ use std::{
     collections::HashSet,
     fmt,
     fs::File,
-    io::{self, BufWriter, Seek, SeekFrom, Write},
+    io::{self, Write},
     ops::Range,
     path::Path,
     sync::Arc,
 };
 
-use super::folder;
+use super::{folder, writer::Writer};
 use crate::{
     dtype::DType,
     error::{Error, Result, bail},
     formats::{index, safetensors},
     raw::{
         blocking,
-        sys::{Draft, cache, descriptors},
+        sys::{Draft, descriptors},
     },
     transfer::{self, Elements, Packed},
     view::View,
 };
-
-/// Bytes that are written before the disk is asked to start on them.
-const WRITE_BEHIND: u64 = 16 << 20;
 
 type Progress<'a> = &'a mut (dyn FnMut(u64, u64) -> Result<()> + Send);
 
@@ -190,45 +187,16 @@ impl<'a> Save<'a> {
         let calls_back = self.progress.is_some();
         let mut report = |done| self.progress.as_mut().map_or(Ok(()), |report| report(done, total));
         report(0)?;
-        // The file being written, and its bytes that the disk has not been asked to start on.
-        let mut current: Option<(BufWriter<&File>, Range<u64>)> = None;
-        transfer::stream(
-            &sources,
-            calls_back,
-            &mut |i, Packed { bytes, at, overflowed: has_overflowed }| {
-                let (mut file, at) = (places[i].0, places[i].1 + at as u64);
-                let mut write = || {
-                    let is_elsewhere = |(writer, fresh): &mut (BufWriter<&File>, Range<u64>)| {
-                        !std::ptr::eq(*writer.get_ref(), file)
-                            || fresh.end != at
-                            || fresh.end - fresh.start >= WRITE_BEHIND
-                    };
-                    if let Some((mut writer, fresh)) = current.take_if(is_elsewhere) {
-                        writer.flush()?;
-                        // The pages at the ends of a short run will be written to again.
-                        if fresh.end - fresh.start >= WRITE_BEHIND / 16 {
-                            cache::start_writing(writer.get_ref(), fresh);
-                        }
-                    }
-                    if current.is_none() {
-                        file.seek(SeekFrom::Start(at))?;
-                    }
-                    let (writer, fresh) =
-                        current.get_or_insert_with(|| (BufWriter::new(file), at..at));
-                    fresh.end += bytes.len() as u64;
-                    writer.write_all(bytes)
-                };
-                write().map_err(failed)?;
-                overflowed.extend(has_overflowed.then(|| entries[i].name.to_owned()));
-                done += bytes.len() as u64;
-                report(done)
-            },
-        )?;
+        let mut writer = Writer::default();
+        transfer::stream(&sources, calls_back, &mut |i, run: Packed| {
+            let (file, start) = places[i];
+            writer.write(file, start + run.at as u64, run.bytes).map_err(failed)?;
+            overflowed.extend(run.overflowed.then(|| entries[i].name.to_owned()));
+            done += run.bytes.len() as u64;
+            report(done)
+        })?;
         overflowed.dedup();
-        current
-            .map_or(Ok(()), |(mut writer, _)| writer.flush())
-            .map_err(failed)
-            .map(|()| overflowed)
+        writer.flush().map_err(failed).map(|()| overflowed)
     }
 }
 

@@ -23,6 +23,11 @@ use crate::{
 
 const NDARRAY: &[u8] = b"n";
 
+/// What goes before the four bytes of a pickled integer, and after them. Answers and tokens are
+/// mostly such, and calling `pickle` would be a tenth of their round trip.
+const BEFORE_INT: [u8; 3] = *b"\x80\x05J";
+const AFTER_INT: u8 = b'.';
+
 /// Whether it can have no array in it, and so needs no pickler of ours.
 #[inline]
 fn is_atom(object: &Any) -> bool {
@@ -45,6 +50,12 @@ pub(crate) fn pack(
         && !is_numpys(view.get().inner.dtype())
     {
         return Ok(send(&[(&view.get().inner, true)], &[])?);
+    }
+    if let Some(number) = object.cast_exact::<PyInt>().ok().and_then(|int| int.extract().ok()) {
+        let mut payload = [AFTER_INT; 8];
+        payload[..3].copy_from_slice(&BEFORE_INT);
+        payload[3..7].copy_from_slice(&i32::to_le_bytes(number));
+        return Ok(send(&[], &payload)?);
     }
     if is_atom(object) {
         let payload = imported!(object.py(), "pickle", "dumps").call1((object, 5))?;
@@ -79,6 +90,9 @@ pub(crate) fn unpack(py: Python<'_>, Item { mut views, payload }: Item) -> Resul
         } else {
             to_array(&object(view)?)
         };
+    }
+    if let Some(&[a, b, c, d, AFTER_INT]) = payload.strip_prefix(&BEFORE_INT) {
+        return Ok(objects::int(py, i32::from_le_bytes([a, b, c, d]).into())?);
     }
     let payload = objects::bytes(py, &payload)?;
     if views.is_empty() {

@@ -4,7 +4,7 @@ use pyo3::{
     exceptions::PyTypeError,
     intern,
     prelude::*,
-    types::{PyMemoryView, PyTuple, PyType},
+    types::{PyList, PyMemoryView, PyTuple, PyType},
 };
 use strideview::{View, embed};
 
@@ -121,6 +121,9 @@ fn of_array<'a, 'py>(
 
 fn borrow<'a, 'py>(object: &Any<'py>, purpose: Purpose) -> Result<Option<Wrapped<'a, 'py>>> {
     let py = object.py();
+    if object.is_exact_instance_of::<PyList>() || object.is_exact_instance_of::<PyTuple>() {
+        return Ok(None);
+    }
     // The buffers of NumPy's scalars do not all say what they are.
     let is_scalar = object.get_type().is_subclass(&*imported!(py, "numpy", "generic"))?;
     if !is_scalar && protocols::has_buffer(object) {

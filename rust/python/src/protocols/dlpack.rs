@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_void};
 
-use strideview::DType;
+use strideview::{DType, Scalar};
 
 pub(super) const CPU: i32 = 1;
 pub(super) const CUDA: i32 = 2;
@@ -90,31 +90,47 @@ impl Managed for Versioned {
     }
 }
 
-/// Each type's code. Its bits and lanes follow from its size, a block's elements being lanes.
-const CODES: [(u8, &[&str]); 15] = [
-    (0, &["int8", "int16", "int32", "int64"]),
-    (1, &["uint8", "uint16", "uint32", "uint64"]),
-    (2, &["float32", "float16", "float64"]),
-    (4, &["bfloat16"]),
-    (COMPLEX, &["complex64", "complex128"]),
-    (6, &["bool"]),
-    (7, &["float8_e3m4"]),
-    (8, &["float8_e4m3"]),
-    (9, &["float8_e4m3b11fnuz"]),
-    (10, &["float8_e4m3fn"]),
-    (11, &["float8_e4m3fnuz"]),
-    (12, &["float8_e5m2"]),
-    (13, &["float8_e5m2fnuz"]),
-    (14, &["float8_e8m0fnu"]),
-    (17, &["float4_e2m1fn_x2"]),
-];
+/// Each scalar's code, the most common first.
+const CODES: [(u8, Scalar); 23] = {
+    use Scalar::*;
+    [
+        (2, F32),
+        (0, I64),
+        (1, U8),
+        (4, Bf16),
+        (2, F16),
+        (2, F64),
+        (0, I32),
+        (0, I16),
+        (0, I8),
+        (1, U16),
+        (1, U32),
+        (1, U64),
+        (COMPLEX, C64),
+        (COMPLEX, C128),
+        (6, Bool),
+        (7, F8E3M4),
+        (8, F8E4M3),
+        (9, F8E4M3B11Fnuz),
+        (10, F8E4M3Fn),
+        (11, F8E4M3Fnuz),
+        (12, F8E5M2),
+        (13, F8E5M2Fnuz),
+        (14, F8E8M0Fnu),
+    ]
+};
 
-/// Every type that DLPack and this library both have.
+/// The scalars that DLPack and this library both have.
+#[inline]
+pub(super) fn scalars() -> impl Iterator<Item = (Type, Scalar)> {
+    CODES
+        .iter()
+        .map(|&(code, scalar)| (Type { code, bits: 8 * scalar.size() as u8, lanes: 1 }, scalar))
+}
+
+/// Those, and the one block type, whose elements are lanes.
 pub(super) fn types() -> impl Iterator<Item = (Type, DType)> {
-    CODES.iter().flat_map(|&(code, names)| {
-        names.iter().flat_map(|name| name.parse()).map(move |dtype: DType| {
-            let (bits, lanes) = (8 * dtype.itemsize() / dtype.block_size(), dtype.block_size());
-            (Type { code, bits: bits as u8, lanes: lanes as u16 }, dtype)
-        })
-    })
+    let pair = std::iter::once("float4_e2m1fn_x2").flat_map(str::parse);
+    let pair = pair.map(|dtype| (Type { code: 17, bits: 4, lanes: 2 }, dtype));
+    scalars().map(|(theirs, scalar)| (theirs, scalar.into())).chain(pair)
 }

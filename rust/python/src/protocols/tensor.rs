@@ -98,7 +98,7 @@ impl Class {
             tensor.assume_init()
         };
         let (ndim, code) = (tensor.ndim as usize, tensor.dtype);
-        let (_, dtype) = dlpack::types().find(|(known, _)| *known == code && code.lanes == 1)?;
+        let dtype = DType::from(dlpack::scalars().find(|(known, _)| *known == code)?.1);
         if ndim > MAX_RANK || (ndim > 0 && tensor.strides.is_null()) || tensor.data.is_null() {
             return None;
         }
