@@ -4,7 +4,7 @@ use std::{cell::Cell, ops::Range};
 
 use super::plans::Plan;
 use crate::{
-    plan::{Buffer, SCRATCH_BYTES, Tile},
+    plan::{Buffer, LINE, SCRATCH_BYTES, Tile, tuning::ALIASED},
     raw::{
         Region,
         kernel::{Background, Cursor, Isa, Runner},
@@ -58,7 +58,11 @@ impl<'a> Worker<'a> {
             &program.steps[..program.steps.len() - usize::from(program.double_buffer.is_some())];
         // The offset that the steps name, and the half of the double buffer that stands for it now.
         let staged = program.double_buffer.map(|[first, second]| {
-            (first, if self.waiting.is_some_and(|(_, at)| at == first) { second } else { first })
+            let half = if self.waiting.is_some_and(|(_, at)| at < second) { second } else { first };
+            // Just ahead of the destination, its loads are as far as can be from the latest stores.
+            let (span, at) = start(operands, 0, tile);
+            let ahead = span.address().wrapping_add_signed(at).next_multiple_of(LINE);
+            (first, half + ahead.wrapping_sub(scratch.address() + half) % ALIASED)
         });
         let cursor = |buffer| -> Cursor {
             match buffer {

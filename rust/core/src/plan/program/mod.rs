@@ -8,7 +8,7 @@ use super::{
     choose::{Passes, fold},
     job::{Format, byte_axes},
     permute, spread,
-    tuning::{JOINED_RUN, MAX_FETCHED_LINES},
+    tuning::{ALIASED, JOINED_RUN, MAX_FETCHED_LINES},
 };
 use crate::{dtype::Scalar, layout::Dims};
 
@@ -46,6 +46,7 @@ pub(crate) struct Program<P = Pass> {
     pub work: usize,
     /// Set if the last step streams out of scratch. That step is then put off, to run in the
     /// background of the next tile, so tiles take turns between these two offsets in scratch.
+    /// Each has room to be moved on by less than [`ALIASED`].
     pub double_buffer: Option<[usize; 2]>,
     /// The bytes of scratch taken so far.
     scratch: usize,
@@ -159,6 +160,7 @@ impl Compiler<'_> {
         }
         let buffer = Buffer::Scratch(self.program.scratch);
         self.program.scratch += (stride.div_ceil(LINE) | 1) * LINE;
+        self.program.scratch += if self.job.streams { ALIASED } else { 0 };
         Stage { buffer, strides, format: Format { scalar, swapped: false } }
     }
 

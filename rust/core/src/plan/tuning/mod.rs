@@ -12,6 +12,10 @@ pub(crate) const LANE: usize = 16;
 /// Bytes in a cache line.
 pub(crate) const LINE: usize = 64;
 
+/// Bytes. A CPU at first takes addresses that are a multiple of this apart to be the same, so a load
+/// waits for an earlier store there. Behind a streaming store, that can halve the speed.
+pub(crate) const ALIASED: usize = 4 << 10;
+
 // When to plan.
 
 /// Items. Up to this many are copied straight from their layouts: sorting the axes would cost more.
