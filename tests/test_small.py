@@ -133,6 +133,23 @@ def test_elements_are_read_and_written_as_numpys(rng, dtype):
             ours[index] = theirs[0, 0]
 
 
+@pytest.mark.parametrize("align", [False, True])
+def test_records_and_dates_are_written_as_numpys(align):
+    dtype = np.dtype([("n", "u1"), ("t", "M8[s]"), ("s", "U3"), ("p", "f4", 2)], align=align)
+    theirs = np.frombuffer(bytearray(3 * dtype.itemsize), dtype)
+    ours = sv.zeros(3, dtype)
+    for x in (theirs, ours):
+        x[...] = (1, "2020-01-02", "long", 0.5)
+        x[1] = (np.int8(2), np.datetime64("2021"), b"a", 7)
+        x["t"][2] = np.datetime64("1999-12-31T01", "h")
+        x[0] = theirs[1]
+        with pytest.raises(OverflowError):
+            x[2] = (256, 0, "", 0)
+        with pytest.raises(ValueError, match="length 1"):
+            x[2] = (1,)
+    assert (ours == theirs).all() and list(ours["t"]) == theirs["t"].tolist()
+
+
 def test_an_iterator_reads_each_element_when_it_comes_to_it():
     view = sv.zeros(2, "u1")
     items = iter(view)

@@ -34,6 +34,7 @@ pub(crate) struct Tag {
     pub format: OnceLock<Option<CString>>,
     /// Whether it is a date or a duration, in the machine's byte order.
     pub is_time: bool,
+    pub is_record: bool,
 }
 
 /// The scalars that NumPy has without ml_dtypes come first.
@@ -157,7 +158,8 @@ pub(crate) fn describe_opaque(
     let name = numpy.str()?.to_string();
     let is_time = matches!(numpy.getattr(intern!(numpy.py(), "kind"))?.extract()?, 'M' | 'm')
         && numpy.getattr(intern!(numpy.py(), "isnative"))?.is_truthy()?;
-    let tag = Tag { numpy: numpy.unbind(), format: OnceLock::new(), is_time };
+    let is_record = !numpy.getattr(intern!(numpy.py(), "names"))?.is_none();
+    let tag = Tag { numpy: numpy.unbind(), format: OnceLock::new(), is_time, is_record };
     Ok(PyDType(DType::tagged(name, size, align, fields, Some(Box::new(tag)))?))
 }
 

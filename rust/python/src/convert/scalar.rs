@@ -3,15 +3,16 @@
 use pyo3::{
     IntoPyObjectExt, intern,
     prelude::*,
-    types::{PyBool, PyComplex, PyFloat, PyInt},
+    types::{PyBool, PyBytes, PyComplex, PyFloat, PyInt, PyString, PyTuple},
 };
 use smallvec::SmallVec;
 use strideview::{DType, Index, Order, Scalar, View, embed};
 
 use super::array::snapshot;
 use crate::{
-    base::{args::Any, error::Result},
-    capi::calls,
+    base::{args::Any, error::Result, glue::imported},
+    capi::{calls, objects},
+    classes::dtype::Tag,
     protocols,
 };
 
@@ -34,7 +35,15 @@ pub(crate) fn read_at<'py>(py: Python<'py>, view: &View, index: &[Index]) -> Res
         }};
     }
     let Some(scalar) = view.dtype().scalar() else {
-        return Ok(calls::method(&snapshot(py, &one()?)?, intern!(py, "item"))?);
+        let mut bytes = [0; 8];
+        let array = match view.dtype().tag::<Tag>() {
+            Some(tag) if tag.is_time && embed::read_element(view, index, &mut bytes) => {
+                imported!(py, "numpy", "frombuffer")
+                    .call1((objects::bytes(py, &bytes)?, &tag.numpy))?
+            }
+            _ => snapshot(py, &one()?)?,
+        };
+        return Ok(calls::method(&array, intern!(py, "item"))?);
     };
     Ok(match scalar {
         _ if view.dtype().is_swapped() => {
@@ -94,4 +103,35 @@ pub(crate) fn encode(value: &Any, dtype: &DType) -> Option<SmallVec<[u8; 8]>> {
         Scalar::F32 if float.abs() <= f32::MAX.into() => bytes!(float as f32),
         _ => None,
     }
+}
+
+/// The same for any value that is one item as `x[...] = value` takes it. NumPy packs records and dates.
+#[inline]
+pub(crate) fn assigned(value: &Any, dtype: &DType) -> Option<SmallVec<[u8; 8]>> {
+    match dtype.tag::<Tag>() {
+        Some(tag) if tag.is_record || tag.is_time => packed(value, tag).ok()?,
+        _ => encode(value, dtype),
+    }
+}
+
+fn packed(value: &Any, tag: &Tag) -> PyResult<Option<SmallVec<[u8; 8]>>> {
+    let py = value.py();
+    let generic = imported!(py, "numpy", "generic");
+    let is_numpys = |one: &Any| one.get_type().is_subclass(&generic).unwrap_or(false);
+    // Anything else might hide a mask.
+    let is_plain = |one: Any| {
+        one.is_instance_of::<PyInt>()
+            || one.is_instance_of::<PyFloat>()
+            || one.is_instance_of::<PyString>()
+            || one.is_instance_of::<PyBytes>()
+            || is_numpys(&one)
+    };
+    let is_row = || value.cast_exact::<PyTuple>().is_ok_and(|row| row.iter().all(is_plain));
+    if !(tag.is_record && is_row() || is_numpys(value)) {
+        return Ok(None);
+    }
+    let no_axes = PyTuple::empty(py);
+    let one = imported!(py, "numpy", "zeros").call1((&no_axes, &tag.numpy))?;
+    imported!(py, "operator", "setitem").call1((&one, no_axes, value))?;
+    Ok(Some(calls::method(&one, intern!(py, "tobytes"))?.cast::<PyBytes>()?.as_bytes().into()))
 }

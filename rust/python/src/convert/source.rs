@@ -84,7 +84,7 @@ pub(crate) fn assigned_as<T>(
     let py = value.py();
     if let Ok(view) = value.cast_exact::<PyView>() {
         return viewed(py, &view.get().inner, dst.dtype(), Casting::Unsafe, then);
-    } else if let Some(item) = scalar::encode(value, dst.dtype()) {
+    } else if let Some(item) = scalar::assigned(value, dst.dtype()) {
         return then(Source::Item(&item));
     }
     let is_scalar = value.get_type().is_subclass(&*imported!(py, "numpy", "generic"))?;
@@ -146,7 +146,7 @@ fn constant<'a, 'py>(number: f64) -> Result<Wrapped<'a, 'py>> {
 
 /// One element of `dtype`, converted from `value` as an assignment would.
 pub(crate) fn item(value: &Any, dtype: &DType) -> Result<SmallVec<[u8; 8]>> {
-    if let Some(item) = scalar::encode(value, dtype) {
+    if let Some(item) = scalar::assigned(value, dtype) {
         return Ok(item);
     }
     plain_numpy(value.py(), dtype)?;

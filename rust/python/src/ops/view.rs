@@ -119,10 +119,12 @@ impl PyView {
             Err(_) if index::has_many(key) => small::put(&self.inner, key, value)
                 .map_or_else(|| indices::assign(&self.inner, key, value), Ok),
             Err(_) => index::with(key, |index| {
-                let is_written = index::is_element(index, self.geometry().ndim())
-                    && scalar::encode(value, self.inner.dtype())
-                        .is_some_and(|item| embed::write_element(&self.inner, index, &item));
-                if is_written { Ok(()) } else { assign(&self.inner.index(index)?, value) }
+                let is_element = index::is_element(index, self.geometry().ndim());
+                match is_element.then(|| scalar::assigned(value, self.inner.dtype())).flatten() {
+                    Some(item) if embed::write_element(&self.inner, index, &item) => Ok(()),
+                    Some(item) => Ok(self.inner.index(index)?.fill_bytes(&item)?),
+                    None => assign(&self.inner.index(index)?, value),
+                }
             }),
         }
     }
