@@ -15,6 +15,8 @@ rng = np.random.default_rng(0)
 Case = tuple[Any, dict[str, Call]]
 """The output, and the calls that write it. The first is strideview's."""
 
+NEW = "into new memory"
+
 
 def tensors(*arrays: Any) -> list[Any]:
     return [torch.from_numpy(array) for array in arrays] if torch else [None] * len(arrays)
@@ -27,6 +29,7 @@ def join(name: str, shapes: list[tuple[int, ...]], dtype: str, axis: int) -> Cas
     result, *sources = tensors(out, *arrays)
     calls: dict[str, Call] = {
         "strideview": lambda: ours(arrays, axis, out=out),
+        NEW: lambda: ours(arrays, axis),
         "NumPy": lambda: numpys(arrays, axis, out=out),
         "PyTorch": lambda: getattr(torch, name)(sources, axis, out=result),
     }
@@ -70,6 +73,7 @@ def ragged(count: int, longest: int, dtype: str, axis: int) -> Case:
 
     return out, {
         "strideview": lambda: sv.stack(arrays, axis, pad=0, out=out),
+        NEW: lambda: sv.stack(arrays, axis, pad=0),
         "NumPy": numpy,
         "PyTorch": lambda: result.copy_(torch.nn.utils.rnn.pad_sequence(sources, not axis)),
     }
@@ -81,6 +85,7 @@ def take(count: int, shape: tuple[int, ...], dtype: str, axis: int = 0, to: str 
     result, table, picks = tensors(out, x, indices)
     calls: dict[str, Call] = {
         "strideview": lambda: sv.take(x, indices, axis, out=out),
+        NEW: lambda: sv.take(x, indices, axis, dtype=out.dtype if to else None),
         # NumPy buffers `out` unless the mode is this one.
         "NumPy": lambda: x.take(indices, axis, out, "clip"),
         "PyTorch": lambda: torch.index_select(table, axis, picks, out=result),
@@ -108,6 +113,7 @@ def pad(shape: tuple[int, ...], dtype: str, width: int, mode: Any) -> Case:
     border = {"constant": 0, "edge": 1, "reflect": 4}[mode]
     return out, {
         "strideview": lambda: sv.pad(x, widths, mode, out=out),
+        NEW: lambda: sv.pad(x, widths, mode),
         "NumPy": lambda: np.pad(x, widths, mode),
         "OpenCV": lambda: cv2.copyMakeBorder(x, *[width] * 4, border, out),
     }

@@ -1,4 +1,4 @@
-"""Fused casts, copies that allocate, and relayouts by name."""
+"""Fused casts, and relayouts by name."""
 
 from typing import Any
 
@@ -28,11 +28,6 @@ def fused(source: Any, dtype: str, scaled: bool) -> dict[str, float]:
         raise SystemExit(f"strideview gave a wrong result for {dtype}")
     calls = {"strideview": lambda: sv.copyto(dst, src, **factors), "NumPy": with_numpy}
     return method.over_floor(method.race(method.floors(out.nbytes) | calls, rounds=4))
-
-
-def allocating(source: Any) -> dict[str, float]:
-    calls = {"`v.copy()`": sv.view(source).copy, "NumPy": lambda: np.ascontiguousarray(source)}
-    return method.over_floor(method.race(method.floors(source.nbytes) | calls))
 
 
 def against_copyto(named: Call, plain: Call, with_numpy: Call) -> dict[str, float]:
@@ -97,12 +92,6 @@ def main() -> None:
             matrix = method.random_array((4096, 4096), source).T
             rows[f"{source} to {target}, transposed"] = fused(matrix, target, False)
     method.print_table("Fused conversion", rows)
-    sources = {
-        "float32 4096 x 4096, transposed": method.random_array((4096, 4096), "float32").T,
-        "uint8 HWC to CHW": frames[0],
-        "uint8 rows, unpadded": method.random_array((2160, 4096), "uint8")[:, :3840],
-    }
-    method.print_table("Allocation included", {k: allocating(v) for k, v in sources.items()})
     rows = {"float32 NCHW to NCHW16c": blocked_channels()}
     method.print_table(
         "Against a plain `copyto`", rows | ragged_tiles("uint8") | ragged_tiles("float32")
