@@ -7,7 +7,7 @@ import pytest
 from support import run
 
 DEEP_WORK = """
-    import pickle, threading
+    import contextlib, pickle, threading
     def copies():
         rng = np.random.default_rng(0)
         for shape in [(5, 3), (64, 64, 3), (3, 700, 900), (2,) * 14]:
@@ -47,7 +47,10 @@ DEEP_WORK = """
         assert sv.load(sys.argv[1] + "/saved") and sv.load(sys.argv[1] + "/nested").metadata
         assert pickle.loads(pickle.dumps(sv.zeros(9, memory="shared")[::2], 5)).size == 5
     import ml_dtypes, numpy.random
-    threading.stack_size(32 << 10)
+    for size in range(32 << 10, 1 << 20, 4096):
+        with contextlib.suppress(ValueError):
+            threading.stack_size(size)
+            break
     for work in (copies, records, windows, names, overlaps, files):
         thread = threading.Thread(target=lambda: print(work() or work.__name__, flush=True))
         thread.start()
@@ -95,7 +98,7 @@ LIMIT = """
         "[sv.AxisMap('A, B', A=2, B=3) for _ in itertools.count()]",
         "sv.load(sys.argv[1])",
         "sv.save(sys.argv[1], {}, {'k': 'x' * (15 << 20)})",
-        "flat.broadcast_to((9, 4096, 4096)).tobytes()",
+        "flat.broadcast_to((256, 4096, 4096)).tobytes()",
     ],
 )
 @pytest.mark.parametrize("spare", [20 << 20, 33_333_333])
