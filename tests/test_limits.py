@@ -51,8 +51,13 @@ DEEP_WORK = """
         with contextlib.suppress(ValueError):
             threading.stack_size(size)
             break
+    def attempt(work):
+        # From 3.14, Python itself refuses to go deep on a small stack.
+        with contextlib.suppress(*[RecursionError] * (sys.version_info >= (3, 14))):
+            work()
+        print(work.__name__, flush=True)
     for work in (copies, records, windows, names, overlaps, files):
-        thread = threading.Thread(target=lambda: print(work() or work.__name__, flush=True))
+        thread = threading.Thread(target=attempt, args=(work,))
         thread.start()
         thread.join()
 """
