@@ -186,3 +186,9 @@ def test_an_empty_group_stays_valid_when_its_padding_goes():
         assert empty.axis_map.size == 0
         assert sv.AxisMap(str(empty.axis_map), A=11, B=0) == empty.axis_map
         named.copy_from(empty)
+
+
+def test_padding_an_empty_map_cannot_overflow_its_other_terms():
+    named = sv.NamedView(sv.zeros(0), sv.AxisMap("A, B, C", A=1, B=2**61, C=0))
+    with pytest.raises(sv.LayoutError, match="cannot pad"):
+        named.pad(99)

@@ -143,7 +143,9 @@ impl AxisMap {
         }
         let first = terms.remove(0);
         let (live, n, padding) = (first.live, n.unwrap_or(first.live), padding.max(first.padding));
-        if n < live || n.saturating_mul(size(&terms)) > isize::MAX as usize {
+        // An empty term excuses no overflow of the others.
+        let most = terms.iter().fold(n, |most, term| most.saturating_mul(term.size.max(1)));
+        if n < live || most > isize::MAX as usize {
             bail!(Layout, "cannot pad the outermost term of '{self}', which has {live}, to {n}");
         }
         terms.insert(0, first.resized(live, n, padding));
