@@ -70,8 +70,7 @@ class _Guard:
             delattr(self.storage, self.hooks.popitem()[0])
 
     def end(self) -> None:
-        if self.hooks:
-            self.unhook()
+        self.unhook()
         if self.keeper is None:
             return
         torch = self.torch

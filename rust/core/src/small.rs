@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use crate::{
     dtype::DType,
-    layout::{Dims, Index, Layout, Order},
+    layout::{Dims, Index, Layout, Order, resolve_axis},
     lease::{self, Mode, Request},
     overlap,
     plan::tuning::{MAX_RUNS, ONE_THREAD},
@@ -39,22 +39,12 @@ fn is_same(a: &[usize], b: &[usize]) -> bool {
     a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a == b)
 }
 
-#[inline(always)]
-fn resolve(axis: isize, ndim: usize) -> Option<usize> {
-    Some((if axis < 0 { axis.wrapping_add_unsigned(ndim) } else { axis }) as usize)
-        .filter(|&at| at < ndim)
-}
-
 impl<'a> Contiguous<'a> {
     /// The view's elements, if they are such.
     #[inline(always)]
     pub fn of(view: &'a View) -> Option<Self> {
         let (layout, dtype, memory) = (view.layout(), view.dtype(), view.memory());
-        let next = |bytes: usize, (&len, &stride): (&usize, &isize)| {
-            (len == 1 || stride == bytes as isize).then_some(bytes * len)
-        };
-        let axes = layout.shape().iter().zip(layout.strides());
-        let bytes = axes.rev().try_fold(layout.itemsize(), next)?;
+        let bytes = layout.is_contiguous(Order::C).then(|| layout.nbytes())?;
         // Two mappings of one file can overlap whatever their addresses are.
         let is_own = is_at_hand(view) && memory.home().ledger.is_none() && memory.fd().is_none();
         if !is_own || bytes == 0 || layout.block_size() > 1 || dtype.has_holes() {
@@ -139,7 +129,7 @@ impl<'a> Contiguous<'a> {
     ) -> Option<Option<View>> {
         let first = sources.first().filter(|first| !first.dtype.is_swapped())?;
         let (ndim, mut len) = (first.shape.len(), 0_usize);
-        let axis = resolve(axis, ndim + usize::from(stacks))?;
+        let axis = resolve_axis(axis, ndim + usize::from(stacks)).ok()?;
         let (outer, inner) = (&first.shape[..axis], &first.shape[axis + usize::from(!stacks)..]);
         for src in sources {
             let is_like = src.shape.len() == ndim
@@ -178,7 +168,8 @@ impl<'a> Contiguous<'a> {
         axis: Option<isize>,
         out: Option<&Self>,
     ) -> Option<Option<View>> {
-        let axis = resolve(axis.or((self.shape.len() == 1).then_some(0))?, self.shape.len())?;
+        let axis = axis.or((self.shape.len() == 1).then_some(0))?;
+        let axis = resolve_axis(axis, self.shape.len()).ok()?;
         let (outer, len, inner) = (&self.shape[..axis], self.shape[axis], &self.shape[axis + 1..]);
         let (lists, run) = (outer.iter().product::<usize>(), self.bytes_from(axis + 1));
         let runs = indices.shape.iter().product::<usize>().saturating_mul(lists);
@@ -239,7 +230,7 @@ fn element(
     let mut at = layout.offset();
     for ((entry, &len), &stride) in index.iter().zip(layout.shape()).zip(layout.strides()) {
         let &Index::At(position) = entry else { return None };
-        at = at.wrapping_add_signed(resolve(position, len)? as isize * stride);
+        at = at.wrapping_add_signed(resolve_axis(position, len).ok()? as isize * stride);
     }
     if home.ledger.is_none() {
         return lease::unopposed(None, || access(at));

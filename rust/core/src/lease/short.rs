@@ -67,8 +67,8 @@ pub(crate) fn briefly<T: Send>(
     result.expect("its turn came")
 }
 
-/// Runs `work` at once, with the table locked, if this process holds no lease at all. That takes a
-/// third as long as registering one. `work` takes microseconds, and no lock.
+/// Runs `work` at once, with the table locked, if this process holds no lease at all. That spares
+/// registering one. `work` takes microseconds, and no lock.
 ///
 /// If other processes can reach its bytes, `shared` is the request for them. That is proposed to them
 /// as any other is, and withdrawn before it is ever held.

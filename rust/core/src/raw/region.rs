@@ -354,12 +354,11 @@ impl<'a> Span<'a> {
     /// Copies `len` bytes to position `at`, from position `from` of `src`. The two may overlap.
     #[inline(always)]
     pub fn move_from(&self, at: usize, src: Span, from: usize, len: usize) {
-        let has =
-            |span: &Span, at: usize| span.start <= at && at <= span.end && len <= span.end - at;
-        assert!(has(self, at) && has(&src, from), "a copy left its span");
-        assert!(self.is_writable(), "a copy wrote to read-only memory");
-        // SAFETY: both runs have just been checked.
-        unsafe { self.base.wrapping_add(at).copy_from(src.base.wrapping_add(from), len) }
+        let reach = 0..len as i128;
+        let (dst, src) =
+            (self.pointer(at as isize, &reach, true), src.pointer(from as isize, &reach, false));
+        // SAFETY: `pointer` checked both runs.
+        unsafe { dst.copy_from(src, len) }
     }
 
     /// Copies out the bytes at `at`.

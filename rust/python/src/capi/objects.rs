@@ -7,7 +7,6 @@ use pyo3::{
     prelude::*,
     types::{PyBytes, PyList},
 };
-
 use strideview::{View, embed};
 
 use super::Any;
