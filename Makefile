@@ -27,8 +27,7 @@ test-interop: build .venv/interop.installed
 
 # On a machine with a GPU. Elsewhere, make test runs the same tests on a mock driver.
 test-cuda: build .venv/cuda.installed
-	$(BIN)/pytest tests/cuda
-	compute-sanitizer --error-exitcode 1 --report-api-errors no $(BIN)/python -m pytest tests/cuda/test_cuda_copies.py
+	PYTHON=$(BIN)/python .ci/gpu
 
 ptx: .venv/ptx.installed
 	$(BIN)/python rust/core/src/raw/cuda/compile.py

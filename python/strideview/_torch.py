@@ -12,6 +12,7 @@ import threading
 from typing import Any
 
 from strideview._errors import LayoutError
+from strideview._native import drain_cuda
 
 
 def exchange_table(kind: type) -> object:
@@ -76,7 +77,7 @@ class _Guard:
         torch = self.torch
         # PyTorch notes no stream's use of a borrowed storage, so it might reuse the bytes too soon.
         if torch.cuda.is_initialized() and (self.keeper.is_cuda or self.keeper.is_pinned()):
-            torch.cuda.synchronize(self.keeper.device if self.keeper.is_cuda else None)
+            drain_cuda(self.keeper.device.index if self.keeper.is_cuda else None)
         if self.storage.data_ptr() == self.key[1]:
             self.storage._swap_data_ptr_(self.keeper)
             if self.claimed > self.storage.nbytes() and self.storage.resizable():

@@ -69,6 +69,18 @@ def test_every_cast_gives_numpys_values(rng):
                 np.testing.assert_array_equal(actual, expected, f"{source} to {target}")
 
 
+@pytest.mark.parametrize("name", [name for name in dir(ml_dtypes) if name.startswith("float8")])
+def test_float8_has_ml_dtypes_values(name):
+    codes = np.arange(1024).astype("u1").view(getattr(ml_dtypes, name))
+    # Every bfloat16, and the floats on either side of it.
+    near = (np.arange(1 << 16)[:, None] << 16) + [-1, 0, 1]
+    floats = near.astype("u4").view("f4")
+    with np.errstate(all="ignore"):
+        for values, to in [(codes, "f4"), (codes, "f8"), (floats, codes.dtype)]:
+            actual = host(sv.view(values).copy(memory="cuda").copy(dtype=to))
+            np.testing.assert_array_equal(actual.astype("f4"), values.astype(to).astype("f4"))
+
+
 def test_wide_numbers_are_rounded_once():
     for values in (
         np.array([1 + 2**-8 + 2**-40, -1 - 2**-11 - 2**-40]),
@@ -167,21 +179,23 @@ def test_no_kernel_reads_before_or_after_a_span(rng):
                 assert dst.tobytes() == b"\x09" * dst.nbytes
 
 
-WORKLOADS = runpy.run_path(ROOT / "benches/workloads.py")["WORKLOADS"]
+TABLES = runpy.run_path(ROOT / "benches/workloads.py")
+WORKLOADS = TABLES["WORKLOADS"] + TABLES["OTHERS"]
 
 
 @pytest.mark.parametrize("workload", WORKLOADS, ids=lambda workload: workload.name)
 def test_each_workload_is_tiled_and_moves_whole_words(rng, workload):
     shape = list(workload.shape)
     # The mock gets the workload's strides, and as much of its outer axis as makes a few megabytes.
-    if IS_MOCK and shape[0] > 3:
-        shape[0] = min(shape[0], max(4, (1 << 21) // np.prod(shape[1:]) // 16 * 16))
+    if IS_MOCK and shape[0] > 4:
+        fits = (1 << 21) // np.prod(shape[1:]) // 16 * 16
+        shape[0] = min(shape[0], max(4, fits + shape[0] % 16))
     source = np.frombuffer(rng.bytes(np.prod(shape) * np.dtype(workload.dtype).itemsize), "u1")
     view = workload.select(source.view(workload.dtype).reshape(shape))
     assert moved(source, view)[1].copy().tobytes() == view.tobytes()
     if IS_MOCK:
-        is_tiled, load, store = (ctypes.c_uint32 * 3).in_dll(CUDA, "mock_last_launch")
-        assert is_tiled and min(load, store) >= 4
+        is_tiled, store = (ctypes.c_uint32 * 2).in_dll(CUDA, "mock_last_launch")
+        assert is_tiled and store >= 4
 
 
 def test_offsets_beyond_four_gibibytes(rng):

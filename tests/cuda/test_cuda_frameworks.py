@@ -59,3 +59,36 @@ def test_jax_shares_both_ways(monkeypatch):
     transposed = view.T.copy()
     assert transposed.jax().unsafe_buffer_pointer() == transposed.data_ptr
     assert (np.asarray(transposed.jax()) == VALUES.T + 1).all()
+
+
+def test_views_may_be_collected_while_pytorch_captures_a_graph():
+    torch = pytest.importorskip("torch")
+    tensor, graph = torch.zeros(8, device="cuda"), torch.cuda.CUDAGraph()
+    garbage = [sv.view(tensor.clone()), sv.view(torch.zeros(8).pin_memory())]
+    garbage += [sv.zeros(1 << 20, memory=memory).torch() for memory in ("cuda", "pinned")]
+    with torch.cuda.graph(graph):
+        tensor += 1
+        garbage.clear()
+        tensor += 1
+    graph.replay()
+    assert tensor.tolist() == [2] * 8
+
+
+def test_pinned_memory_waits_for_pytorchs_download():
+    torch = pytest.importorskip("torch")
+    view = sv.zeros(1 << 20, "float32", memory="pinned")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        ones = torch.ones(1 << 20, device="cuda")
+        torch.cuda._sleep(1 << 28)
+        view.torch().copy_(ones, non_blocking=True)
+    assert (view.copy().numpy() == 1).all()
+
+
+def test_cupys_managed_and_pooled_memory():
+    cupy = pytest.importorskip("cupy")
+    for allocate in (cupy.cuda.malloc_managed, cupy.cuda.malloc_async):
+        array = cupy.ndarray(VALUES.shape, "f4", allocate(VALUES.nbytes))
+        sv.view(array)[::-1] = VALUES
+        assert (array.get() == VALUES[::-1]).all() and (
+            host(sv.view(array.T)) == array.get().T
+        ).all()

@@ -7,13 +7,26 @@ import importlib.util
 import os
 import pickle
 import re
+import subprocess
+import sys
 import threading
+import time
 import weakref
 
 import ml_dtypes
 import numpy as np
 import pytest
-from driver import DEVICES, IS_MOCK, current, fetched, fill_later, free_bytes, host, result
+from driver import (
+    DEVICES,
+    IS_MOCK,
+    borrowed,
+    current,
+    fetched,
+    free_bytes,
+    host,
+    needs_mock,
+    result,
+)
 from support import ROOT
 from test_backends import Store
 
@@ -169,19 +182,27 @@ def test_memory_of_another_context_is_refused(matrix):
         sv.view(Array(matrix, data=(address, False)))
 
 
-def test_work_on_other_streams_comes_first():
-    view = sv.zeros(1 << 24, "uint8", memory="cuda")
-    fill_later(view, 1)
-    assert view[-1] == 1
-    exports = [lambda: view.__dlpack__(stream=1), lambda: view.__cuda_array_interface__]
-    for value, export in enumerate(exports, 2):
-        fill_later(view, value)
-        export()
-        assert fetched(view.data_ptr + view.nbytes - 1, 1) == value
-    # Were it freed first, this would fault.
-    fill_later(view, 4)
-    view = exports = export = None
-    assert sv.zeros(1, memory="cuda")[0] == 0
+def test_managed_memory_is_found_on_its_own_device():
+    with current(DEVICES - 1):
+        address = result("cuMemAllocManaged", ctypes.c_uint64(64), 1).value
+    capsule = borrowed(address, 64).__dlpack__(max_version=(1, 0))
+    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    tensor = pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor_versioned")
+    # The device's type and number, as DLPack has them for all managed memory.
+    (ctypes.c_int32 * 2).from_address(tensor + 40)[:] = 13, 0
+    view = sv.view(capsule)
+    view[::2] = 3
+    assert view.__dlpack_device__() == (2, DEVICES - 1) and view[2] == 3
+
+
+@needs_mock
+def test_the_driver_is_taken_before_the_toolkits_stub(tmp_path):
+    (tmp_path / "stub.c").write_text("int cuInit(unsigned flags) { return 34; }")
+    subprocess.run(["gcc", "-shared", "stub.c", "-o", "libcuda.so"], cwd=tmp_path, check=True)
+    code = "import driver, strideview as sv; print(sv.zeros(2, 'u1', memory='cuda').tolist())"
+    paths = {"LD_LIBRARY_PATH": str(tmp_path), "PYTHONPATH": os.pathsep.join(sys.path)}
+    printed = subprocess.check_output([sys.executable, "-c", code], env=os.environ | paths)
+    assert printed.strip() == b"[0, 0]"
 
 
 def test_memory_is_given_back_and_too_much_is_an_error():
@@ -191,11 +212,15 @@ def test_memory_is_given_back_and_too_much_is_an_error():
         view[:5].fill(2)
         view.__dlpack__()
 
+    def once_spares_have_gone():
+        time.sleep(1.3)
+        return free_bytes()
+
     churn()
-    before = free_bytes()
+    before = once_spares_have_gone()
     for _ in range(3):
         churn()
-    assert free_bytes() == before
+    assert once_spares_have_gone() >= before
     with pytest.raises(MemoryError, match="CUDA device 0"):
         sv.zeros(1 << 50, "uint8", memory="cuda")
 

@@ -70,6 +70,17 @@ pub fn tolerate_writes(view: &View) -> Result<()> {
     view.memory().tolerate_writes(view.layout().span())
 }
 
+/// Waits for a CUDA device, or for all that are in use, in a way that suits a release: it spoils no
+/// graph that is being captured.
+#[cfg(feature = "cuda")]
+pub fn drain_cuda(device: Option<usize>) -> Result<()> {
+    use crate::raw::{blocking, cuda::Device};
+    blocking::detached(|| match device {
+        Some(device) => Device::get(device)?.drain(),
+        None => Device::active()?.into_iter().try_for_each(Device::drain),
+    })
+}
+
 /// The span of a host view, as a memory of its own.
 pub fn span_as_memory(view: &View) -> Memory {
     let memory = view.memory();

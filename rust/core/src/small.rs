@@ -26,11 +26,14 @@ pub struct Contiguous<'a> {
 
 type Positions = SmallVec<[usize; 64]>;
 
-/// Whether the CPU reaches the view's bytes with no window.
+/// Whether the CPU reaches the view's bytes with no window, and no wait.
 #[inline(always)]
 fn is_at_hand(view: &View) -> bool {
     let memory = view.memory();
-    !view.is_in_window() && memory.is_host_visible() && memory.home().lost.is_none()
+    !view.is_in_window()
+        && memory.is_host_visible()
+        && memory.home().lost.is_none()
+        && !memory.may_be_in_flight()
 }
 
 #[inline(always)]

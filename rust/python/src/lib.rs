@@ -37,7 +37,7 @@ mod _native {
             files::{find_checkpoint, read_tensors, save},
             make::{empty, from_fd, map_file, planes, shared, view, zeros},
             named::{PyAxisMap, PyNamedView},
-            settings::{get_num_threads, instruction_set, set_num_threads},
+            settings::{drain_cuda, get_num_threads, instruction_set, set_num_threads},
             share::{PyHold, open_handle, receive, wait_for_receivers},
             window::{PyWindow, lease_stats},
         },

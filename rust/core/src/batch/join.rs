@@ -6,6 +6,8 @@ use std::borrow::Borrow;
 use smallvec::SmallVec;
 
 use super::Batch;
+#[cfg(feature = "cuda")]
+use crate::transfer;
 use crate::{
     dtype::{self, DType},
     engine::{
@@ -17,7 +19,7 @@ use crate::{
     plan::Chunk,
     raw::blocking,
     remedy::Remedy,
-    transfer::{self, Elements, Output, Sources},
+    transfer::{Output, Sources},
     view::View,
 };
 
@@ -182,13 +184,19 @@ impl Slots {
         output: Output,
     ) -> Result<()> {
         #[cfg(feature = "cuda")]
-        if let Some(all) = output.dst.memory.cuda_device().and_then(|_| sources.all_remote())
-            && !all
-                .iter()
-                .chain(output.factors.iter().flatten())
-                .any(|src| output.dst.may_change(src))
-        {
-            return self.write_on_device(&all, sources.layouts(), padding, output);
+        if output.dst.memory.cuda_device().is_some() {
+            if let Some(all) = sources.all_remote()
+                && output.is_on_device_for(all.iter().copied())
+            {
+                let layouts = Vec::from_iter(sources.layouts());
+                let slot = |whole: &Layout, i: usize| self.slot(whole, i, layouts[i].shape());
+                return transfer::write_slots(output, padding, &all, &slot);
+            }
+            if let Some((item, dtype)) = padding.zip(common)
+                && Self::repays_launches(output, dtype, sources.len())
+            {
+                return self.convert_on_device(sources, dtype, item, output);
+            }
         }
         let flat = |layout: &Layout| layout.reshaped(&[layout.size()]);
         // Chunks could not be cut from a source whose elements have no one stride, nor from
@@ -254,35 +262,39 @@ impl Slots {
         })
     }
 
-    /// One copy for each source, none of which crosses the bus.
-    fn write_on_device<'a>(
+    /// Whether sending a padded batch as `dtype` saves more time than a launch for each source takes.
+    #[cfg(feature = "cuda")]
+    fn repays_launches(output: Output, dtype: &DType, sources: usize) -> bool {
+        /// The bytes that cross the bus in the time of one.
+        const LAUNCH: usize = 64 << 10;
+        const FEW: usize = 16;
+        let layout = &output.dst.layout;
+        output.is_wider_than(dtype)
+            && output.is_on_device_for([])
+            && sources <= FEW + (layout.nbytes() - layout.size() * dtype.itemsize()) / LAUNCH
+    }
+
+    /// Sends the batch as the sources' own `dtype`. That may not hold the padding, which is not to be
+    /// scaled either, so the device fills it in.
+    #[cfg(feature = "cuda")]
+    fn convert_on_device(
         &self,
-        all: &[&Elements],
-        layouts: impl Iterator<Item = &'a Layout>,
-        padding: Option<Operand>,
+        sources: Sources,
+        dtype: &DType,
+        padding: Operand,
         output: Output,
     ) -> Result<()> {
-        let dst = output.dst;
-        if let Some(item) = padding {
-            let mut bytes = vec![0; dst.dtype.itemsize()];
-            item.span.read(0, &mut bytes);
-            transfer::fill(dst, &bytes, &dst.dtype)?;
-        }
-        all.iter().zip(layouts).enumerate().try_for_each(|(number, (src, layout))| {
-            let slot = |of: &Elements| -> Result<Elements> {
-                Ok(of.with(self.slot(
-                    &*of.layout.as_source_for(&dst.layout)?,
-                    number,
-                    layout.shape(),
-                )?))
-            };
-            match output.factors {
-                Some([scale, bias]) => {
-                    transfer::copy(&slot(dst)?, [src, &slot(scale)?, &slot(bias)?])
-                }
-                None => transfer::copy(&slot(dst)?, [src]),
-            }
-        })
+        let shapes = Vec::from_iter(sources.layouts().map(|own| Dims::from_slice(own.shape())));
+        let slot = |whole: &Layout, i: usize| self.slot(whole, i, &shapes[i]);
+        let staged = &output.room_on_heap(dtype)?;
+        Batch::new().with_padding(dtype, |zero| {
+            let staged = Output { dst: staged, is_new: true, factors: None };
+            self.write(sources, Some(dtype), Some(zero), staged)
+        })?;
+        let there = transfer::uploaded(staged, output)?;
+        let parts = (0..shapes.len()).map(|i| Ok(there.with(slot(&there.layout, i)?)));
+        let parts = parts.collect::<Result<Vec<_>>>()?;
+        transfer::write_slots(output, Some(padding), &Vec::from_iter(&parts), &slot)
     }
 }
 

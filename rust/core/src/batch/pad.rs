@@ -44,6 +44,17 @@ impl Batch<'_> {
         let unconverted = Some(x.dtype()).filter(|_| border != Border::Constant);
         self.with_padding(dtype, |item| {
             self.fill(&shape, dtype, |output| {
+                #[cfg(feature = "cuda")]
+                if border == Border::Constant
+                    && output.is_on_device_for([x.elements()])
+                    // The host had better narrow the items before they cross the bus.
+                    && (x.memory().cuda_device().is_some() || x.dtype().itemsize() <= dtype.itemsize())
+                {
+                    let starts = Dims::from_iter(widths.iter().map(|[before, _]| *before));
+                    let middle = |whole: &crate::layout::Layout, _| Ok(whole.cut(&starts, own.0));
+                    return transfer::write_slots(output, Some(item), &[x.elements()], &middle);
+                }
+                x.memory().settle()?;
                 let x = &*transfer::fetched(x.elements())?;
                 output.on_host(unconverted, |output| {
                     output.write(

@@ -5,9 +5,11 @@
 use super::Scalar;
 
 /// How a format spends its highest codes.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[repr(u32)]
 enum Specials {
     /// The top exponent holds infinity and NaNs.
+    #[default]
     Ieee,
     /// No infinity; all ones is NaN.
     Finite,
@@ -17,7 +19,9 @@ enum Specials {
     PowerOfTwo,
 }
 
-#[derive(Clone, Copy, Debug)]
+/// The CUDA kernels take it as an argument.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
 pub(crate) struct Float8 {
     mantissa: u32,
     bias: u32,

@@ -3,38 +3,41 @@
 use super::{Inner, Memory, Site, Storage, exported};
 use crate::{
     error::Result,
-    raw::{blocking, cuda},
+    raw::{
+        blocking,
+        cuda::{self, Device, Queue},
+    },
 };
 
-impl Site<'_> {
-    #[inline]
-    pub(super) fn synchronize(self) -> Result<()> {
-        if let Self::Cuda(region) = self {
-            blocking::detached(|| region.device.wait())
-        } else {
-            Ok(())
-        }
-    }
+fn chosen(device: Option<usize>) -> Result<&'static Device> {
+    device.map_or_else(Device::current, Device::get)
+}
+
+#[cold]
+fn wait_for_devices() -> Result<()> {
+    blocking::detached(|| Device::active()?.into_iter().try_for_each(Device::wait))
 }
 
 impl Memory {
     /// `nbytes` zeroed bytes on a CUDA device: that one, or else this thread's current one.
     pub fn cuda(device: Option<usize>, nbytes: usize) -> Result<Self> {
-        Self::allocate_cuda(device, nbytes, cuda::Region::zeroed)
+        let zeroed = |queue: &mut Queue| {
+            let region = cuda::Region::unwritten(chosen(device)?, nbytes)?;
+            queue.clear(&region).map(|()| region)
+        };
+        blocking::detached(|| Queue::run(zeroed)).map(Self::on_device)
     }
 
-    pub(crate) fn allocate_cuda(
-        device: Option<usize>,
-        nbytes: usize,
-        allocate: fn(&'static cuda::Device, usize) -> Result<cuda::Region>,
-    ) -> Result<Self> {
-        let device = || device.map_or_else(cuda::Device::current, cuda::Device::get);
-        blocking::detached(|| allocate(device()?, nbytes)).map(Self::on_device)
+    /// The same, for bytes that the caller writes before anything reads them.
+    pub(crate) fn unwritten_cuda(device: Option<usize>, nbytes: usize) -> Result<Self> {
+        blocking::detached(|| cuda::Region::unwritten(chosen(device)?, nbytes)).map(Self::on_device)
     }
 
-    /// `nbytes` zeroed bytes of host memory, which CUDA devices copy faster than any other.
+    /// `nbytes` zeroed bytes of host memory, which CUDA devices copy faster than any other. A
+    /// forked child shares them.
     pub fn pinned(nbytes: usize) -> Result<Self> {
-        Ok(Inner::new(Storage::Pinned(blocking::detached(|| cuda::pinned(nbytes))?)).into())
+        let region = blocking::detached(|| cuda::pinned(Device::current()?, nbytes))?;
+        Ok(Inner::new(Storage::Pinned(region)).into())
     }
 
     pub(crate) fn on_device(region: cuda::Region) -> Self {
@@ -56,6 +59,19 @@ impl Memory {
 
     /// Waits until the CUDA device that has the bytes, if one does, has finished all its work.
     pub fn synchronize(&self) -> Result<()> {
-        self.site().synchronize()
+        let Site::Cuda(region) = self.site() else { return Ok(()) };
+        blocking::detached(|| region.device.wait())
+    }
+
+    /// Whether it is pinned, and a framework that has its address may have queued a copy of it.
+    #[inline(always)]
+    pub(crate) fn may_be_in_flight(&self) -> bool {
+        matches!(self.0.storage, Storage::Pinned(_)) && self.0.export.is_exported()
+    }
+
+    /// Waits for such copies, before the CPU reads or writes the bytes.
+    #[inline(always)]
+    pub(crate) fn settle(&self) -> Result<()> {
+        if self.may_be_in_flight() { wait_for_devices() } else { Ok(()) }
     }
 }

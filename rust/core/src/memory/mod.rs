@@ -228,11 +228,6 @@ impl Drop for Inner {
         if self.export.is_listed() {
             exported::forget(site.addresses());
         }
-        // Whoever had the address may still have work queued on it.
-        #[cfg(feature = "cuda")]
-        if self.export.is_exported() {
-            let _ = site.synchronize();
-        }
         // Only its segment may be the last to let go of a ledger.
         self.home.ledger = None;
         #[cfg(feature = "shared")]
@@ -323,6 +318,18 @@ impl Memory {
     pub(crate) fn maps_same_file(&self, other: &Self) -> bool {
         let [a, b] = [self, other].map(|memory| memory.0.storage.mapping());
         a.zip(b).is_some_and(|(a, b)| a.identity == b.identity)
+    }
+}
+
+/// Without CUDA, no device copies the host's memory.
+#[cfg(not(feature = "cuda"))]
+impl Memory {
+    pub(crate) fn may_be_in_flight(&self) -> bool {
+        false
+    }
+
+    pub(crate) fn settle(&self) -> Result<(), crate::error::Error> {
+        Ok(())
     }
 }
 

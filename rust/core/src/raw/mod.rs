@@ -22,6 +22,7 @@ mod heap;
 pub(crate) mod kernel;
 pub(crate) mod pool;
 mod region;
+mod shelf;
 mod spares;
 pub(crate) mod sync;
 pub(crate) mod sys;

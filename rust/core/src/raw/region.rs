@@ -83,6 +83,14 @@ impl Region {
         Self::mapped(map.map(MmapRaw::from), len, true)
     }
 
+    /// Zeroed pages that a forked child shares with its parent.
+    #[cfg(feature = "cuda")]
+    pub fn inherited(len: usize) -> Result<Self> {
+        let (ptr, owner) = sys::map_inherited(len)
+            .map_err(|cause| refusal(format_args!("map {len} bytes"), cause))?;
+        Ok(Self { ptr, len, writable: true, is_guarded: false, owner: Box::new(owner) })
+    }
+
     fn mapped(map: io::Result<MmapRaw>, len: usize, writable: bool) -> Result<Self> {
         let map = map.map_err(|cause| refusal(format_args!("map {len} bytes"), cause))?;
         let ptr = NonNull::new(map.as_mut_ptr()).expect("a mapping is not at address 0");

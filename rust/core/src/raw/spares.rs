@@ -4,23 +4,16 @@
 //! eighth of the memory that is available, and a thread frees each once it has lain for half a second
 //! to a second. Only a megabyte may stay for longer.
 
-use std::{alloc, ptr::NonNull, thread, time::Duration};
+use std::{alloc, ptr::NonNull, thread};
 
 use super::{
     blocking,
+    shelf::{SWEEP_EVERY, Shelf, UNWATCHED},
     sys::{
         self,
         fork::{Global, global},
     },
 };
-
-/// Buffers, at most.
-const MOST: usize = 16;
-
-/// Bytes that need no thread to watch them.
-const UNWATCHED: usize = 1 << 20;
-
-const LOOK_EVERY: Duration = Duration::from_millis(500);
 
 /// Bytes from the global allocator.
 pub(super) struct Buffer {
@@ -29,8 +22,6 @@ pub(super) struct Buffer {
     /// Whether it began as zeros, so that every byte has a value.
     is_initialised: bool,
     was_spare: bool,
-    /// Whether the watcher has seen it among the spares.
-    is_stale: bool,
 }
 
 // SAFETY: it only frees, which the global allocator allows on any thread.
@@ -45,13 +36,7 @@ impl Buffer {
         // SAFETY: the size is not zero.
         let start =
             unsafe { if zeroed { alloc::alloc_zeroed(layout) } else { alloc::alloc(layout) } };
-        Some(Self {
-            start: NonNull::new(start)?,
-            layout,
-            is_initialised: zeroed,
-            was_spare: false,
-            is_stale: false,
-        })
+        Some(Self { start: NonNull::new(start)?, layout, is_initialised: zeroed, was_spare: false })
     }
 
     pub fn start(&self) -> NonNull<u8> {
@@ -67,47 +52,34 @@ impl Drop for Buffer {
 }
 
 struct Spares {
-    /// The latest last.
-    buffers: Vec<Buffer>,
+    shelf: Shelf<Buffer>,
     /// The bytes that they may take, while a thread watches them.
     room: Option<usize>,
 }
 
-const NONE: Spares = Spares { buffers: Vec::new(), room: None };
+const NONE: Spares = Spares { shelf: Shelf::EMPTY, room: None };
 
 // A child has no watcher, and no business with what its parent's arrays held.
 global!(Spares = NONE, forked: |spares| *spares = NONE);
 
 /// A spare of at least `size` bytes, and not much more.
 pub(super) fn take(size: usize, is_initialised: bool) -> Option<Buffer> {
-    let mut spares = Spares::lock();
-    let fits = |spare: &Buffer| {
-        (size..=size + size / 4).contains(&spare.layout.size())
-            && spare.is_initialised >= is_initialised
-    };
-    spares.buffers.iter().rposition(fits).map(|i| spares.buffers.remove(i))
+    Spares::lock().shelf.take(size, |spare| spare.is_initialised >= is_initialised)
 }
 
 pub(super) fn keep(mut buffer: Buffer) {
     let (mut spares, size) = (Spares::lock(), buffer.layout.size());
-    let mut bytes = size + spares.buffers.iter().map(|spare| spare.layout.size()).sum::<usize>();
+    let bytes = size + spares.shelf.bytes();
     if bytes > UNWATCHED && spares.room.is_none() {
         let room = Some(room()).filter(|&room| room > UNWATCHED);
         spares.room = room.filter(|_| blocking::builder().spawn(watch).is_ok());
     } else if bytes > UNWATCHED && !buffer.was_spare && sys::has_mapping_limit() {
         spares.room = Some(UNWATCHED);
     }
-    let (room, mut freed) = (spares.room.unwrap_or(UNWATCHED), Vec::new());
-    if size <= room {
-        while bytes > room || spares.buffers.len() >= MOST {
-            bytes -= spares.buffers[0].layout.size();
-            freed.push(spares.buffers.remove(0));
-        }
-        (buffer.was_spare, buffer.is_stale) = (true, false);
-        spares.buffers.push(buffer);
-    }
-    // Unmapping is slow, so it waits until the lock has gone.
-    drop(spares);
+    let room = spares.room.unwrap_or(UNWATCHED);
+    buffer.was_spare = true;
+    let evicted = spares.shelf.put(buffer, size, room);
+    drop((spares, evicted));
 }
 
 /// The bytes that they may take now.
@@ -121,17 +93,16 @@ fn room() -> usize {
 
 /// Frees them all.
 pub(super) fn give_back() {
-    let buffers = std::mem::take(&mut Spares::lock().buffers);
+    let buffers = std::mem::replace(&mut Spares::lock().shelf, Shelf::EMPTY);
     drop(buffers);
 }
 
 fn watch() {
     loop {
-        thread::sleep(LOOK_EVERY);
+        thread::sleep(SWEEP_EVERY);
         let (room, mut spares) = (room(), Spares::lock());
-        let is_stale = |spare: &mut Buffer| std::mem::replace(&mut spare.is_stale, true);
-        let stale = Vec::from_iter(spares.buffers.extract_if(.., is_stale));
-        let is_over = spares.buffers.is_empty();
+        let stale = spares.shelf.sweep();
+        let is_over = spares.shelf.bytes() == 0;
         spares.room = (!is_over).then_some(room);
         drop((spares, stale));
         if is_over {

@@ -30,6 +30,7 @@ pub(crate) fn copy_boxes(
         let writes = pairs.iter().map(|[to, _]| to).chain(zero).map(|to| dst.with(to.clone()));
         (writes.collect(), pairs.iter().map(|[_, from]| src.with(from.clone())).collect())
     };
+    dst.memory.settle().and_then(|()| src.memory.settle())?;
     let mut requests: Vec<_> = writes.iter().map(|part| part.request(Mode::Write)).collect();
     requests.extend(reads.iter().map(|part| part.request(Mode::Read)));
     let pace = match Route::of(dst, &[src]) == Route::Host {

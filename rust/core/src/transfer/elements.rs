@@ -61,8 +61,10 @@ impl Elements {
         Operand { span: self.memory.span(), layout: &self.layout, dtype: &self.dtype }
     }
 
+    /// Gets them ready for the CPU to read.
     #[inline]
-    pub(super) fn read_ahead(&self) -> Result<()> {
+    pub(super) fn prepare(&self) -> Result<()> {
+        self.memory.settle()?;
         self.memory.read_ahead(&self.layout, None)
     }
 

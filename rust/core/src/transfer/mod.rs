@@ -20,6 +20,8 @@ use std::borrow::Cow;
 
 pub(crate) use backend::{hosted, on_host};
 pub(crate) use boxes::copy_boxes;
+#[cfg(feature = "cuda")]
+pub(crate) use device::{uploaded, write_slots};
 pub(crate) use elements::Elements;
 pub(crate) use output::Output;
 pub(crate) use rows::Rows;
@@ -76,7 +78,8 @@ pub(crate) fn copy<const N: usize>(dst: &Elements, sources: [&Elements; N]) -> R
     }
     match Route::of(dst, &sources) {
         Route::Host => {
-            sources[0].read_ahead()?;
+            sources[0].prepare()?;
+            sources[1..].iter().chain([&dst]).try_for_each(|other| other.memory.settle())?;
             let pace = Pace::of(dst.layout.nbytes().max(layouts[0].nbytes()));
             lease::briefly(&requests, pace, || host::copy(dst, &sources, &layouts))
         }
@@ -95,7 +98,7 @@ pub(crate) fn copy_to_new(dst: &Elements, src: &Elements) -> Result<()> {
     if Route::of(dst, &[src]) != Route::Host {
         return copy(dst, [src]);
     }
-    src.read_ahead()?;
+    src.prepare()?;
     let pace = Pace::of(dst.layout.nbytes().max(src.layout.nbytes()));
     let work = || engine::copy_fields(&[dst.operand(), src.operand()]);
     lease::briefly(&[src.request(Mode::Read)], pace, work)
@@ -117,6 +120,7 @@ pub(crate) fn fill(dst: &Elements, item: &[u8], dtype: &DType) -> Result<()> {
     if Route::of(dst, &[]) != Route::Host {
         return copy(dst, [&Elements::new(Memory::from_vec(item.to_vec()), dtype.clone(), layout)]);
     }
+    dst.memory.settle()?;
     let src =
         Operand { span: Span::of(item), layout: &layout.broadcast_to(dst.layout.shape())?, dtype };
     let work = || engine::copy_fields(&[dst.operand(), src]);
@@ -126,7 +130,7 @@ pub(crate) fn fill(dst: &Elements, item: &[u8], dtype: &DType) -> Result<()> {
 /// Copies the items' bytes, in C order, to a span of exactly that length.
 #[inline]
 pub(crate) fn read_into(src: &Elements, bytes: Span) -> Result<()> {
-    src.read_ahead()?;
+    src.prepare()?;
     match Route::of(src, &[]) {
         Route::Host => lease::briefly(&[src.request(Mode::Read)], Pace::of(bytes.len()), || {
             host::read_into(src.operand(), bytes)

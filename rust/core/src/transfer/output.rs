@@ -32,11 +32,8 @@ impl Output<'_> {
         if self.dst.memory.is_host_visible() {
             return self.with_factors_fetched(write);
         }
-        let narrower = unconverted.filter(|dtype| {
-            dtype.scalar().is_some() && dtype.itemsize() < self.dst.dtype.itemsize()
-        });
-        let dtype = narrower.unwrap_or(&self.dst.dtype).clone();
-        let staged = &Elements { dtype, ..self.dst.clone() }.room_on_heap(Order::C)?;
+        let narrower = unconverted.filter(|dtype| self.is_wider_than(dtype));
+        let staged = &self.room_on_heap(narrower.unwrap_or(&self.dst.dtype))?;
         let [early, late] =
             if narrower.is_some() { [None, self.factors] } else { [self.factors, None] };
         Output { dst: staged, is_new: true, factors: early }.with_factors_fetched(write)?;
@@ -44,6 +41,15 @@ impl Output<'_> {
             Some([scale, bias]) => copy(self.dst, [staged, scale, bias]),
             None => copy(self.dst, [staged]),
         }
+    }
+
+    pub fn is_wider_than(self, dtype: &DType) -> bool {
+        dtype.scalar().is_some() && dtype.itemsize() < self.dst.dtype.itemsize()
+    }
+
+    /// New memory for a batch of this shape, which the caller writes before anything reads it.
+    pub fn room_on_heap(self, dtype: &DType) -> Result<Elements> {
+        Elements { dtype: dtype.clone(), ..self.dst.clone() }.room_on_heap(Order::C)
     }
 
     #[inline]
@@ -69,6 +75,7 @@ impl Output<'_> {
         work: impl FnOnce(Target) -> Result<()> + Send,
     ) -> Result<()> {
         let (dst, factors) = (self.dst, || self.factors.into_iter().flatten());
+        factors().chain([dst]).try_for_each(|side| side.memory.settle())?;
         let mut requests = SmallVec::<[Request; 4]>::new();
         reads.for_each(|read| requests.push(read));
         requests.extend(factors().map(|factor| factor.request(Mode::Read)));

@@ -91,6 +91,7 @@ impl Rows {
         mode: Mode,
         then: impl FnOnce(&Elements, &Self, Request) -> Result<()> + Send,
     ) -> Result<()> {
+        x.memory.settle()?;
         x.memory.read_ahead(&x.layout, Some((axis, &positions)))?;
         let hosted = |x: &Elements| {
             let base = x.memory.home().location.base;
@@ -157,6 +158,7 @@ impl Rows {
         if !repeats {
             supersede(&mut positions, x.layout.shape()[axis])?;
         }
+        src.memory.settle()?;
         let (src, pace) = (&*fetched(src)?, Pace::of(bytes.max(positions.len() * LANE)));
         Self::of(x, (axis, positions), Mode::Write, |x, rows, request| {
             lease::briefly(&[request, src.request(Mode::Read)], pace, || {

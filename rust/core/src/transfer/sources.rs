@@ -77,6 +77,8 @@ pub struct Sources<'a> {
     /// The place in `others` of each memory and window.
     index: Option<HashMap<(usize, usize), usize>>,
     watch: Option<Watch<'a>>,
+    /// Any one memory that must be settled. That settles them all.
+    in_flight: Option<Memory>,
 }
 
 /// Calls its argument, which reads the sources, at a moment when they are all still valid, or fails.
@@ -190,6 +192,9 @@ impl<'a> Sources<'a> {
             self.push_bytes(Bytes::Remote(src.clone().into()), 0, 0);
             return reserve::check();
         }
+        if src.memory.may_be_in_flight() {
+            self.in_flight = Some(src.memory.clone());
+        }
         let (below, extent) =
             self.describe(&src.dtype, src.layout.shape(), src.layout.strides())?;
         let (home, number, start) = (src.memory.home(), self.len(), src.layout.offset() - below);
@@ -222,6 +227,7 @@ impl<'a> Sources<'a> {
     }
 
     /// The sources, if none is on the host.
+    #[cfg(feature = "cuda")]
     pub(crate) fn all_remote(&self) -> Option<Vec<&Elements>> {
         self.bytes
             .iter()
@@ -236,6 +242,7 @@ impl<'a> Sources<'a> {
         output: Output,
         work: impl FnOnce(&Listed, Target) -> Result<()> + Send,
     ) -> Result<()> {
+        self.in_flight.iter().try_for_each(Memory::settle)?;
         for bytes in &mut self.bytes {
             if let Bytes::Remote(src) = bytes {
                 *bytes = Bytes::Kept(fetched(src)?.memory.clone());

@@ -43,6 +43,7 @@ pub(crate) fn stream(
     };
     let [local, remote] = [false, true]
         .map(|remote| Vec::from_iter(group(remote).map(|(_, (src, _))| src.request(Mode::Read))));
+    sources.iter().try_for_each(|(src, _)| src.memory.settle())?;
     let mut buffer = Vec::new();
     let mut pack_all = |remote: bool| {
         group(remote).try_for_each(|(i, (src, dtype))| {

@@ -114,9 +114,7 @@ impl Allocation {
             }
             (Source::Heap, false) => Memory::heap(nbytes)?,
             #[cfg(feature = "cuda")]
-            (Source::Cuda(device), true) => {
-                Memory::allocate_cuda(device, nbytes, crate::raw::cuda::Region::unwritten)?
-            }
+            (Source::Cuda(device), true) => Memory::unwritten_cuda(device, nbytes)?,
             #[cfg(feature = "cuda")]
             (Source::Cuda(device), false) => Memory::cuda(device, nbytes)?,
             #[cfg(feature = "shared")]

@@ -94,7 +94,7 @@ impl View {
     pub(crate) fn for_host(self) -> Result<Self> {
         match self.elements.scope.as_ref().filter(|_| !self.memory().is_host_visible()) {
             Some(outer) => Ok(Self { elements: transfer::hosted(&self.elements, outer)?, ..self }),
-            None => Ok(self),
+            None => self.memory().settle().map(|()| self),
         }
     }
 

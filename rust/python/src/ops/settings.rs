@@ -29,6 +29,12 @@ pub(crate) fn instruction_set() -> Result<&'static str> {
     Ok(strideview::instruction_set()?)
 }
 
+/// Wait for a CUDA device, or for all that are in use, without spoiling a graph's capture.
+#[pyfunction]
+pub(crate) fn drain_cuda(device: Option<usize>) -> Result<()> {
+    Ok(embed::drain_cuda(device)?)
+}
+
 pub(crate) fn release_the_gil_when_blocking() {
     embed::set_blocking(embed::Blocking {
         detach: |work| {

@@ -110,7 +110,9 @@ unsafe fn loan<'py>(tensor: Tensor, writable: bool, owner: Any<'py>) -> Result<L
     // SAFETY: the caller's promise, for the kind of memory that the tensor names.
     unsafe {
         if on_device {
-            Loan::on_device(Some(number as usize), first, dtype, geometry, writable, owner)
+            // Managed memory is given as device 0 wherever it lies.
+            let number = (device == dlpack::CUDA).then_some(number as usize);
+            Loan::on_device(number, first, dtype, geometry, writable, owner)
         } else {
             Loan::new(first, dtype, geometry, writable, owner)
         }

@@ -2,22 +2,32 @@
 //!
 //! The structures here are that kernel's arguments, so the two files change together.
 
+mod runs;
 mod tiling;
 
+pub(crate) use runs::{Rows, Runs};
+
 use super::{Axes, Axis, Convert, Operand, normalise};
-use crate::dtype::{DType, Scalar};
+use crate::dtype::{DType, Scalar, float8::Float8};
 
 /// The threads in a block.
 pub(crate) const THREADS: u32 = 256;
+
+/// The bytes that a thread loads at once.
+pub(crate) const WORD: usize = 16;
+
+/// A source or factors of up to this many bytes go to the device among the arguments.
+pub(crate) const INLINE_BYTES: usize = 256;
 
 /// A destination with more axes longer than 1 would have over a terabyte.
 const MAX_CUTS: usize = 40;
 const MAX_DIGITS: usize = 10;
 
-/// The types that the device can cast between, in the order of its codes.
-const TYPES: [Scalar; 13] = {
+/// The types that the device can cast between, in the order of its codes. The last stands for every
+/// one-byte float.
+const TYPES: [Scalar; 14] = {
     use Scalar::*;
-    [Bool, U8, U16, U32, U64, I8, I16, I32, I64, F16, Bf16, F32, F64]
+    [Bool, U8, U16, U32, U64, I8, I16, I32, I64, F16, Bf16, F32, F64, F8E4M3]
 };
 
 /// One axis of the grid: `count` starts, `step` indices apart but none after `last`.
@@ -38,12 +48,30 @@ pub(crate) struct Grid {
     count: u64,
     from: u32,
     to: u32,
+    /// The format of each of those, if it is a one-byte float.
+    formats: [Float8; 2],
+    casts: u32,
     /// The bytes in an item of the destination.
     pub size: u32,
     /// The bytes in the scale, and in the bias that follows it; 0 if there are none.
     pub factor_size: u32,
     rank: u32,
     cuts: [Cut; MAX_CUTS],
+}
+
+/// A number that the device divides by with one multiplication. That is exact while the dividend
+/// times the divisor is below 2^31.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub(crate) struct Divisor {
+    pub by: u32,
+    inverse: u32,
+}
+
+impl From<usize> for Divisor {
+    fn from(by: usize) -> Self {
+        Self { by: by as u32, inverse: (1 << 31) / by as u32 + 1 }
+    }
 }
 
 /// One axis of a tile.
@@ -56,7 +84,7 @@ pub(crate) struct Digit {
     shared: i32,
     /// Added in shared memory after every eight indices.
     skew: i32,
-    pub len: u32,
+    pub len: Divisor,
 }
 
 #[derive(Debug, Default)]
@@ -76,17 +104,20 @@ pub(crate) struct Tiling {
     /// Likewise for the destination, and the axes inside one of its runs.
     pub stores: Digits,
     pub within: Digits,
-    /// A run of the source is `head` bytes, `words` aligned words of `width`, and `tail` bytes.
-    pub head: u32,
-    pub words: u32,
-    pub tail: u32,
-    pub width: u32,
-    /// How far into shared memory a run starts, so that its words are aligned there too.
-    phase: u32,
+    /// The most aligned words that a run of the source touches, and likewise the groups of one of
+    /// the destination.
+    words: Divisor,
+    shares: Divisor,
+    /// The bytes in a run of the source.
+    pub run: u32,
     /// How far into its run the tile's first item is.
     pub first: u32,
     /// The items that a thread stores at once.
     group: u32,
+    /// Whether a run of the destination may start or end in the middle of such a group.
+    is_ragged: u32,
+    /// Whether the factors change along such a run.
+    factors_vary: u32,
     per_block: u32,
 }
 
@@ -122,6 +153,7 @@ impl Digits {
 
 fn code(dtype: &DType) -> Option<u32> {
     let scalar = dtype.scalar().filter(|_| !dtype.is_swapped())?;
+    let scalar = if scalar.is_float8() { Scalar::F8E4M3 } else { scalar };
     TYPES.iter().position(|&known| known == scalar).map(|code| code as u32)
 }
 
@@ -171,15 +203,19 @@ pub(crate) fn plan(operands: &[Operand], addresses: [usize; 2]) -> Launch {
         ([widen(&mut axes, addresses); 2], [0; 2])
     };
     let factor_size = factors.map_or(0, |pairs| pairs.layout.itemsize() / 2);
-    let has_groups = {
+    let widest_group = {
         use Scalar::*;
         let [to, from] = [to, from].map(|code| TYPES[code as usize]);
-        let are_floats =
-            matches!(to, F16 | Bf16 | F32) && matches!(from, U8 | U16 | I16 | F16 | Bf16 | F32);
-        if casts { are_floats } else { sizes[0] <= 4 }
+        let are_floats = matches!(to, F8E4M3 | F16 | Bf16 | F32)
+            && matches!(from, U8 | I8 | U16 | I16 | F8E4M3 | F16 | Bf16 | F32);
+        match (casts, sizes[0]) {
+            (true, _) if are_floats => 4,
+            (false, size @ (1 | 2 | 4)) => 16 / size,
+            _ => 1,
+        }
     };
     // The kernel's table of factors has 32-bit offsets.
-    let tiled = tiling::plan(&axes, sizes, addresses, has_groups)
+    let tiled = tiling::plan(&axes, sizes, addresses, widest_group)
         .filter(|_| factors.is_none_or(|pairs| pairs.layout.span().len() < 1 << 31));
     let kernel = match (&tiled, casts) {
         (None, _) => Kernel::Items,
@@ -189,14 +225,16 @@ pub(crate) fn plan(operands: &[Operand], addresses: [usize; 2]) -> Launch {
     let (lens, mut tiling) =
         tiled.unwrap_or_else(|| (axes.iter().map(|_| 1).collect(), Tiling::default()));
     let (size, factor_size) = (sizes[0] as u32, factor_size as u32);
+    let formats = [src, dst].map(|end| end.dtype.scalar().and_then(Float8::of).unwrap_or_default());
+    let (casts, cuts_so_far) = (casts.into(), [Cut::default(); MAX_CUTS]);
     let mut grid =
-        Grid { count: 1, from, to, size, factor_size, rank: 0, cuts: [Cut::default(); MAX_CUTS] };
+        Grid { count: 1, from, to, formats, casts, size, factor_size, rank: 0, cuts: cuts_so_far };
     for cut in cuts(&axes, &lens) {
         grid.cuts[grid.rank as usize] = cut;
         (grid.rank, grid.count) = (grid.rank + 1, grid.count * cut.count);
     }
     // A block builds its tables once, but many blocks are needed to end together.
-    tiling.per_block = (grid.count >> 13).clamp(1, 8) as u32;
+    tiling.per_block = (grid.count >> 13).clamp(1, 8 as u64) as u32;
     let blocks = match kernel {
         Kernel::Items => grid.count.div_ceil(THREADS.into()).min(1 << 16),
         _ => grid.count.div_ceil(tiling.per_block.into()),

@@ -1,6 +1,6 @@
 //! Shapes a device's tile, and lays it out in shared memory.
 
-use super::{Digit, Digits, Tiling, alignment, cuts};
+use super::{Digit, Digits, Tiling, WORD, alignment, cuts};
 use crate::{
     layout::Dims,
     plan::{Axes, Axis},
@@ -8,7 +8,7 @@ use crate::{
 
 /// The room in a block's shared memory: for the tile, for each side's runs, and for the items of
 /// one run of the destination.
-const TILE_BYTES: usize = 20 << 10;
+const TILE_BYTES: usize = 22 << 10;
 const MAX_RUNS: usize = 256;
 const MAX_RUN: usize = 1024;
 
@@ -16,19 +16,19 @@ const MAX_RUN: usize = 1024;
 const SECTOR: usize = 32;
 
 /// The tile's length on each axis, and how to move it. `None` if runs are so short, or so sparse,
-/// that a tile would not keep a block's threads busy. `has_groups` says whether the kernel can
-/// store several of these items at once.
+/// that a tile would not keep a block's threads busy. `widest_group` is the most of these items
+/// that the kernel can store at once.
 pub(super) fn plan(
     axes: &[Axis<3>],
     sizes: [usize; 2],
     addresses: [isize; 2],
-    has_groups: bool,
+    widest_group: usize,
 ) -> Option<(Dims<usize>, Tiling)> {
     [16 << 10, 8 << 10, 4 << 10, 2 << 10].into_iter().find_map(|bytes| {
         let lens = shape(axes, bytes / sizes[1]);
         let volume = lens.iter().product::<usize>();
         let tiling =
-            (volume > MAX_RUNS).then(|| lay_out(axes, &lens, sizes, addresses, has_groups));
+            (volume > MAX_RUNS).then(|| lay_out(axes, &lens, sizes, addresses, widest_group));
         Some((lens.clone(), tiling??))
     })
 }
@@ -51,7 +51,8 @@ fn shape(axes: &[Axis<3>], items: usize) -> Dims<usize> {
     let mut source_order = in_order.clone();
     source_order.retain(|i| axes[*i].strides[1] != 0);
     source_order.sort_by_key(|&i| axes[i].strides[1].unsigned_abs());
-    let (mut lens, side) = (Dims::from_elem(1, axes.len()), items.isqrt().next_power_of_two());
+    let (mut lens, side) =
+        (Dims::from_elem(1, axes.len()), items.isqrt().next_power_of_two() * 4 / 4);
     for (order, mut room) in [(&in_order, side), (&source_order, items / side)] {
         for &i in order {
             lens[i] = fit(&axes[i], room.max(1)).max(lens[i]);
@@ -91,7 +92,7 @@ fn parts(axes: &[Axis<3>], lens: &[usize], size: usize) -> (Axes<3>, usize) {
 fn digits(all: impl Iterator<Item = Digit>, most: usize) -> Option<Digits> {
     let mut digits = Digits { count: 1, ..Digits::default() };
     for digit in all {
-        digits.count = Some(digits.count * digit.len).filter(|&count| count as usize <= most)?;
+        digits.count = Some(digits.count * digit.len.by).filter(|&count| count as usize <= most)?;
         digits.digits[digits.rank as usize] = digit;
         digits.rank += 1;
     }
@@ -103,7 +104,7 @@ fn lay_out(
     lens: &[usize],
     sizes: [usize; 2],
     addresses: [isize; 2],
-    has_groups: bool,
+    widest_group: usize,
 ) -> Option<Tiling> {
     let (parts, inner) = parts(axes, lens, sizes[0]);
     // A run of the source takes in gaps that are too small to save a sector.
@@ -128,22 +129,25 @@ fn lay_out(
         alignment(starts.chain(outer.map(|i| parts[i].strides[side])))
     };
     let width = aligned(1, &mut outer.iter().copied());
-    let phase = (addresses[1] as usize).wrapping_sub(first) % width;
-    let head = ((width - phase) % width).min(run);
+    let latest_start = WORD - width + (addresses[1] as usize).wrapping_sub(first) % width;
+    let words = (latest_start + run).div_ceil(WORD);
 
-    // Runs lie an odd number of 16-byte words apart, and one more after every eight, so that the
-    // threads of a warp find a column in different banks.
+    // Runs lie an odd number of words apart, and one more after every eight, so that the threads of a
+    // warp find a column in different banks. Each starts as far into a word as it does in the source.
     let digit = |part: &Axis<3>| {
         let [global, shared, factor] = part.strides.map(|stride| stride as i64);
-        Digit { global, factor, shared: shared as i32, skew: 0, len: part.len as u32 }
+        Digit { global, factor, shared: shared as i32, skew: 0, len: part.len.into() }
     };
     let mut placed: Dims<_> = parts.iter().map(digit).collect();
-    let mut bytes = ((phase + run).div_ceil(16) | 1) * 16;
+    let mut bytes = (words | 1) * WORD;
     for &i in &outer {
-        (placed[i].shared, placed[i].skew) = (bytes as i32, 16);
-        bytes = bytes * parts[i].len + 16 * ((parts[i].len - 1) / 8);
+        let pitch = bytes + parts[i].strides[1].rem_euclid(WORD as isize) as usize;
+        let skew = WORD * if pitch % WORD == 0 { 1 } else { 0 };
+        (placed[i].shared, placed[i].skew) = (pitch as i32, skew as i32);
+        let last = parts[i].len - 1;
+        bytes = (bytes + pitch * last + skew * (last / 8)).next_multiple_of(WORD);
     }
-    if bytes > TILE_BYTES {
+    if bytes + WORD > TILE_BYTES {
         return None;
     }
     let loads = outer.iter().map(|&i| Digit { global: parts[i].strides[1] as i64, ..placed[i] });
@@ -153,22 +157,25 @@ fn lay_out(
     let stored = aligned(0, &mut (inner..parts.len())) as isize;
     let stored = alignment([stored, addresses[0], within.count as isize * sizes[0] as isize]);
     let is_column = outer.first() == Some(&0) && parts[0].len >= 16;
-    let group = match (has_groups, stored / sizes[0]) {
-        (true, 16) if is_column => 16,
-        (true, 4..) => 4,
+    let (whole, count) = (stored / sizes[0], within.count as usize);
+    let group = match widest_group {
+        1 => 1,
+        widest if whole >= widest && (is_column || 0 == 1) => widest.min(16),
+        widest if whole < 4 && count >= 32 => 4.min(widest).min(if sizes[0] == 4 { 4 } else { 8 }),
+        _ if whole >= 4 => 4,
         _ => 1,
     };
     Some(Tiling {
         loads: digits(loads, MAX_RUNS)?,
         stores: digits(placed[inner..].iter().copied(), MAX_RUNS)?,
+        factors_vary: within.all().iter().any(|digit| digit.factor != 0).into(),
         within,
-        head: head as u32,
-        words: ((run - head) / width) as u32,
-        tail: ((run - head) % width) as u32,
-        width: width as u32,
-        phase: phase as u32,
+        run: run as u32,
+        words: words.into(),
+        shares: (if group > whole { count + 2 * group - 2 } else { count } / group).into(),
         first: first as u32,
-        group,
+        group: group as u32,
+        is_ragged: (group > whole).into(),
         per_block: 1,
     })
 }

@@ -1,127 +1,94 @@
-//! The driver, and each device's primary context.
+//! Each device's primary context, and the ways to wait for it.
 
 use std::{
-    ffi::{CStr, c_int},
-    ptr::{null, null_mut},
+    ffi::c_int,
+    fmt::Display,
     sync::{
-        Mutex, OnceLock,
+        OnceLock,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
 };
 
-use cudarc::driver::sys::{self, CUresult};
+use super::driver::{Attribute, Driver, Object, Status};
+use crate::error::{Result, bail};
 
-use crate::{
-    error::{Error, ErrorKind, Result, bail},
-    raw::sys::fork,
-};
-
-const MAX_DEVICES: usize = 64;
+/// A set of devices is one word.
+pub(super) const MAX_DEVICES: usize = 64;
 
 pub(crate) struct Device {
     ordinal: usize,
-    pub(super) context: sys::CUcontext,
+    pub(super) driver: &'static Driver,
+    /// It is never released, so it stays valid.
+    pub(super) context: Object,
     /// In the order of `plan::gpu::Kernel`, once they have been loaded.
-    pub(super) kernels: OnceLock<[sys::CUfunction; 3]>,
-    /// Small blocks that copies have finished with.
-    pub(super) spares: Mutex<Vec<u64>>,
-}
-
-// SAFETY: the driver's handles may be used on any thread.
-unsafe impl Send for Device {}
-// SAFETY: as for `Send`.
-unsafe impl Sync for Device {}
-
-pub(super) fn check(result: CUresult, doing: impl std::fmt::Display) -> Result<()> {
-    if result == CUresult::CUDA_SUCCESS {
-        return Ok(());
-    }
-    let mut text = null();
-    // SAFETY: the driver that gave the result is loaded. It leaves null or a static C string.
-    let why = unsafe {
-        sys::cuGetErrorString(result, &mut text);
-        if text.is_null() { c"unknown error" } else { CStr::from_ptr(text) }.to_string_lossy()
-    };
-    let is_full = result == CUresult::CUDA_ERROR_OUT_OF_MEMORY;
-    let kind = if is_full { ErrorKind::OutOfMemory } else { ErrorKind::Device };
-    Err(Error::new(kind, format!("cannot {doing}: {why} (CUDA error {})", result as u32)))
-}
-
-/// Loads and starts the driver, unless this is a child of a process that has.
-fn start() -> Result<()> {
-    /// The generation that first asked. A child is turned away before it can meet a lock.
-    static OWNER: AtomicU64 = AtomicU64::new(u64::MAX);
-    static STARTED: OnceLock<Option<CUresult>> = OnceLock::new();
-    let own = fork::generation().into();
-    if OWNER.compare_exchange(u64::MAX, own, Relaxed, Relaxed).is_err_and(|first| first != own) {
-        bail!(
-            Device,
-            "cannot use CUDA in a process forked from one that has asked for it. Start the process \
-             with 'spawn' or 'forkserver'."
-        );
-    }
-    // SAFETY: loading NVIDIA's driver has no preconditions, and it is called only if it is there.
-    match STARTED.get_or_init(|| unsafe { sys::is_culib_present().then(|| sys::cuInit(0)) }) {
-        Some(CUresult::CUDA_ERROR_STUB_LIBRARY) => bail!(
-            Device,
-            "cannot use CUDA: libcuda.so is the toolkit's stub. Take its folder out of \
-             LD_LIBRARY_PATH."
-        ),
-        Some(result) => check(*result, "start CUDA"),
-        None => bail!(Device, "cannot use CUDA: NVIDIA's driver, libcuda.so.1, is not installed"),
-    }
+    pub(super) kernels: OnceLock<[Object; 3]>,
+    /// The devices that it has been introduced to.
+    peers: AtomicU64,
+    /// A byte that is never freed. The driver then has a page from which small allocations are quick.
+    anchor: OnceLock<u64>,
 }
 
 impl Device {
     pub fn get(ordinal: usize) -> Result<&'static Self> {
         static DEVICES: [OnceLock<Device>; MAX_DEVICES] = [const { OnceLock::new() }; MAX_DEVICES];
-        start()?;
+        let driver = Driver::get()?;
         let Some(slot) = DEVICES.get(ordinal) else {
             bail!(Device, "cannot use CUDA device {ordinal}: the limit is {MAX_DEVICES} devices");
         };
         if let Some(device) = slot.get() {
             return Ok(device);
         }
-        let (mut device, mut context) = (0, null_mut());
+        let (mut device, mut context) = (0, Object::NULL);
         let doing = format!("use CUDA device {ordinal}");
-        // SAFETY: the driver has started, and the pointer is to a local.
-        check(unsafe { sys::cuDeviceGet(&mut device, ordinal as c_int) }, &doing)?;
-        // SAFETY: likewise. The context is never released, so its handle stays valid.
-        check(unsafe { sys::cuDevicePrimaryCtxRetain(&mut context, device) }, &doing)?;
-        let (kernels, spares) = Default::default();
-        Ok(slot.get_or_init(|| Self { ordinal, context, kernels, spares }))
+        // SAFETY: the driver has started.
+        unsafe {
+            driver.check(driver.cuDeviceGet(&mut device, ordinal as c_int), &doing)?;
+            driver.check(driver.cuDevicePrimaryCtxRetain(&mut context, device), &doing)?;
+        }
+        let (kernels, peers, anchor) = Default::default();
+        Ok(slot.get_or_init(|| Self { ordinal, driver, context, kernels, peers, anchor }))
     }
 
     /// The device that a framework has made current on this thread, or else the first.
     pub fn current() -> Result<&'static Self> {
-        start()?;
         let mut ordinal = 0;
-        // SAFETY: the driver has started, and the pointer is to a local.
-        let found = unsafe { sys::cuCtxGetDevice(&mut ordinal) } == CUresult::CUDA_SUCCESS;
+        // SAFETY: the driver has started.
+        let found = unsafe { Driver::get()?.cuCtxGetDevice(&mut ordinal) } == Status::SUCCESS;
         Self::get(if found { ordinal as usize } else { 0 })
     }
 
-    /// The device whose memory has this address.
+    /// The device whose memory has this address. For managed memory it is the one that allocated.
     pub fn holding(address: u64) -> Result<&'static Self> {
-        start()?;
-        let mut ordinal: c_int = 0;
-        let attribute = sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL;
-        // SAFETY: the driver has started, this attribute is one `int`, and any address may be
-        // given.
-        let result =
-            unsafe { sys::cuPointerGetAttribute((&raw mut ordinal).cast(), attribute, address) };
-        check(result, format_args!("find address {address:#x} on a CUDA device"))?;
-        Self::get(ordinal as usize)
+        let driver = Driver::get()?;
+        let ordinal = driver.attribute(Attribute::DeviceOrdinal, address);
+        let doing = format_args!("find address {address:#x} on a CUDA device");
+        driver.check(ordinal.err().unwrap_or(Status::SUCCESS), doing)?;
+        Self::get(ordinal.unwrap_or(0))
+    }
+
+    /// Those that any library in this process has used. A forked child has none.
+    pub fn active() -> Result<Vec<&'static Self>> {
+        if Driver::is_parents() {
+            return Ok(Vec::new());
+        }
+        let (driver, mut count) = (Driver::get()?, 0);
+        // SAFETY: the driver has started.
+        driver.check(unsafe { driver.cuDeviceGetCount(&mut count) }, "count CUDA devices")?;
+        let is_active = |&ordinal: &c_int| {
+            let (mut device, mut is_active) = (0, 0);
+            // SAFETY: likewise. Neither call makes a context.
+            unsafe {
+                driver.cuDeviceGet(&mut device, ordinal);
+                driver.cuDevicePrimaryCtxGetState(device, &mut 0, &mut is_active);
+            }
+            is_active != 0
+        };
+        (0..count).filter(is_active).map(|ordinal| Self::get(ordinal as usize)).collect()
     }
 
     /// Refuses memory of another context, whose work this library would not wait for.
     pub(super) fn check_context(&self, address: u64) -> Result<()> {
-        let mut context: sys::CUcontext = null_mut();
-        let attribute = sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_CONTEXT;
-        // SAFETY: the driver has started, this attribute is one handle, and any address may be
-        // given. Memory from a pool has no context, and leaves it null.
-        unsafe { sys::cuPointerGetAttribute((&raw mut context).cast(), attribute, address) };
-        if !context.is_null() && context != self.context {
+        if ![Object::NULL, self.context].contains(&self.driver.context_of(address)) {
             bail!(
                 Device,
                 "address {address:#x} is not in the primary context of CUDA device {}. With \
@@ -136,34 +103,70 @@ impl Device {
         self.ordinal
     }
 
-    /// Runs `work` with the context current, and leaves the thread's own as it was.
-    pub(super) fn enter<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        struct Entered;
-
-        impl Drop for Entered {
-            fn drop(&mut self) {
-                // SAFETY: this undoes the push below, on the same thread.
-                unsafe { sys::cuCtxPopCurrent_v2(&mut null_mut()) };
-            }
-        }
-
-        start()?;
-        // SAFETY: the driver has started in this process, and the context is retained.
-        check(unsafe { sys::cuCtxPushCurrent_v2(self.context) }, "enter a CUDA context")?;
-        let _entered = Entered;
-        work()
+    /// Makes calls with the context current, and leaves the thread's own as it was.
+    pub(super) fn call(
+        &self,
+        doing: impl Display,
+        calls: impl FnOnce(&Driver) -> Status,
+    ) -> Result<()> {
+        let driver = Driver::get()?;
+        // SAFETY: the driver has started in this process, and the context is valid.
+        driver.check(unsafe { driver.cuCtxPushCurrent_v2(self.context) }, &doing)?;
+        let status = calls(driver);
+        // SAFETY: this undoes the push, on the same thread.
+        unsafe { driver.cuCtxPopCurrent_v2(&mut Object::default()) };
+        driver.check(status, doing)
     }
 
-    /// Waits for all the work on every stream.
+    /// Likewise for calls that allocate or free, which would otherwise spoil a graph's capture.
+    pub(super) fn call_beside_capture(
+        &self,
+        doing: impl Display,
+        calls: impl FnOnce(&Driver) -> Status,
+    ) -> Result<()> {
+        const RELAXED: u32 = 2;
+        // SAFETY: the mode is a valid one, and the second exchange gives the thread its own again.
+        let exchange =
+            |mode: &mut _| unsafe { self.driver.cuThreadExchangeStreamCaptureMode(mode) };
+        self.call(doing, |driver| {
+            let mut mode = RELAXED;
+            exchange(&mut mode);
+            let status = calls(driver);
+            exchange(&mut mode);
+            status
+        })
+    }
+
+    /// Waits for all the work on every stream. During a capture that fails, and spoils the capture.
     pub fn wait(&self) -> Result<()> {
         // SAFETY: the context is current.
-        self.enter(|| check(unsafe { sys::cuCtxSynchronize() }, "finish a CUDA device's work"))
+        self.call("finish a CUDA device's work", |driver| unsafe { driver.cuCtxSynchronize() })
     }
 
-    /// Has `issue` queue some work after all that is there, and waits for it.
-    pub(super) fn in_order(&self, doing: &str, issue: impl FnOnce() -> CUresult) -> Result<()> {
-        self.wait()?;
-        self.enter(|| check(issue(), doing))?;
-        self.wait()
+    /// Waits likewise, but leaves a capture whole, and so suits a release.
+    ///
+    /// No call says whether some stream is capturing, and every call that is meant for waiting
+    /// spoils a capture. But `cuMemFree` waits too, since it cannot know which kernels use the bytes.
+    pub fn drain(&self) -> Result<()> {
+        // SAFETY: the context is current, and only the byte that was just allocated is freed.
+        let drained = self.call_beside_capture("finish a CUDA device's work", |driver| unsafe {
+            let allocate = |mut address| (driver.cuMemAlloc_v2(&mut address, 1), address);
+            self.anchor.get_or_init(|| allocate(0).1);
+            match allocate(0) {
+                (Status::SUCCESS, address) => driver.cuMemFree_v2(address),
+                (failure, _) => failure,
+            }
+        });
+        drained.or_else(|_| self.wait())
+    }
+
+    /// Lets copies between the two go directly, if the hardware can. Otherwise the driver takes them
+    /// through the host, so a refusal is no error.
+    pub(super) fn introduce(&self, peer: &Self) {
+        if self.peers.fetch_or(1 << peer.ordinal, Relaxed) & 1 << peer.ordinal == 0 {
+            // SAFETY: this context is current, and the other is valid.
+            let _ =
+                self.call("", |driver| unsafe { driver.cuCtxEnablePeerAccess(peer.context, 0) });
+        }
     }
 }

@@ -17,6 +17,8 @@ pub(crate) use system::{
     HAS_SHARED_MEMORY, advise_huge_pages, available_bytes, cache, cache_bytes, dmabuf, futex,
     memfd, peer, stack_bounds,
 };
+#[cfg(feature = "cuda")]
+pub(crate) use unix::inherited::map_inherited;
 pub(crate) use unix::{
     Descriptor, Identity, allow_writes, descriptors, fork, has_data_limit, has_mapping_limit,
     identity, locks, mapping_limits, not_found, now, open, out_of_memory, page_size,

@@ -2,6 +2,8 @@
 
 pub(crate) mod descriptors;
 pub(crate) mod fork;
+#[cfg(feature = "cuda")]
+pub(crate) mod inherited;
 pub(crate) mod locks;
 
 use std::{

@@ -1,0 +1,67 @@
+//! A batch that a device puts together itself: one launch for each source, in one queue.
+
+use super::in_queue;
+use crate::{
+    engine::Operand,
+    error::Result,
+    layout::Layout,
+    lease::{self, Mode, Pace},
+    memory::Memory,
+    transfer::{Elements, Output, needs_pins},
+};
+
+/// Given a layout of the output's shape and a source's number, the part that the source fills.
+type Slot<'a> = &'a (dyn Fn(&Layout, usize) -> Result<Layout> + Sync);
+
+impl Output<'_> {
+    /// Whether [`write_slots`] can take these sources.
+    pub fn is_on_device_for<'a>(self, sources: impl IntoIterator<Item = &'a Elements>) -> bool {
+        let suits = |src: &Elements| !needs_pins(src, &[]) && !self.dst.may_change(src);
+        self.dst.processor().is_some()
+            && self.factors.into_iter().flatten().all(suits)
+            && sources.into_iter().all(suits)
+    }
+}
+
+/// Fills the output with `padding`, and then writes each source to its slot.
+pub(crate) fn write_slots(
+    output: Output,
+    padding: Option<Operand>,
+    sources: &[&Elements],
+    slot: Slot,
+) -> Result<()> {
+    let (dst, factors) = (output.dst, || output.factors.into_iter().flatten());
+    let read = || sources.iter().copied().chain(factors());
+    let mut requests = vec![dst.request(Mode::Write)];
+    requests.extend(read().map(|src| src.request(Mode::Read)));
+    let write = || {
+        in_queue(read().chain([dst]), |queue| {
+            if let Some(Operand { span, layout, dtype }) = padding {
+                let mut item = vec![0; dtype.itemsize()];
+                span.read(0, &mut item);
+                let item = Elements::new(Memory::from_vec(item), dtype.clone(), layout.clone());
+                dst.transfer(&[&item], queue)?;
+            }
+            sources.iter().enumerate().try_for_each(|(number, src)| {
+                let part = |of: &Elements| -> Result<Elements> {
+                    Ok(of.with(slot(&*of.layout.as_source_for(&dst.layout)?, number)?))
+                };
+                match output.factors {
+                    Some([scale, bias]) => {
+                        part(dst)?.transfer(&[src, &part(scale)?, &part(bias)?], queue)
+                    }
+                    None => part(dst)?.transfer(&[src], queue),
+                }
+            })
+        })
+    };
+    lease::briefly(&requests, Pace::OnThisThread, write)
+}
+
+/// A copy of new host elements, on the output's device.
+pub(crate) fn uploaded(src: &Elements, output: Output) -> Result<Elements> {
+    crate::raw::blocking::detached(|| {
+        let there = src.like(output.dst.processor())?;
+        super::copy(&there, &[src]).map(|()| there)
+    })
+}
