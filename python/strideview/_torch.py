@@ -9,9 +9,10 @@ PyTorch refuses to resize a borrowed storage, and frees nothing when it moves on
 import os
 import sys
 import threading
+from contextlib import suppress
 from typing import Any
 
-from strideview._errors import LayoutError
+from strideview._errors import DeviceError, LayoutError
 from strideview._native import drain_cuda
 
 
@@ -27,6 +28,16 @@ def has_gil() -> bool:
 
 def _refuse_resize(_: int) -> None:
     raise RuntimeError("Trying to resize storage that is not resizable: a strideview.View has it")
+
+
+def _wait(torch: Any, device: int | None) -> None:
+    """Waits for a GPU. It raises nothing, since the storage must get its allocation back."""
+    try:
+        drain_cuda(device)
+    except DeviceError:
+        # PyTorch calls AMD's GPUs CUDA too.
+        with suppress(RuntimeError):
+            torch.cuda.synchronize(device)
 
 
 class _Guard:
@@ -77,7 +88,7 @@ class _Guard:
         torch = self.torch
         # PyTorch notes no stream's use of a borrowed storage, so it might reuse the bytes too soon.
         if torch.cuda.is_initialized() and (self.keeper.is_cuda or self.keeper.is_pinned()):
-            drain_cuda(self.keeper.device.index if self.keeper.is_cuda else None)
+            _wait(torch, self.keeper.device.index if self.keeper.is_cuda else None)
         if self.storage.data_ptr() == self.key[1]:
             self.storage._swap_data_ptr_(self.keeper)
             if self.claimed > self.storage.nbytes() and self.storage.resizable():

@@ -242,7 +242,8 @@ int cuStreamSynchronize(void* stream) {
 int cuMemAlloc_v2(u64* address, u64 size) {
     ENTER;
     REFUSE_DURING_CAPTURE;
-    mock_counts.allocations++;
+    // A single byte is how a release waits.
+    mock_counts.allocations += size > 1;
     if (size == 0) return INVALID_VALUE;
     if (size > CAPACITY - used) return OUT_OF_MEMORY;
     int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
@@ -270,6 +271,9 @@ int cuPointerGetAttribute(void* value, int attribute, u64 address) {
     auto* at = find(address);
     if (at && attribute == 1) return *(long*)value = at->second.context, OK;
     if (attribute == 2 && (at || is_pinned(address))) return *(int*)value = at ? DEVICE : HOST, OK;
+    if (attribute == 11 && is_pinned(address)) {
+        return *(u64*)value = (--pinned.upper_bound(address))->first, OK;
+    }
     if (at && attribute == 9) return *(int*)value = at->second.device, OK;
     return INVALID_VALUE;
 }

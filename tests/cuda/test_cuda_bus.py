@@ -66,8 +66,7 @@ def test_a_frames_loop_allocates_nothing_and_waits_once_before_and_once_after():
     counts = counted(step)
     assert (counts.allocations, counts.copies, counts.launches) == (0, 1, 1)
     assert (counts.bus_bytes, counts.pageable_bytes) == (frames.nbytes, 0)
-    # Before it, the other device is waited for too, if anything has used that.
-    assert counts.waits - counted(frames[0, 0].copy).waits == 1
+    assert counts.waits == 2
     assert batch[1, :, 5, 5].tolist() == [2, 3, 4]
     counts = counted(lambda: batch[0].fill(7))
     assert (counts.waits, counts.copies, counts.launches) == (2, 0, 1)
@@ -117,6 +116,22 @@ def test_a_batch_crosses_once_in_the_narrower_type(rng, source, target):
         if IS_MOCK:
             counts, narrower = counted(make), min(np.dtype(t).itemsize for t in (source, target))
             assert counts.copies == 1 and counts.bus_bytes <= narrower * expected.size
+
+
+@needs_mock
+@pytest.mark.parametrize(("source", "target"), [(">i2", "f4"), ("f4", "c8")])
+def test_a_batch_that_only_the_host_can_cast_crosses_once_too(source, target):
+    arrays = [np.ones((n, 200), source) for n in (3, 5, 4)]
+    assert counted(lambda: sv.stack(arrays, pad=0, dtype=target, memory="cuda")).copies == 1
+
+
+@needs_mock
+def test_the_sources_of_a_batch_share_a_temporary():
+    views, out = (
+        list(sv.zeros((40, 999), "u1", memory="cuda:1")),
+        sv.zeros((40, 999), memory="cuda"),
+    )
+    assert counted(lambda: sv.stack(views, out=out)).allocations <= 1
 
 
 @needs_mock

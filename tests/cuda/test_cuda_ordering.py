@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import os
+import pickle
 import threading
 import time
 
@@ -68,6 +69,7 @@ READS = {
     "relayout": lambda v, _: written(lambda out: relay(out, v)),
     "window": lambda v, _: mapped(v),
     "save": saved,
+    "pickle": lambda v, _: pickle.loads(pickle.dumps(v, 5)),
     "upload": lambda v, _: v.copy(memory="cuda"),
 }
 
@@ -143,6 +145,14 @@ def test_a_release_waits_for_the_device_and_leaves_a_capture_whole():
     with capturing():
         views.clear()
     assert fetched(own.data_ptr, 1) == 3
+
+
+def test_the_host_may_use_pinned_memory_during_a_capture():
+    pinned = sv.zeros(SHAPE, "uint8", memory="pinned")
+    copy_later(pinned, sv.view(ONES).copy(memory="cuda"))
+    with capturing():
+        pinned[1:].fill(2)
+    assert pinned[:3, 0].tolist() == [1, 2, 2]
 
 
 def test_freeing_leaves_a_capture_whole():

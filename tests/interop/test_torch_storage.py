@@ -151,3 +151,15 @@ def test_a_refused_resize_can_be_tried_again_once_the_view_has_gone(part):
         tensor.resize_(1 << 20)
     del view
     assert tensor.resize_(1 << 20).untyped_storage().nbytes() == 4 << 20 and tensor[:4].sum() == 4
+
+
+def test_a_pinned_tensor_outlives_its_view_where_the_gpu_is_not_nvidias():
+    code = """
+        import torch
+        torch.cuda.is_initialized = torch.UntypedStorage.is_pinned = lambda *_: True
+        torch.cuda.synchronize = lambda _: print("waited")
+        tensor = torch.full((1 << 22,), 7)
+        sv.view(tensor)
+        print(tensor.resize_(1 << 23)[0].item())
+    """
+    assert run(code, CUDA_VISIBLE_DEVICES="").split() == ["waited", "7"]

@@ -60,6 +60,7 @@ pub fn keep_until_written(window: &View, value: impl Send + 'static) {
 
 /// Makes writers of the view's bytes wait, while code outside the library reads them.
 pub fn hold(view: &View) -> Result<Hold> {
+    view.memory().settle()?;
     lease::hold(view.memory().keeper(), view.layout())
 }
 
@@ -77,7 +78,7 @@ pub fn drain_cuda(device: Option<usize>) -> Result<()> {
     use crate::raw::{blocking, cuda::Device};
     blocking::detached(|| match device {
         Some(device) => Device::get(device)?.drain(),
-        None => Device::active()?.into_iter().try_for_each(Device::drain),
+        None => Device::drain_all(),
     })
 }
 

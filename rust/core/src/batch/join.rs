@@ -271,6 +271,7 @@ impl Slots {
         let layout = &output.dst.layout;
         output.is_wider_than(dtype)
             && output.is_on_device_for([])
+            && output.can_cast_on_device(dtype)
             && sources <= FEW + (layout.nbytes() - layout.size() * dtype.itemsize()) / LAUNCH
     }
 

@@ -15,7 +15,7 @@ fn chosen(device: Option<usize>) -> Result<&'static Device> {
 
 #[cold]
 fn wait_for_devices() -> Result<()> {
-    blocking::detached(|| Device::active()?.into_iter().try_for_each(Device::wait))
+    blocking::detached(Device::drain_all)
 }
 
 impl Memory {

@@ -5,7 +5,7 @@ use std::{
     fmt::Display,
     sync::{
         OnceLock,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
 };
 
@@ -24,8 +24,8 @@ pub(crate) struct Device {
     pub(super) kernels: OnceLock<[Object; 3]>,
     /// The devices that it has been introduced to.
     peers: AtomicU64,
-    /// A byte that is never freed. The driver then has a page from which small allocations are quick.
-    anchor: OnceLock<u64>,
+    /// Whether it has a byte that is never freed, and so a page that makes small allocations quick.
+    is_anchored: AtomicBool,
 }
 
 impl Device {
@@ -45,8 +45,8 @@ impl Device {
             driver.check(driver.cuDeviceGet(&mut device, ordinal as c_int), &doing)?;
             driver.check(driver.cuDevicePrimaryCtxRetain(&mut context, device), &doing)?;
         }
-        let (kernels, peers, anchor) = Default::default();
-        Ok(slot.get_or_init(|| Self { ordinal, driver, context, kernels, peers, anchor }))
+        let (kernels, peers, is_anchored) = Default::default();
+        Ok(slot.get_or_init(|| Self { ordinal, driver, context, kernels, peers, is_anchored }))
     }
 
     /// The device that a framework has made current on this thread, or else the first.
@@ -67,7 +67,7 @@ impl Device {
     }
 
     /// Those that any library in this process has used. A forked child has none.
-    pub fn active() -> Result<Vec<&'static Self>> {
+    pub(super) fn active() -> Result<Vec<&'static Self>> {
         if Driver::is_parents() {
             return Ok(Vec::new());
         }
@@ -151,13 +151,20 @@ impl Device {
         // SAFETY: the context is current, and only the byte that was just allocated is freed.
         let drained = self.call_beside_capture("finish a CUDA device's work", |driver| unsafe {
             let allocate = |mut address| (driver.cuMemAlloc_v2(&mut address, 1), address);
-            self.anchor.get_or_init(|| allocate(0).1);
+            if !self.is_anchored.load(Relaxed) {
+                self.is_anchored.store(allocate(0).0 == Status::SUCCESS, Relaxed);
+            }
             match allocate(0) {
                 (Status::SUCCESS, address) => driver.cuMemFree_v2(address),
                 (failure, _) => failure,
             }
         });
         drained.or_else(|_| self.wait())
+    }
+
+    /// Drains every active device, even if one fails.
+    pub fn drain_all() -> Result<()> {
+        Self::active()?.into_iter().map(Self::drain).fold(Ok(()), Result::and)
     }
 
     /// Lets copies between the two go directly, if the hardware can. Otherwise the driver takes them

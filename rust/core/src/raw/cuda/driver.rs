@@ -49,6 +49,7 @@ pub(super) enum Attribute {
     Context = 1,
     MemoryType = 2,
     DeviceOrdinal = 9,
+    RangeStart = 11,
 }
 
 /// One end of a pitched copy. The driver tells host from device by the address.
@@ -166,11 +167,9 @@ impl Driver {
                  LD_LIBRARY_PATH."
             ),
             Ok((driver, status)) => driver.check(*status, "start CUDA").map(|()| driver),
-            Err(cause) => bail!(
+            Err(_) => bail!(
                 Device,
-                "cannot use CUDA: NVIDIA's driver, {LIBRARY}, is not installed or is older than \
-                 520 ({})",
-                std::error::Error::source(cause).unwrap_or(cause)
+                "cannot use CUDA: NVIDIA's driver, {LIBRARY}, is not installed, or is older than 520"
             ),
         }
     }

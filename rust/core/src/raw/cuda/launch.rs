@@ -112,7 +112,7 @@ impl Queue {
             [dst, src, factors, grid.cast(), tiling.cast(), (&raw const inputs).cast()];
         let (blocks, regions) = (launch.blocks, operands.iter().filter_map(End::region));
         // SAFETY: the context is current, and these are the six arguments that every kernel takes,
-        // which the driver copies. All that they reach was checked, and the queue keeps it alive.
+        // which the driver copies. All that they reach was checked, and its release waits for it.
         self.step(device, regions, "run a CUDA kernel", |driver| unsafe {
             let (stream, arguments) = (Object::NULL, arguments.as_ptr());
             driver.cuLaunchKernel(kernel, blocks, 1, 1, THREADS, 1, 1, 0, stream, arguments, null())

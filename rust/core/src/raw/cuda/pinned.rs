@@ -18,7 +18,7 @@ impl Drop for Registered {
     fn drop(&mut self) {
         let _ = blocking::detached(|| {
             // A framework may still be copying from it, to any device.
-            Device::active()?.into_iter().for_each(|device| _ = device.drain());
+            let _ = Device::drain_all();
             // SAFETY: the context is current, and `pinned` registered this address.
             let unpin =
                 |driver: &Driver| unsafe { driver.cuMemHostUnregister(self.pages.as_ptr()) };
@@ -43,11 +43,13 @@ pub(crate) fn pinned(device: &'static Device, len: usize) -> Result<Region> {
     Ok(unsafe { Region::new(start, len, true, Registered { device, pages }) })
 }
 
-/// Whether this library or another has pinned `bytes` of the span, which are not empty.
+/// Whether this library or another has pinned `bytes` of the span, all in one piece. They are not
+/// empty.
 pub(crate) fn is_pinned(span: Span, bytes: std::ops::Range<usize>) -> bool {
     const HOST: usize = 1;
-    let is_pinned = |driver: &Driver, at: usize| {
-        driver.attribute(Attribute::MemoryType, (span.address() + at) as u64) == Ok(HOST)
-    };
-    Driver::get().is_ok_and(|own| is_pinned(own, bytes.start) && is_pinned(own, bytes.end - 1))
+    let Ok(driver) = Driver::get() else { return false };
+    let [first, last] = [bytes.start, bytes.end - 1].map(|at| (span.address() + at) as u64);
+    driver.attribute(Attribute::MemoryType, first) == Ok(HOST)
+        && driver.attribute(Attribute::RangeStart, first)
+            == driver.attribute(Attribute::RangeStart, last)
 }

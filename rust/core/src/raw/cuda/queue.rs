@@ -1,7 +1,5 @@
 //! One operation's work on the devices, in order, with one wait before it and one after.
 
-use std::sync::Arc;
-
 use super::{
     device::Device,
     driver::{Driver, Object, Pitched, PitchedEnd, Status},
@@ -12,19 +10,19 @@ use crate::{error::Result, plan::gpu::Rows};
 /// Each step goes to a device's default stream, and so follows the one before.
 ///
 /// A step may still be running when its method returns, but it has then finished with the host's
-/// memory. The queue keeps the device's alive.
+/// memory. A device's may be dropped meanwhile: it is freed, or given to anything but a later step,
+/// only once the device has been waited for.
 pub(crate) struct Queue {
     /// The devices whose earlier work has been waited for.
     awaited: u64,
     /// The device that may be running steps.
     busy: Option<&'static Device>,
-    kept: Vec<Arc<dyn Send + Sync>>,
 }
 
 impl Queue {
     /// Has `steps` fill a queue, and waits for what it queued, even if it fails.
     pub fn run<T>(steps: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        let mut queue = Self { awaited: 0, busy: None, kept: Vec::new() };
+        let mut queue = Self { awaited: 0, busy: None };
         let result = steps(&mut queue)?;
         queue.finish().map(|()| result)
     }
@@ -38,15 +36,18 @@ impl Queue {
         Ok(())
     }
 
-    /// Waits for the steps so far, and lets go of their memory.
-    pub fn finish(&mut self) -> Result<()> {
+    /// Waits for the devices that it has not followed, which may be copying pinned memory.
+    pub fn follow_others(&self) -> Result<()> {
+        let is_other = |device: &&Device| self.awaited & 1 << device.ordinal() == 0;
+        Device::active()?.into_iter().filter(is_other).try_for_each(Device::drain)
+    }
+
+    /// Waits for the steps so far.
+    fn finish(&mut self) -> Result<()> {
         // SAFETY: the context is current.
         let wait = |driver: &Driver| unsafe { driver.cuStreamSynchronize(Object::NULL) };
         let busy = self.busy.take();
-        let finished =
-            busy.map_or(Ok(()), |busy| busy.call("finish a copy on a CUDA device", wait));
-        self.kept.clear();
-        finished
+        busy.map_or(Ok(()), |busy| busy.call("finish a copy on a CUDA device", wait))
     }
 
     /// Has `issue` queue one step, which uses `regions`, with the context current.
@@ -63,7 +64,6 @@ impl Queue {
         self.follow(device)?;
         for region in regions {
             self.follow(region.device)?;
-            self.kept.push(region.owner.clone());
         }
         self.busy = Some(device);
         device.call(doing, issue)
@@ -127,7 +127,7 @@ impl Queue {
         self.finish()?;
         // Even a panic must not end the borrow of the host's memory before the copy. A queue waits
         // when it is dropped, so the copy gets one of its own.
-        let mut own = Self { awaited: self.awaited, busy: None, kept: Vec::new() };
+        let mut own = Self { awaited: self.awaited, busy: None };
         // SAFETY: the context is current. Both runs were checked, and outlive `own`.
         own.step(region.device, [], "copy to or from a CUDA device", |driver| unsafe {
             driver.cuMemcpyAsync(dst, src, len, Object::NULL)

@@ -1,6 +1,6 @@
 //! Runs of device memory, and the checked ends of a copy.
 
-use std::{ops::Range, sync::Arc};
+use std::ops::Range;
 
 use super::{allocation::Allocation, device::Device};
 use crate::{
@@ -11,12 +11,12 @@ use crate::{
 /// An address on a device, a length, and whatever keeps them valid.
 pub(crate) struct Region {
     pub device: &'static Device,
-    /// Valid on the device for reads of `len` bytes, and for writes if `writable`, until `owner`
+    /// Valid on the device for reads of `len` bytes, and for writes if `writable`, until `_owner`
     /// drops.
     address: u64,
     len: usize,
     writable: bool,
-    pub(super) owner: Arc<dyn Send + Sync>,
+    _owner: Box<dyn Send + Sync>,
 }
 
 impl Region {
@@ -31,8 +31,8 @@ impl Region {
     }
 
     fn allocate(device: &'static Device, len: usize, is_temporary: bool) -> Result<Self> {
-        let owner = Arc::new(Allocation::new(device, len, is_temporary)?);
-        Ok(Self { device, address: owner.address(), len, writable: true, owner })
+        let _owner = Box::new(Allocation::new(device, len, is_temporary)?);
+        Ok(Self { device, address: _owner.address(), len, writable: true, _owner })
     }
 
     /// # Safety
@@ -52,7 +52,7 @@ impl Region {
             (None, _) => Device::holding(address),
         })?;
         device.check_context(address)?;
-        Ok(Self { device, address, len, writable, owner: Arc::new(Lender(device, owner)) })
+        Ok(Self { device, address, len, writable, _owner: Box::new(Lender(device, owner)) })
     }
 
     pub fn addresses(&self) -> Range<usize> {

@@ -25,8 +25,8 @@ const STAGE: usize = 8 << 20;
 /// Bytes. The driver stages a shorter run sooner than threads could wake.
 const STAGE_FROM: usize = 1 << 20;
 
-/// Pinning takes far longer than a copy, so the buffers of this many copies are kept.
-const KEPT: usize = 2;
+/// Pinning takes far longer than a copy, so the buffers of this many simultaneous copies are kept.
+const KEPT: usize = 8;
 
 /// Copies elements of one type and shape, unless they must be rearranged. Returns whether it did.
 pub(super) fn try_copy(dst: &Elements, src: &Elements, queue: &mut Queue) -> Result<bool> {

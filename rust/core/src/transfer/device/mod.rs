@@ -18,10 +18,7 @@ use crate::{
     error::Result,
     layout::Dims,
     plan::{self, gpu},
-    raw::{
-        blocking,
-        cuda::{Device, Queue},
-    },
+    raw::{blocking, cuda::Queue},
 };
 
 /// The bytes that cross the bus to or from one temporary. A larger copy goes in pieces.
@@ -51,7 +48,7 @@ fn in_queue<'a, T: Send>(
                 is_in_flight |= operand.memory.may_be_in_flight();
             }
             if is_in_flight {
-                Device::active()?.into_iter().try_for_each(|device| queue.follow(device))?;
+                queue.follow_others()?;
             }
             steps(queue)
         })
@@ -98,8 +95,7 @@ impl Elements {
         }
         self.layout.tiles(&shape)?.try_for_each(|part| {
             let sources = Vec::from_iter(parts.iter_mut().flat_map(Iterator::next));
-            self.with(part).transfer_at(processor, &sources, queue)?;
-            queue.finish()
+            self.with(part).transfer_at(processor, &sources, queue)
         })
     }
 

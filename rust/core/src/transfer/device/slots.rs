@@ -2,11 +2,14 @@
 
 use super::in_queue;
 use crate::{
+    dtype::DType,
     engine::Operand,
     error::Result,
     layout::Layout,
     lease::{self, Mode, Pace},
     memory::Memory,
+    plan::gpu,
+    raw::blocking,
     transfer::{Elements, Output, needs_pins},
 };
 
@@ -20,6 +23,11 @@ impl Output<'_> {
         self.dst.processor().is_some()
             && self.factors.into_iter().flatten().all(suits)
             && sources.into_iter().all(suits)
+    }
+
+    /// Whether its device can cast items of `dtype` to it.
+    pub fn can_cast_on_device(self, dtype: &DType) -> bool {
+        gpu::can_cast(dtype) && gpu::can_cast(&self.dst.dtype) && self.dst.is_aligned()
     }
 }
 
@@ -60,7 +68,7 @@ pub(crate) fn write_slots(
 
 /// A copy of new host elements, on the output's device.
 pub(crate) fn uploaded(src: &Elements, output: Output) -> Result<Elements> {
-    crate::raw::blocking::detached(|| {
+    blocking::detached(|| {
         let there = src.like(output.dst.processor())?;
         super::copy(&there, &[src]).map(|()| there)
     })
