@@ -234,7 +234,7 @@ pub(crate) fn plan(operands: &[Operand], addresses: [usize; 2]) -> Launch {
         (grid.rank, grid.count) = (grid.rank + 1, grid.count * cut.count);
     }
     // A block builds its tables once, but many blocks are needed to end together.
-    tiling.per_block = (grid.count >> 13).clamp(1, 8 as u64) as u32;
+    tiling.per_block = (grid.count >> 13).clamp(1, 8) as u32;
     let blocks = match kernel {
         Kernel::Items => grid.count.div_ceil(THREADS.into()).min(1 << 16),
         _ => grid.count.div_ceil(tiling.per_block.into()),

@@ -51,8 +51,7 @@ fn shape(axes: &[Axis<3>], items: usize) -> Dims<usize> {
     let mut source_order = in_order.clone();
     source_order.retain(|i| axes[*i].strides[1] != 0);
     source_order.sort_by_key(|&i| axes[i].strides[1].unsigned_abs());
-    let (mut lens, side) =
-        (Dims::from_elem(1, axes.len()), items.isqrt().next_power_of_two() * 4 / 4);
+    let (mut lens, side) = (Dims::from_elem(1, axes.len()), items.isqrt().next_power_of_two());
     for (order, mut room) in [(&in_order, side), (&source_order, items / side)] {
         for &i in order {
             lens[i] = fit(&axes[i], room.max(1)).max(lens[i]);
@@ -132,8 +131,9 @@ fn lay_out(
     let latest_start = WORD - width + (addresses[1] as usize).wrapping_sub(first) % width;
     let words = (latest_start + run).div_ceil(WORD);
 
-    // Runs lie an odd number of words apart, and one more after every eight, so that the threads of a
-    // warp find a column in different banks. Each starts as far into a word as it does in the source.
+    // Each run starts as far into a word as it does in the source. Runs that are aligned lie an odd
+    // number of words apart, and one more after every eight, so that the threads of a warp find a
+    // column in different banks.
     let digit = |part: &Axis<3>| {
         let [global, shared, factor] = part.strides.map(|stride| stride as i64);
         Digit { global, factor, shared: shared as i32, skew: 0, len: part.len.into() }
@@ -142,7 +142,7 @@ fn lay_out(
     let mut bytes = (words | 1) * WORD;
     for &i in &outer {
         let pitch = bytes + parts[i].strides[1].rem_euclid(WORD as isize) as usize;
-        let skew = WORD * if pitch % WORD == 0 { 1 } else { 0 };
+        let skew = if pitch.is_multiple_of(WORD) { WORD } else { 0 };
         (placed[i].shared, placed[i].skew) = (pitch as i32, skew as i32);
         let last = parts[i].len - 1;
         bytes = (bytes + pitch * last + skew * (last / 8)).next_multiple_of(WORD);
@@ -160,9 +160,9 @@ fn lay_out(
     let (whole, count) = (stored / sizes[0], within.count as usize);
     let group = match widest_group {
         1 => 1,
-        widest if whole >= widest && (is_column || 0 == 1) => widest.min(16),
-        widest if whole < 4 && count >= 32 => 4.min(widest).min(if sizes[0] == 4 { 4 } else { 8 }),
-        _ if whole >= 4 => 4,
+        widest if whole >= widest && is_column => widest,
+        // In a shorter run that is not aligned, too many groups would hang over the ends.
+        _ if whole >= 4 || count >= 32 => 4,
         _ => 1,
     };
     Some(Tiling {

@@ -100,20 +100,6 @@ template <class T, int N> struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16
 
 typedef Group<u32, 4> Word;
 
-#ifndef AT_ONCE
-#define AT_ONCE 4
-#endif
-#ifndef BLOCKS
-#define BLOCKS 4
-#endif
-#ifndef UNROLLS
-#define UNROLLS 2
-#endif
-#ifndef FIXED
-#define FIXED 1
-#endif
-const int UNROLL = UNROLLS;
-
 // A load from device memory that no thread writes. The tests' host build has no such instruction.
 INLINE Word read_only(const Word* at) {
 #ifdef __CUDACC__
@@ -139,7 +125,7 @@ struct Sources {
 };
 
 // A group may hang over either end of a run of the destination, by less than this many items.
-const int MARGIN = 16;
+const int MARGIN = 8;
 
 // An entry for each item in such a run, and zeros in the margins.
 template <class T, u32 LEN> struct alignas(16) Table {
@@ -178,6 +164,7 @@ template <bool CASTS> struct alignas(16) Shared {
 template <bool EDGE>
 INLINE void fetch(u8* tile, const Run* runs, const Tiling& t, const u8* src, i64 lowest, u32 phase,
                   const Inputs& inputs) {
+    const int AT_ONCE = 4;
 #pragma unroll 1
     for (u32 slot = threadIdx.x; slot < t.loads.count * t.words.by; slot += AT_ONCE * THREADS) {
         // All are asked for before any is needed, to keep enough bytes in flight.
@@ -248,8 +235,8 @@ INLINE void for_shares(u8* dst, u32 size, const Run* runs, const Tiling& t, Writ
         int first = column * N - (RAGGED ? (u32(u64(row)) >> shift) % N : 0);
         write(Share<N, RAGGED>{run, row, first, t.within.count});
     };
-    if (N == 1 || RAGGED || !FIXED) {
-#pragma unroll UNROLL
+    if (N == 1 || RAGGED) {
+#pragma unroll 2
         for (u32 slot = threadIdx.x; slot < t.stores.count * t.shares.by; slot += THREADS) {
             u32 number = t.shares.into(slot);
             one(number, slot - number * t.shares.by);
@@ -258,7 +245,7 @@ INLINE void for_shares(u8* dst, u32 size, const Run* runs, const Tiling& t, Writ
         // A thread keeps to one place in the runs, so that it reads the table only once.
         u32 step = t.shares.into(THREADS), first = t.shares.into(threadIdx.x);
         u32 column = threadIdx.x - first * t.shares.by, end = first < step ? t.stores.count : 0;
-#pragma unroll UNROLL
+#pragma unroll 2
         for (u32 number = first; number < end; number += step) one(number, column);
     }
 }
@@ -276,14 +263,11 @@ INLINE void write(u8* dst, const u8*, const Shared<false>& shared, u32 phase, co
         case 1010: return move<u8, 1>(dst, shared, phase, t);
         case 1040: return move<u8, 4>(dst, shared, phase, t);
         case 1041: return move<u8, 4, true>(dst, shared, phase, t);
-        case 1080: return move<u8, 8>(dst, shared, phase, t);
-        case 1081: return move<u8, 8, true>(dst, shared, phase, t);
         case 1160: return move<u8, 16>(dst, shared, phase, t);
         case 2010: return move<u16, 1>(dst, shared, phase, t);
         case 2040: return move<u16, 4>(dst, shared, phase, t);
         case 2041: return move<u16, 4, true>(dst, shared, phase, t);
         case 2080: return move<u16, 8>(dst, shared, phase, t);
-        case 2081: return move<u16, 8, true>(dst, shared, phase, t);
         case 4010: return move<u32, 1>(dst, shared, phase, t);
         case 4040: return move<u32, 4>(dst, shared, phase, t);
         case 4041: return move<u32, 4, true>(dst, shared, phase, t);
@@ -393,8 +377,9 @@ INLINE void tiles(u8* dst, Sources in, const Grid& grid, const Tiling& t, const 
     }
 }
 
+// Four blocks to a multiprocessor leave each thread 64 registers.
 #define KERNEL(name)                                                                       \
-    extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)                          \
+    extern "C" __global__ void __launch_bounds__(THREADS, 4)                               \
         name(u8* __restrict__ dst, const u8* src, const u8* factors, const Grid grid,      \
              const Tiling tiling, const Inputs inputs)
 

@@ -86,8 +86,7 @@ fn stage(
     queue: &mut Queue,
 ) -> Result<()> {
     // The first piece and the last overlap nothing, so a short copy takes smaller ones.
-    let least = STAGE_FROM;
-    let bytes = (device.layout.nbytes() / 4).clamp(least, STAGE);
+    let bytes = (device.layout.nbytes() / 4).clamp(STAGE_FROM, STAGE);
     let shape = device.piece(bytes);
     let layouts = device.layout.tiles(&shape)?.zip(host.layout.tiles(&shape)?);
     let piece = |((there, here), buffer): ((Layout, Layout), &Memory)| {
