@@ -63,7 +63,7 @@ def convert(source: str, target: str, dtype: str | None, max_shard_size: str | i
         for key, value in tensors.metadata.items()
         if not key.startswith("split.")
     }
-    if max_shard_size is None and (os.path.isdir(target) or target.endswith(os.sep)):
+    if max_shard_size is None and (os.path.isdir(target) or target.endswith((os.sep, "/"))):
         max_shard_size = sys.maxsize
     progress = show_progress if sys.stderr.isatty() else None
     try:

@@ -5,6 +5,7 @@ import functools
 import multiprocessing
 import numbers
 import os
+import sys
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from typing import Any
 
@@ -18,7 +19,8 @@ Options = Mapping[Any, Mapping[str, Any]]
 
 
 _arena: Callable[[], Arena] = functools.cache(Arena)
-os.register_at_fork(after_in_child=_arena.cache_clear)  # type: ignore[attr-defined]
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_arena.cache_clear)  # type: ignore[attr-defined]
 
 
 def collate(samples: Sequence[Any], options: Options | None = None) -> Any:

@@ -136,5 +136,6 @@ RESTORERS["sent view"] = Memory._lay_out
 ForkingPickler.register(View, _reduce_for_process)
 _wait_at_exit()
 # A child runs none of its parent's finalizers, and multiprocessing then clears the child's own.
-os.register_at_fork(after_in_child=_wait_at_exit)
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_wait_at_exit)
 util.register_after_fork(_wait_at_exit, _wait_at_exit)

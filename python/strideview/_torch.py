@@ -99,7 +99,8 @@ class _Guards:
     def __init__(self) -> None:
         self.by_key: dict[tuple[int, int], _Guard] = {}
         self.lock = threading.RLock()
-        os.register_at_fork(after_in_child=self.forked)
+        if sys.platform != "win32":
+            os.register_at_fork(after_in_child=self.forked)
 
     def forked(self) -> None:
         self.lock = threading.RLock()

@@ -70,7 +70,7 @@ fn a_lease_on_the_heap_is_refused_exactly_when_it_shares_a_byte_with_a_writer() 
     leases_follow_sets_of_bytes(Memory::heap(1000).unwrap());
 }
 
-#[cfg(all(feature = "shared", target_os = "linux"))]
+#[cfg(feature = "shared")]
 #[test]
 fn so_is_one_on_shared_memory() {
     leases_follow_sets_of_bytes(Memory::shared(1000).unwrap());

@@ -1,5 +1,7 @@
 //! dma-bufs on a real kernel. `.ci/dmabuf` runs these under QEMU.
 
+#![cfg(target_os = "linux")]
+
 use std::{fs::File, os::unix::fs::MetadataExt};
 
 use strideview::{Allocation, DType, ErrorKind, FileMode, Memory, MemoryKind, Mode, Result, View};

@@ -87,7 +87,7 @@ fn example_of_memory_backend() -> strideview::Result<()> {
     Ok::<(), strideview::Error>(())
 }
 
-#[cfg(all(feature = "shared", target_os = "linux"))]
+#[cfg(feature = "shared")]
 #[test]
 fn example_of_memory_handle() -> strideview::Result<()> {
     use strideview::{Handle, Memory};

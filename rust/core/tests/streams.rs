@@ -1,6 +1,6 @@
 //! Queues and topics between threads. ThreadSanitizer runs these too.
 
-#![cfg(all(feature = "shared", target_os = "linux"))]
+#![cfg(feature = "shared")]
 
 use std::{thread, time::Duration};
 

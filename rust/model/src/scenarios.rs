@@ -1,6 +1,7 @@
 //! Each function is one execution, which panics if a rule is broken.
 
 use std::{
+    fs::File,
     ops::Range,
     sync::{
         Arc, Mutex,
@@ -110,7 +111,9 @@ pub fn leases(processes: &[usize], kills: bool) {
     }
     let (users, count) = (Arc::new(Users::default()), processes.iter().max().unwrap() + 1);
     let home = |_| -> Keeper {
-        let ledger = (count > 1).then(|| Arc::new(Ledger::create(0, 0).unwrap()));
+        // Any file will do, since it is never read.
+        let file = || File::open(std::env::current_exe().unwrap()).unwrap();
+        let ledger = (count > 1).then(|| Arc::new(Ledger::open(file()).unwrap()));
         Arc::new(Home { ledger, ..Home::at(Location::of(0)) })
     };
     let homes = Vec::from_iter((0..count).map(home));

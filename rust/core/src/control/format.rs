@@ -26,6 +26,9 @@ pub(super) const SEATS_USED: usize = 4;
 pub(super) const SUBSCRIBERS_USED: usize = 5;
 pub(crate) const TICKETS_USED: usize = 6;
 
+/// The bytes that have ever been committed. It stays zero where the system counts a file's pages.
+pub(crate) const GROWN: usize = 7;
+
 /// How many blocks there are, above where the last one ends.
 pub(super) const FRONTIER: usize = 8;
 

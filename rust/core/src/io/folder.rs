@@ -3,16 +3,12 @@
 //! Shards with no index do not load. So the old index goes first and the new one comes last, and
 //! at no moment is there a checkpoint that mixes the two.
 
-use std::{
-    fs::{self, File},
-    io,
-    path::Path,
-};
+use std::{fs, io, path::Path};
 
 use super::find;
 use crate::{
     formats::index::Shard,
-    raw::sys::{Draft, descriptors},
+    raw::sys::{self, Draft, Turn, descriptors},
 };
 
 /// What `transformers` calls a checkpoint's files.
@@ -65,42 +61,49 @@ pub(super) fn drafts(folder: &Path, names: &[String]) -> io::Result<Vec<Draft>> 
 
 /// Puts the drafts in place of the old checkpoint. If that fails, the old one is put back.
 pub(super) fn replace(folder: &Path, names: &[String], mut drafts: Vec<Draft>) -> io::Result<()> {
-    let opened = descriptors::with_room(|| File::open(folder))?;
-    // Where the file system has locks, two saves take turns.
-    let _ = opened.lock();
+    let turn = descriptors::with_room(|| Turn::wait(folder))?;
     let swap = || {
         drafts.iter_mut().try_for_each(Draft::prepare)?;
         let mut old = old_names(folder)?;
         // One file replaces another in one step.
         old.retain(|name| names != [SINGLE] || name != SINGLE);
-        let aside = |number: usize| folder.join(format!("{ASIDE}{number}"));
+        let first = first_aside(folder)?;
+        let aside = |number: usize| folder.join(format!("{ASIDE}{}", first + number));
         let (mut moved, mut published) = (0, 0);
         let swapped = old
             .iter()
             .try_for_each(|name| fs::rename(folder.join(name), aside(moved)).map(|()| moved += 1))
             .and_then(|()| {
-                let _ = opened.sync_all();
+                turn.sync();
                 drafts.into_iter().try_for_each(|draft| draft.publish().map(|()| published += 1))
             });
         if swapped.is_err() {
-            names[..published].iter().try_for_each(|name| fs::remove_file(folder.join(name)))?;
+            names[..published].iter().try_for_each(|name| sys::remove(&folder.join(name)))?;
             (0..moved).rev().try_for_each(|i| fs::rename(aside(i), folder.join(&old[i])))?;
         }
         swapped
     };
-    let swapped = swap().inspect(|()| {
-        let _ = opened.sync_all();
+    swap().inspect(|()| {
+        turn.sync();
         sweep(folder);
-    });
-    let _ = opened.unlock();
-    swapped
+    })
+}
+
+/// The number after those of the files that are aside already. On Windows, one keeps its name for as
+/// long as it is mapped.
+fn first_aside(folder: &Path) -> io::Result<usize> {
+    let next = |entry: fs::DirEntry| {
+        let number: u32 = entry.file_name().to_str()?.strip_prefix(ASIDE)?.parse().ok()?;
+        entry.file_type().ok()?.is_file().then_some(number as usize + 1)
+    };
+    Ok(folder.read_dir()?.flatten().filter_map(next).max().unwrap_or(0))
 }
 
 /// Removes the old files, and whatever a save that was killed has left.
 fn sweep(folder: &Path) {
     for entry in folder.read_dir().into_iter().flatten().flatten() {
         if entry.file_name().as_encoded_bytes().starts_with(ASIDE.as_bytes()) {
-            let _ = fs::remove_file(entry.path());
+            let _ = sys::remove(&entry.path());
         } else {
             Draft::remove_if_abandoned(&entry.path());
         }

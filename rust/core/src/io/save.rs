@@ -145,8 +145,7 @@ impl<'a> Save<'a> {
                 .map_err(failed)?,
             Err(_) => {
                 // Freeing gigabytes takes the file system a while, and the caller need not wait.
-                let files =
-                    Vec::from_iter(drafts.into_iter().map(|draft| draft.file().try_clone()));
+                let files = Vec::from_iter(drafts.into_iter().map(Draft::abandon));
                 let _ = blocking::builder().spawn(move || drop(files));
             }
         }

@@ -68,12 +68,12 @@ pub(super) fn map(mut file: File, len: Option<usize>, mode: FileMode) -> Result<
         bail!(Layout + MapToReadAndCopy, "a dma-buf cannot be mapped copy-on-write");
     }
     let failed = |cause| Error::os("cannot map a dma-buf", cause);
-    let (size, status) =
-        (file.seek(SeekFrom::End(0)).map_err(failed)?, file.metadata().map_err(failed)?);
+    let size = file.seek(SeekFrom::End(0)).map_err(failed)?;
     let (len, writable) = (len.unwrap_or(size as usize), mode == FileMode::ReadWrite);
     let mapping =
         if writable { Region::map(&file, len, true)? } else { Region::map_read_only(&file, len)? };
-    let (file, location) = (Arc::new(file), Location::of(sys::identity(&status)));
+    let location = Location::of(sys::status(&file).map_err(failed)?.0);
+    let file = Arc::new(file);
     let gate = Gate::new(Mapped { file: file.clone(), mapping: Arc::new(mapping), location });
     let mut inner = Inner::new(Storage::DmaBuf(Box::new(DmaBuf { gate, file })));
     (inner.home.location, inner.writable) = (location, writable);

@@ -62,8 +62,7 @@ impl Memory {
         self.0
             .storage
             .mapping()
-            .zip(path.metadata().ok())
-            .is_some_and(|(own, status)| own.identity == sys::identity(&status))
+            .is_some_and(|own| sys::identity_at(path).is_ok_and(|other| other == own.identity))
     }
 
     /// Makes it harmless to write these bytes, if they are of a file that was opened to read.

@@ -1,14 +1,14 @@
 //! Tokens that let another process map the same bytes.
 
-use std::{fs::File, io, sync::Arc};
+use std::{io, sync::Arc};
 
 use super::{FileMode, Memory, MemoryKind, mapping::Segment, segments};
 use crate::{
     error::{Error, Result, bail, error},
     lease::{Ledger, Ticket, VERSION},
     raw::sys::{
-        Identity, descriptors,
-        peer::{PeerFile, Sighting},
+        Place, descriptors,
+        shm::{self, Hold, Sighting},
     },
 };
 
@@ -22,7 +22,8 @@ const SORTS: [(FileMode, MemoryKind); 3] = [
 /// Names shared memory or a mapped file to the same user's other processes on this machine.
 ///
 /// It works while the process that made it holds the memory. After that it is stale: it fails
-/// with [`ErrorKind::Closed`](crate::ErrorKind::Closed), and never opens anything else.
+/// with [`ErrorKind::Closed`](crate::ErrorKind::Closed), and never opens anything else. On macOS and
+/// Windows it lasts while any process holds the memory, and a mapped file must stay at its path.
 ///
 /// ```
 /// use strideview::{Handle, Memory};
@@ -38,11 +39,7 @@ const SORTS: [(FileMode, MemoryKind); 3] = [
 pub struct Handle {
     /// That of its maker's ledger.
     version: u64,
-    id: u128,
-    pid: u64,
-    data_fd: u64,
-    ledger_fd: u64,
-    identity: Identity,
+    place: Place,
     len: u64,
     sort: u64,
     pub(super) ticket: Ticket,
@@ -53,18 +50,8 @@ pub struct Handle {
 impl Handle {
     /// The handle in a form that every later release reads.
     pub fn to_bytes(&self) -> Vec<u8> {
-        let Self {
-            version,
-            id,
-            pid,
-            data_fd,
-            ledger_fd,
-            identity: (dev, ino),
-            len,
-            sort,
-            ticket,
-            block,
-        } = *self;
+        let Self { version, place, len, sort, ticket, block } = *self;
+        let Place { id, pid, data_fd, ledger_fd, identity: (dev, ino) } = place;
         let (high, low, Ticket { slot, stamp }) = ((id >> 64) as u64, id as u64, ticket);
         let words =
             [version, high, low, pid, data_fd, ledger_fd, dev, ino, len, sort, slot, stamp, block];
@@ -91,108 +78,51 @@ impl Handle {
             bail!(Closed, "these {} bytes are not a handle of version 1 to {VERSION}", bytes.len());
         }
         let (id, ticket) = (u128::from(high) << 64 | u128::from(low), Ticket { slot, stamp });
-        Ok(Self {
-            version,
-            id,
-            pid,
-            data_fd,
-            ledger_fd,
-            identity: (dev, ino),
-            len,
-            sort,
-            ticket,
-            block,
-        })
+        let place = Place { id, pid, data_fd, ledger_fd, identity: (dev, ino) };
+        Ok(Self { version, place, len, sort, ticket, block })
     }
 
     /// A handle of shared memory that some process was seen to have. It is of all its bytes if
     /// `is_whole`, and otherwise of none.
-    pub(super) fn sighted(
-        id: u128,
-        data: &Sighting,
-        ledger: &Sighting,
-        is_whole: bool,
-    ) -> io::Result<Self> {
-        let file = PeerFile::find(data.pid, data.descriptor)?;
-        if !file.is_memfd(&data.name)? {
-            return Err(io::ErrorKind::NotFound.into());
-        }
-        Ok(Self {
-            version: VERSION,
-            id,
-            pid: data.pid,
-            data_fd: data.descriptor,
-            ledger_fd: ledger.descriptor,
-            identity: file.identity()?,
-            len: if is_whole { file.len()? } else { 0 },
-            sort: 0,
-            ticket: Ticket::default(),
-            block: 0,
-        })
-    }
-
-    /// Finds the maker's data and ledger, if it still has them.
-    ///
-    /// Its pid and descriptors may have been reused. The ledger's random name proves that the
-    /// maker still held the segment after the data was found.
-    fn find(&self) -> io::Result<[PeerFile; 2]> {
-        let data = PeerFile::find(self.pid, self.data_fd)?;
-        let ledger = PeerFile::find(self.pid, self.ledger_fd)?;
-        let is_same = ledger.is_memfd(&Ledger::name(self.id))? && data.identity()? == self.identity;
-        if is_same { Ok([data, ledger]) } else { Err(io::ErrorKind::NotFound.into()) }
+    pub(super) fn sighted(id: u128, data: &Sighting, is_whole: bool) -> io::Result<Self> {
+        let (place, len) = data.locate(id, &Ledger::name(id))?;
+        let len = if is_whole { len } else { 0 };
+        Ok(Self { version: VERSION, place, len, sort: 0, ticket: Ticket::default(), block: 0 })
     }
 
     fn open(&self) -> Result<Segment> {
-        let open = || -> io::Result<[File; 2]> {
-            let [data, ledger] = self.find()?;
-            let files = [
-                data.open(SORTS[self.sort as usize].0 == FileMode::ReadWrite)?,
-                ledger.open(true)?,
-            ];
-            descriptors::require_spare(&files[0]).map(|()| files)
+        let (id, write) = (self.place.id, SORTS[self.sort as usize].0 == FileMode::ReadWrite);
+        let open = || {
+            let (hold, files) = Hold::join(&self.place, &Ledger::name(id), write)?;
+            descriptors::require_spare(&files[0]).map(|()| (hold, files))
         };
-        let [data, ledger] = descriptors::with_room(open)
-            .map_err(|cause| self.refusal(cause))?
-            .map(descriptors::stow);
-        Ok(Segment { id: self.id, ledger: Arc::new(Ledger::open(ledger)?), data: Arc::new(data) })
+        let (hold, files) = descriptors::with_room(open).map_err(|cause| self.refusal(cause))?;
+        let [data, ledger] = files.map(descriptors::stow);
+        Ok(Segment { id, ledger: Arc::new(Ledger::open(ledger)?), data: Arc::new(data), hold })
     }
 
     fn refusal(&self, cause: io::Error) -> Error {
-        let pid = self.pid;
-        match cause.kind() {
-            io::ErrorKind::NotFound => error!(
-                Closed,
-                "process {pid} has exited, or no longer holds the memory, or is in another PID \
-                 namespace"
-            ),
-            io::ErrorKind::PermissionDenied => error!(
-                Closed,
-                "process {pid} has exited, or its descriptors are closed to this one. They are if \
-                 it is another user's, or if setuid has made it undumpable: then it can call \
-                 prctl(PR_SET_DUMPABLE, 1), or share the memory before it forks"
-            ),
-            _ if descriptors::is_exhausted(&cause) => Error::os(
+        let pid = self.place.pid;
+        match shm::why_stale(cause.kind()) {
+            Some(why) => error!(Closed, "process {pid} {why}"),
+            None if descriptors::is_exhausted(&cause) => Error::os(
                 format_args!(
-                    "cannot attach memory of process {pid}: each takes two descriptors, and this \
-                     process is at its hard limit (ulimit -Hn). Keep fewer, or raise it"
+                    "cannot attach memory of process {pid}: each takes {} descriptors, and this \
+                     process is at its hard limit (ulimit -Hn). Keep fewer, or raise it",
+                    Hold::DESCRIPTORS
                 ),
                 cause,
             ),
-            _ => Error::os(format_args!("cannot attach to {pid}"), cause),
+            None => Error::os(format_args!("cannot attach to {pid}"), cause),
         }
     }
 
     /// Tells the sender that nobody will receive this handle, so that it lets go of the memory.
     pub(crate) fn decline(&self) {
         if self.version == VERSION && self.ticket != Ticket::default() {
-            let handle = self.clone();
-            let open = move || {
-                PeerFile::find(handle.pid, handle.ledger_fd).and_then(|ledger| {
-                    let is_same = ledger.is_memfd(&Ledger::name(handle.id))?;
-                    if is_same { ledger.open(true) } else { Err(io::ErrorKind::NotFound.into()) }
-                })
-            };
-            segments::decline(self.id, self.ticket, Box::new(open));
+            let place = self.place;
+            let open = move || shm::open_ledger(&place, &Ledger::name(place.id));
+            segments::decline(place.id, self.ticket, Box::new(open));
         }
     }
 }
@@ -205,11 +135,13 @@ impl Memory {
         let sort = SORTS.iter().position(|&sort| sort == (mapping.mode, self.kind()));
         Ok(Handle {
             version: VERSION,
-            id: segment.id,
-            pid: std::process::id().into(),
-            data_fd: descriptors::number(&segment.data),
-            ledger_fd: descriptors::number(segment.ledger.file()),
-            identity: mapping.identity,
+            place: Place {
+                id: segment.id,
+                pid: std::process::id().into(),
+                data_fd: descriptors::number(&segment.data),
+                ledger_fd: descriptors::number(segment.ledger.file()),
+                identity: mapping.identity,
+            },
             len: self.nbytes() as u64,
             sort: sort.expect("nothing else is published") as u64,
             ticket: Ticket::default(),
@@ -225,10 +157,10 @@ impl Memory {
                 Closed,
                 "process {} made this handle with an older strideview, whose leases (version {}) \
                  this one (version {VERSION}) cannot share. Use one release in both.",
-                handle.pid,
+                handle.place.pid,
                 handle.version
             );
         }
-        segments::attach(handle.id, (handle.len as usize, mode, kind), || handle.open())
+        segments::attach(handle.place.id, (handle.len as usize, mode, kind), || handle.open())
     }
 }

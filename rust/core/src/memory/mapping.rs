@@ -58,20 +58,21 @@ pub(super) struct Mapping {
 #[cfg(feature = "shared")]
 pub(super) const LABEL_WORDS: usize = 8 << 10;
 
-/// The two descriptors through which other processes attach.
+/// The two files through which other processes attach.
 #[cfg(feature = "shared")]
 pub(super) struct Segment {
     pub id: u128,
     /// Declared first so that it closes first: while it is open, `data` has not been reused.
     pub ledger: Arc<crate::lease::Ledger>,
     pub data: Arc<File>,
+    pub hold: sys::shm::Hold,
 }
 
 impl Mapping {
     /// Maps `len` bytes of `file`, or all of them.
     pub fn new(file: Arc<File>, len: Option<usize>, mode: FileMode) -> Result<Self> {
-        let status = file.metadata().map_err(|cause| Error::os("cannot map the file", cause))?;
-        sys::require_regular(&status)
+        let (identity, status) = sys::status(&file)
+            .and_then(|both| sys::require_regular(&both.1).map(|()| both))
             .map_err(|cause| Error::os("only regular files map", cause))?;
         let size = status.len() as usize;
         let len = len.unwrap_or(size);
@@ -85,7 +86,7 @@ impl Mapping {
         Ok(Self {
             region,
             file,
-            identity: sys::identity(&status),
+            identity,
             mode,
             trust: 0.into(),
             #[cfg(feature = "shared")]

@@ -271,6 +271,8 @@ impl Memory {
     }
 
     /// The descriptor of a dma-buf, a mapped file or a shared segment. An arena's block has none.
+    ///
+    /// It is a `BorrowedFd`, or on Windows a `BorrowedHandle`.
     pub fn fd(&self) -> Option<Descriptor<'_>> {
         let file = match &self.0.storage {
             Storage::DmaBuf(buffer) => &buffer.file,

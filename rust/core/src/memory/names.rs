@@ -1,8 +1,8 @@
 //! Segments that unrelated processes find by name.
 //!
-//! A name is no file, socket or server, which could be left behind or taken by another user. It is
-//! part of the label of a segment's own file, and is looked up among the files that this user's
-//! processes have open. So it lasts exactly as long as a holder does, even a stopped one.
+//! A name is no socket or server, and nothing that another user could take. It is part of the label
+//! of a segment's own data, and is looked up among the segments that this user's processes hold. So
+//! it lasts exactly as long as a holder does, even a stopped one.
 //!
 //! Two processes may find nothing at the same instant. So each makes a *candidate* first, and then
 //! looks again. Of any two, at least one sees the other, and rejects it unless it has been accepted.
@@ -13,10 +13,10 @@ use std::{sync::atomic::Ordering::SeqCst, thread, time::Duration};
 use super::{Handle, Memory, mapping::LABEL_WORDS, segments};
 use crate::{
     error::{Error, ErrorKind, Result, bail},
-    lease::{Ledger, VERSION},
+    lease::VERSION,
     raw::{
         Words, blocking,
-        sys::{self, descriptors, peer},
+        sys::{self, descriptors, shm},
     },
 };
 
@@ -151,25 +151,23 @@ fn look(name: &Name, own: Option<&Found>, rejects: bool) -> Result<Option<Found>
     let failed = |cause| {
         Error::os(format_args!("cannot look for the {} named {:?}", name.sort, name.text), cause)
     };
-    let all = blocking::detached(|| descriptors::with_room(|| peer::memfds("strideview-")))
+    let prefix = name.prefix();
+    let all = blocking::detached(|| descriptors::with_room(|| shm::sightings(&prefix)))
         .map_err(failed)?;
-    let (prefix, mut seen) = (
-        name.prefix(),
-        Vec::from_iter(
-            own.map(|own| segments::publish(&own.memory)).transpose()?.map(|segment| segment.id),
-        ),
+    let mut seen = Vec::from_iter(
+        own.map(|own| segments::publish(&own.memory)).transpose()?.map(|segment| segment.id),
     );
     for data in &all {
         let Some((version, id)) =
-            data.name.strip_prefix(&prefix).and_then(|rest| rest.split_once('-'))
+            data.label().strip_prefix(&prefix).and_then(|rest| rest.split_once('-'))
         else {
             continue;
         };
         if version != VERSION.to_string() {
             bail!(
                 Closed,
-                "process {} holds the {} named {:?}, with another release of strideview. Use one in both.",
-                data.pid,
+                "{} holds the {} named {:?}, with another release of strideview. Use one in both.",
+                data.holder(),
                 name.sort,
                 name.text
             );
@@ -177,13 +175,7 @@ fn look(name: &Name, own: Option<&Found>, rejects: bool) -> Result<Option<Found>
         let Some(id) = u128::from_str_radix(id, 16).ok().filter(|id| !seen.contains(id)) else {
             continue;
         };
-        let Some(ledger) =
-            all.iter().find(|other| other.pid == data.pid && other.name == Ledger::name(id))
-        else {
-            continue;
-        };
-        let handle =
-            descriptors::with_room(|| Handle::sighted(id, data, ledger, name.sort == "view"));
+        let handle = descriptors::with_room(|| Handle::sighted(id, data, name.sort == "view"));
         let found = match handle.map(|handle| Memory::attach(&handle)) {
             Ok(Ok(memory)) => Found::new(memory)?,
             Err(cause) if descriptors::is_exhausted(&cause) => return Err(failed(cause)),

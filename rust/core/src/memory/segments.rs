@@ -19,9 +19,9 @@ use crate::{
     raw::{
         blocking,
         sys::{
-            descriptors,
+            self, descriptors,
             fork::{Global, global},
-            memfd,
+            shm::{self, Hold},
         },
     },
 };
@@ -115,20 +115,22 @@ impl Segments {
 }
 
 impl Segment {
-    fn create(data: Arc<File>, id: u128, annex: usize) -> Result<Arc<Self>> {
-        Ok(Arc::new(Self { id, ledger: Arc::new(Ledger::create(id, annex)?), data }))
+    fn create(hold: Hold, data: Arc<File>, id: u128, annex: usize) -> Result<Arc<Self>> {
+        let file = hold.ledger(&Ledger::name(id), Ledger::nbytes(annex));
+        let file = file.map_err(|cause| Error::os("cannot create a shared segment", cause))?;
+        Ok(Arc::new(Self { id, ledger: Arc::new(Ledger::open(file)?), data, hold }))
     }
 }
 
 pub(super) fn new_id() -> Result<u128> {
-    memfd::random_id().map_err(|cause| Error::os("cannot name a shared segment", cause))
+    sys::random_id().map_err(|cause| Error::os("cannot name a shared segment", cause))
 }
 
-/// Makes a segment of a new mapping of a memfd, with that many words in its ledger's annex.
-pub(super) fn share(mapping: Mapping, id: u128, annex: usize) -> Result<Memory> {
+/// Makes a segment of a mapping of its new data, with that many words in its ledger's annex.
+pub(super) fn share(hold: Hold, mapping: Mapping, id: u128, annex: usize) -> Result<Memory> {
     // Under the lock, so that a thread that finds it by name does not open it a second time.
     let mut segments = Segments::lock();
-    let segment = Segment::create(mapping.file.clone(), id, annex)?;
+    let segment = Segment::create(hold, mapping.file.clone(), id, annex)?;
     Ok(segments.adopt(mapping, segment, MemoryKind::Shared))
 }
 
@@ -150,7 +152,17 @@ pub(super) fn publish(memory: &Memory) -> Result<&Segment> {
     };
     let mut segments = Segments::lock();
     if mapping.segment.get().is_none() {
-        segments.list(&memory.0, Segment::create(mapping.file.clone(), new_id()?, 0)?);
+        if !shm::can_send(&mapping.file) {
+            bail!(
+                NeedsCopy + CopyToShared,
+                "other processes cannot attach this file: on this system they need a path that \
+                 leads to it"
+            );
+        }
+        let id = new_id()?;
+        let hold = Hold::of_file(id, &mapping.file)
+            .map_err(|cause| Error::os("cannot create a shared segment", cause))?;
+        segments.list(&memory.0, Segment::create(hold, mapping.file.clone(), id, 0)?);
     }
     Ok(mapping.segment.get().expect("it has been listed"))
 }

@@ -1,6 +1,6 @@
 //! Memories on their way to another process: whole segments, and blocks of arenas.
 
-use super::{Handle, Held, Memory, Storage, Store, segments};
+use super::{Handle, Held, Memory, MemoryKind, Storage, Store, segments};
 use crate::{
     control::Ref,
     error::{Result, error},
@@ -28,7 +28,9 @@ impl Memory {
 
     /// Whether [`handle`](Self::handle) applies to it.
     pub fn has_handle(&self) -> bool {
-        sys::HAS_SHARED_MEMORY && segments::attachable(self.root()).is_some()
+        segments::attachable(self.root()).is_some_and(|mapping| {
+            self.kind() == MemoryKind::Shared || sys::shm::can_send(&mapping.file)
+        })
     }
 
     /// A handle that stays good until it is first attached, even if this memory is dropped.

@@ -12,7 +12,10 @@ use crate::{
     error::{Error, Result},
     raw::{
         Region, blocking,
-        sys::{self, descriptors, memfd},
+        sys::{
+            self,
+            shm::{self, Hold},
+        },
     },
 };
 
@@ -22,8 +25,9 @@ const COMMIT_STEP: usize = 64 << 20;
 impl Memory {
     /// `nbytes` zeroed bytes that other processes can [`attach`](Self::attach).
     ///
-    /// The pages are committed now, so using them cannot fail later. The segment cannot be
-    /// shrunk, has no name to leak, and lives while any process holds it.
+    /// The pages are committed now, so using them cannot fail later. The segment lives while any
+    /// process holds it. On Linux it cannot be shrunk and has no name to leak; elsewhere it is a file
+    /// in a folder of the user's own.
     pub fn shared(nbytes: usize) -> Result<Self> {
         Self::new_segment(nbytes, "strideview", segments::new_id()?, 0)
     }
@@ -44,17 +48,16 @@ impl Memory {
             Error::os(format_args!("cannot allocate {nbytes} bytes of shared memory{why}"), cause)
         };
         // The kernel would rather kill some process than refuse.
-        if let Some(free) = sys::available_bytes().filter(|&free| free < nbytes as u64) {
+        if let Some(free) = shm::room().filter(|&free| free < nbytes as u64) {
             return Err(refused(&format!(" with {free} available"), sys::out_of_memory()));
         }
-        let file = descriptors::keep(|| memfd::sealed(label, nbytes))
-            .map_err(|cause| refused("", cause))?;
+        let (hold, file) = Hold::fixed(id, label, nbytes).map_err(|cause| refused("", cause))?;
         for start in (0..nbytes).step_by(COMMIT_STEP) {
-            blocking::detached(|| memfd::commit(&file, start, COMMIT_STEP.min(nbytes - start)))
+            blocking::detached(|| shm::commit(&file, start, COMMIT_STEP.min(nbytes - start)))
                 .map_err(|cause| refused("", cause))?;
             blocking::poll()?;
         }
-        segments::share(Mapping::new(Arc::new(file), None, FileMode::ReadWrite)?, id, annex)
+        segments::share(hold, Mapping::new(Arc::new(file), None, FileMode::ReadWrite)?, id, annex)
     }
 
     /// Stands in for shared memory that could not be attached. Every layout fits it, and every

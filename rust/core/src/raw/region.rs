@@ -129,7 +129,9 @@ impl Region {
     /// Maps `bytes` of a file that cannot shrink, shared. They start on a page. Those beyond its
     /// end must not be touched, so the caller lends only parts that it has checked.
     pub fn map_range(file: &File, bytes: Range<usize>) -> Result<Self> {
-        let map = MmapOptions::new().offset(bytes.start as u64).len(bytes.len()).map_raw(file);
+        let map = sys::shm::prepare_to_map(file, bytes.end).and_then(|()| {
+            MmapOptions::new().offset(bytes.start as u64).len(bytes.len()).map_raw(file)
+        });
         Self::mapped(map, bytes.len(), true)
     }
 
@@ -144,14 +146,12 @@ impl Region {
     /// The pages are writable, so that a consumer that ignores the read-only flag cannot crash.
     /// Where the system rations such pages, they are so only after [`Self::tolerate_writes`].
     pub fn map_to_read(file: &File, len: usize) -> Result<Self> {
-        if (len == 0 || !sys::has_data_limit())
+        if (len == 0 || !sys::rations_private_pages())
             && let Ok(region) = Self::map(file, len, false)
         {
             return Ok(region);
         }
-        // SAFETY: as in `map`.
-        let map = unsafe { MmapOptions::new().len(len).no_reserve_swap().map_copy_read_only(file) };
-        Ok(Self { is_guarded: true, ..Self::mapped(map.map(MmapRaw::from), len, false)? })
+        Ok(Self { is_guarded: true, ..Self::mapped(sys::map_guarded(file, len), len, false)? })
     }
 
     /// Makes a stray write to these bytes of a [`Self::map_to_read`] harmless.
@@ -161,7 +161,7 @@ impl Region {
         }
         let len = bytes.len();
         let start = self.span().pointer(bytes.start as isize, &(0..len as i128), false);
-        // SAFETY: `pointer` checked that the bytes are this region's, which is a private mapping.
+        // SAFETY: `pointer` checked that the bytes are this region's, which is a guarded mapping.
         unsafe { sys::allow_writes(start, len) }.map_err(|cause| {
             refusal(format_args!("lend {len} bytes of a file to code that might write them"), cause)
         })
@@ -220,7 +220,7 @@ impl AsRef<Self> for Region {
 pub(crate) struct Words(Region);
 
 impl Words {
-    /// The file must be sealed against shrinking. `words` start on a page.
+    /// The file is a ledger, which never shrinks. `words` start on a page.
     pub fn map(file: &File, words: Range<usize>) -> Result<Self> {
         let status =
             file.metadata().map_err(|cause| Error::os("cannot map shared words", cause))?;

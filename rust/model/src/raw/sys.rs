@@ -67,19 +67,10 @@ pub mod locks {
     }
 }
 
-pub mod memfd {
+pub mod shm {
     use super::{File, io};
-
-    /// Any file will do, since it is never read.
-    pub fn sealed(_: &str, _: usize) -> io::Result<File> {
-        File::open(std::env::current_exe()?)
-    }
 
     pub fn commit(_: &File, _: usize, _: usize) -> io::Result<()> {
         Ok(())
     }
-}
-
-pub mod descriptors {
-    pub use crate::raw::blocking::detached as keep;
 }

@@ -1,5 +1,7 @@
 //! Turns the core's errors into the package's exceptions.
 
+use std::io;
+
 use pyo3::{
     exceptions::{PyBufferError, PyIndexError, PyOSError, PyWarning},
     prelude::*,
@@ -110,23 +112,30 @@ pub(crate) fn conflict_list<'py>(
     Ok(list)
 }
 
+fn os_error(py: Python, cause: Option<&io::Error>, message: &str) -> PyResult<PyErr> {
+    let message = message.split(" (os error").next().unwrap_or_default();
+    let Some((kind, code)) = cause.and_then(|cause| Some((cause.kind(), cause.raw_os_error()?)))
+    else {
+        return Ok(PyOSError::new_err(message.to_owned()));
+    };
+    // `OSError` picks the subclass for the code. One of Windows' it takes as its fourth argument, and
+    // it knows of none that means a folder.
+    let class = imported!(py, "builtins", "OSError");
+    let made = match kind {
+        _ if cfg!(unix) => class.call1((code, message)),
+        io::ErrorKind::IsADirectory => class.call1((imported!(py, "errno", "EISDIR").0, message)),
+        _ => class.call1((0, message, py.None(), code)),
+    };
+    made.map(PyErr::from_value)
+}
+
 fn exception(py: Python, error: &strideview::Error) -> PyResult<PyErr> {
     let message = message(error);
     let class = match error.kind() {
         ErrorKind::Axis { axis, ndim } => return Ok(named(py, "AxisError", (axis, ndim))),
         ErrorKind::Index => return Ok(PyIndexError::new_err(message)),
         ErrorKind::OutOfMemory => return Ok(objects::memory_error(py, message)),
-        ErrorKind::Os => {
-            let code = error.os_error().and_then(std::io::Error::raw_os_error);
-            let message = message.split(" (os error").next().unwrap_or_default().to_owned();
-            // `OSError` picks the subclass for the code.
-            let made = imported!(py, "builtins", "OSError").call1((code, &message));
-            return Ok(if code.is_some() {
-                PyErr::from_value(made?)
-            } else {
-                PyOSError::new_err(message)
-            });
-        }
+        ErrorKind::Os => return os_error(py, error.os_error(), &message),
         ErrorKind::Alias => {
             return Ok(named(py, "AliasError", (message, conflict_list(py, error.conflicts())?)));
         }

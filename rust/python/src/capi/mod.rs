@@ -3,11 +3,10 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod calls;
+pub(crate) mod descriptors;
 pub(crate) mod objects;
 
-use std::{fs::File, os::fd::FromRawFd};
-
-use pyo3::{ffi, intern, prelude::*, types::PySlice};
+use pyo3::{ffi, prelude::*, types::PySlice};
 
 pub(crate) type Any<'py> = Bound<'py, PyAny>;
 
@@ -20,16 +19,6 @@ pub(crate) fn unpack_slice(slice: &Bound<PySlice>) -> PyResult<[isize; 3]> {
         0 => Ok([start, stop, step]),
         _ => Err(PyErr::fetch(slice.py())),
     }
-}
-
-/// A new descriptor for the same open file as an integer, or an object with `fileno`.
-pub(crate) fn duplicate(fd: &Any) -> PyResult<File> {
-    let (py, fileno) = (fd.py(), intern!(fd.py(), "fileno"));
-    let fd = if fd.hasattr(fileno)? { &calls::method(fd, fileno)? } else { fd };
-    let dup = calls::import(py, "posix")?.getattr("dup")?;
-    let duplicate = calls::call(&dup, &(fd,).into_pyobject(py)?)?.extract()?;
-    // SAFETY: `dup` has just opened it, and nothing else knows its number.
-    Ok(unsafe { File::from_raw_fd(duplicate) })
 }
 
 /// Runs `work` with any exception that is propagating set aside, as a destructor must.

@@ -80,12 +80,12 @@ impl PyMemory {
     }
 
     /// The descriptor of a dma-buf, a mapped file or a shared segment. The memory keeps it open.
-    fn fileno(&self) -> PyResult<i32> {
-        let fd = self.inner.fd().map(|fd| std::os::fd::AsRawFd::as_raw_fd(&fd));
-        fd.ok_or_else(|| {
+    fn fileno(slf: &Bound<Self>) -> PyResult<i32> {
+        let memory = &slf.get().inner;
+        capi::descriptors::of(memory, slf)?.ok_or_else(|| {
             pyo3::exceptions::PyOSError::new_err(format!(
                 "{} memory has no descriptor",
-                self.inner.kind()
+                memory.kind()
             ))
         })
     }

@@ -210,7 +210,7 @@ pub(crate) fn from_fd(
     strides: Option<&Any>,
     offset: Option<&Any>,
 ) -> Result<PyView> {
-    let memory = Memory::from_file(capi::duplicate(fd)?, mode.parse()?)?;
+    let memory = Memory::from_file(capi::descriptors::duplicate(fd)?, mode.parse()?)?;
     mapped(fd.py(), memory, dtype, [shape, strides, offset])
 }
 

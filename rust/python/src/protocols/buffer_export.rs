@@ -162,9 +162,10 @@ fn scalar_format(scalar: Scalar, swapped: bool) -> Option<&'static CStr> {
         Scalar::I8 => [c"b"; 3],
         Scalar::U16 => [c"H", c">H", c"<H"],
         Scalar::I16 => [c"h", c">h", c"<h"],
-        Scalar::U32 => [c"I", c">I", c"<I"],
-        Scalar::I32 => [c"i", c">i", c"<i"],
-        // To NumPy, `q` is a type equal to int64 but not the same.
+        // NumPy's type of each width is `long` where that has the width. The other letter is a type
+        // that is equal to it, but not the same.
+        Scalar::U32 => [if LONG { c"I" } else { c"L" }, c">I", c"<I"],
+        Scalar::I32 => [if LONG { c"i" } else { c"l" }, c">i", c"<i"],
         Scalar::U64 => [if LONG { c"L" } else { c"Q" }, c">Q", c"<Q"],
         Scalar::I64 => [if LONG { c"l" } else { c"q" }, c">q", c"<q"],
         Scalar::F16 => [c"e", c">e", c"<e"],

@@ -1,10 +1,10 @@
 //! The words that the processes holding one segment share, beside its data.
 //!
-//! They live in a memfd of their own, named by the segment's random id, and have no lock to die
+//! They live in a file of their own, named by the segment's random id, and have no lock to die
 //! holding. A process that writes to them first takes a *token*: a number that is never reused,
-//! whose byte of the memfd it locks. The kernel drops that lock when the process dies, and does not
+//! whose byte of the file it locks. The kernel drops that lock when the process dies, and does not
 //! pass it to a forked child, so it says exactly whether a token's words still count. Closing *any*
-//! descriptor of the memfd would drop it too, which is why a process opens each only once.
+//! descriptor of the file would drop it too, which is why a process opens each only once.
 
 mod format;
 mod mirror;
@@ -30,7 +30,7 @@ use crate::{
     raw::{
         Words,
         sync::AtomicU64,
-        sys::{descriptors, fork, locks, memfd},
+        sys::{fork, locks},
     },
 };
 
@@ -52,16 +52,14 @@ pub(crate) struct Ledger {
 }
 
 impl Ledger {
-    /// The name of its memfd.
+    /// The name of its file.
     pub fn name(id: u128) -> String {
         format!("strideview-{VERSION}-{id:032x}")
     }
 
-    /// It has `annex` more words, for whatever else the segment's holders must agree on.
-    pub fn create(id: u128, annex: usize) -> Result<Self> {
-        let file =
-            descriptors::keep(|| memfd::sealed(&Self::name(id), 8 * (format::ANNEX + annex)));
-        Self::open(file.map_err(|cause| Error::os("cannot create a shared segment", cause))?)
+    /// The length of its file, with `annex` more words for whatever else the holders must agree on.
+    pub fn nbytes(annex: usize) -> usize {
+        8 * (format::ANNEX + annex)
     }
 
     pub fn open(file: File) -> Result<Self> {

@@ -20,7 +20,7 @@ use crate::{
     error::{Error, Result},
     layout::{Dims, Layout, MAX_RANK},
     lease::claim::{Claim, Location, Mode, Standing},
-    raw::{Words, sync::AtomicU64, sys::memfd},
+    raw::{Words, sync::AtomicU64, sys::shm},
 };
 
 /// A state is zero, or a stamp with one of these in its lowest bits.
@@ -138,7 +138,7 @@ impl Ledger {
         if self.used(sort) <= index {
             // With pages behind it, touching the body cannot fail.
             let body = format::body(sort, index);
-            memfd::commit(&self.file, 8 * body.start, 8 * body.len())
+            shm::commit(&self.file, 8 * body.start, 8 * body.len())
                 .map_err(|cause| Error::os("cannot grow a shared segment's lease table", cause))?;
             self.near[USED + sort as usize].fetch_max(index as u64 + 1, SeqCst);
         }

@@ -22,7 +22,7 @@ use crate::{
     error::{Error, Result, bail, error},
     raw::{
         blocking,
-        sys::{self, memfd},
+        sys::{self, shm},
     },
 };
 
@@ -231,13 +231,10 @@ impl Store {
         };
         let growth = || missing.iter().map(lacks).sum::<usize>();
         let excess = || -> Result<[usize; 2]> {
-            let (now, growth) = (self.words.committed()?, growth());
+            let (cap, growth) = (self.words.settings.nbytes.unwrap_or(usize::MAX), growth());
+            let now = self.words.committed_unless_within(cap.saturating_sub(growth))?;
             let is_due = (now + growth) / CHECK_EVERY > now / CHECK_EVERY;
-            let free = is_due
-                .then(sys::available_bytes)
-                .flatten()
-                .map_or(usize::MAX, |free| free as usize);
-            let cap = self.words.settings.nbytes.unwrap_or(usize::MAX);
+            let free = is_due.then(shm::room).flatten().map_or(usize::MAX, |free| free as usize);
             Ok([(now + growth).saturating_sub(cap), growth.saturating_sub(free)])
         };
         let [over_cap, over_machine] = excess()?;
@@ -279,7 +276,7 @@ impl Store {
             note.fetch_max(SOME_PAGES, SeqCst);
             for start in bytes.clone().step_by(COMMIT_STEP) {
                 let len = COMMIT_STEP.min(bytes.end - start);
-                let step = || memfd::commit(data, start, len);
+                let step = || shm::commit(data, start, len);
                 let done = if len < CHECK_EVERY { step() } else { blocking::detached(step) };
                 done.map_err(|cause| {
                     error!(OutOfMemory, "cannot grow the arena by {} bytes: {cause}", bytes.len())
@@ -288,10 +285,11 @@ impl Store {
                     blocking::poll()?;
                 }
             }
-            note.fetch_max(bytes.len() as u64, SeqCst);
+            let before = note.fetch_max(bytes.len() as u64, SeqCst);
+            self.words.count_growth((bytes.len() as u64).saturating_sub(before & !SOME_PAGES));
         }
         let Some(cap) = self.words.settings.nbytes else { return Ok(true) };
-        if self.words.committed()? <= cap {
+        if self.words.committed_unless_within(cap)? <= cap {
             return Ok(true);
         }
         self.discard_own(missing).map(|()| false)
@@ -304,7 +302,7 @@ impl Store {
         let (kept, note) = (kept.next_multiple_of(page), self.words.blocks().committed(index));
         if kept < room.len().max(page) && note.load(SeqCst) > kept as u64 {
             note.store(SOME_PAGES.max(kept as u64), SeqCst);
-            memfd::discard(&self.words.data, room.start + kept, room.len().max(page) - kept)
+            shm::discard(&self.words.data, room.start + kept, room.len().max(page) - kept)
                 .map_err(|cause| Error::os("cannot give an arena's pages back", cause))?;
             note.store(kept as u64, SeqCst);
         }

@@ -23,7 +23,7 @@ use crate::{
     lease::TICKET_SLOTS,
     raw::{
         Region,
-        sys::{descriptors, fork::global, memfd},
+        sys::{descriptors, fork::global, locks, shm},
     },
     reserve,
 };
@@ -126,10 +126,10 @@ impl Local {
     fn take_seat(&self) -> Result<(Seat, File)> {
         let refused =
             |cause| Error::os("cannot join an arena, which takes one more descriptor", cause);
-        let file = descriptors::keep(|| memfd::reopen(&self.shared.data)).map_err(refused)?;
+        let file = descriptors::keep(|| shm::reopen(&self.shared.data)).map_err(refused)?;
         let blocks = self.shared.blocks();
         for number in 0..MAX_SEATS {
-            if memfd::try_own_byte(&file, number as u64).map_err(refused)? {
+            if locks::try_own_byte(&file, number as u64).map_err(refused)? {
                 let seat = Seats(blocks.0).take(number, || blocks.clear(number));
                 for &index in self.held.keys() {
                     blocks.mark(seat, index);

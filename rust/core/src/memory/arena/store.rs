@@ -21,12 +21,7 @@ use crate::{
     },
     raw::{
         Region,
-        sys::{
-            descriptors,
-            fork::Global,
-            memfd,
-            peer::{self, Sighting},
-        },
+        sys::{fork::Global, shm::Hold},
     },
 };
 
@@ -55,9 +50,10 @@ impl Store {
     }
 
     fn new_root(label: &str, id: u128, settings: Settings) -> Result<Memory> {
-        let file = descriptors::keep(|| memfd::growing(label))
-            .map_err(|cause| Error::os("cannot create an arena", cause))?;
+        let (hold, file) =
+            Hold::growing(id, label).map_err(|cause| Error::os("cannot create an arena", cause))?;
         let root = segments::share(
+            hold,
             Mapping::new(Arc::new(file), Some(0), FileMode::ReadWrite)?,
             id,
             ANNEX.end,
@@ -105,13 +101,13 @@ impl Store {
         self.root.send().inspect(|handle| self.attach_to(handle.ticket, None))
     }
 
-    /// Whether nothing else, in any process or on its way to one, holds the arena.
+    /// Whether nothing else, in any process or on its way to one, holds the arena. The caller is
+    /// about to let go of it.
     pub fn is_last_holder(self: &Arc<Self>) -> bool {
         let Ok(segment) = segments::publish(&self.root) else { return false };
-        let is_own = |seen: &Sighting| seen.pid == u64::from(std::process::id());
         Arc::strong_count(self) == 1
             && !(0..TICKET_SLOTS).any(|slot| segment.ledger.has_ticket(slot, true))
-            && peer::memfds(&Ledger::name(segment.id)).is_ok_and(|all| all.iter().all(is_own))
+            && segment.hold.is_last(&Ledger::name(segment.id))
     }
 
     /// Makes a ticket hold this block, which the caller holds meanwhile, or none.

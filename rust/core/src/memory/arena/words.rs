@@ -13,14 +13,14 @@ use std::{
 use crate::{
     control::{
         Blocks, Seats,
-        format::{self, MAGIC, MOST_BYTES, MOST_ITEMS, PURPOSE, damaged},
+        format::{self, GROWN, MAGIC, MOST_BYTES, MOST_ITEMS, PURPOSE, damaged},
     },
     error::{Error, Result, bail},
     lease::Ledger,
     memory::mapping::{LABEL_WORDS, Segment},
     raw::{
         Words,
-        sys::{self, futex, locks, memfd},
+        sys::{self, futex, locks, shm},
     },
 };
 
@@ -46,6 +46,9 @@ pub(crate) struct Shared {
     pub settings: Settings,
     pub data: Arc<File>,
     pub ledger: Arc<Ledger>,
+    id: u128,
+    /// What [`committed`](Self::committed) last added up, less the word `GROWN` at that time.
+    correction: AtomicU64,
 }
 
 /// The part of the ledger's annex that they are.
@@ -86,7 +89,8 @@ impl Shared {
         let purpose = purposes.get(words[PURPOSE].load(SeqCst) as usize).filter(|_| magic == MAGIC);
         let purpose = *purpose.ok_or_else(|| damaged("its first words are wrong"))?;
         let settings = Settings { purpose, nbytes: limit(MOST_BYTES), items: limit(MOST_ITEMS) };
-        Ok(Self { words, settings, data: segment.data.clone(), ledger: segment.ledger.clone() })
+        let (data, ledger) = (segment.data.clone(), segment.ledger.clone());
+        Ok(Self { words, settings, data, ledger, id: segment.id, correction: 0.into() })
     }
 
     #[inline]
@@ -114,45 +118,74 @@ impl Shared {
         Seats(&self.words).vacate_dead(|seat| locks::is_byte_locked(&self.data, seat as u64))
     }
 
-    /// The system's own count, which no death can leave wrong.
+    /// The bytes that have pages: the system's own count, or else the sum of the blocks' notes. No death
+    /// can leave either wrong.
     pub fn committed(&self) -> Result<usize> {
-        memfd::committed(&self.data).map_err(|cause| Error::os("cannot measure an arena", cause))
+        if let Some(count) = shm::COMMITTED {
+            return count(&self.data).map_err(|cause| Error::os("cannot measure an arena", cause));
+        }
+        let (grown, blocks) = (self.words[GROWN].load(SeqCst), self.blocks());
+        let pages = |index| blocks.committed(index).load(SeqCst) as usize & !(sys::page_size() - 1);
+        let sum = (0..blocks.count()).map(pages).fold(0, usize::saturating_add).min(Blocks::END);
+        self.correction.store((sum as u64).wrapping_sub(grown), SeqCst);
+        Ok(sum)
+    }
+
+    /// The same, or some larger number up to `limit`. A sum for each new block would make growth
+    /// quadratic, and the last sum plus all growth since is usually enough to go by.
+    pub fn committed_unless_within(&self, limit: usize) -> Result<usize> {
+        let most = || self.correction.load(SeqCst).wrapping_add(self.words[GROWN].load(SeqCst));
+        match shm::COMMITTED.is_none().then(most) {
+            Some(most) if most <= limit as u64 => Ok(most as usize),
+            _ => self.committed(),
+        }
+    }
+
+    /// Call it once a block's note has risen by that much. A death between the two hides that block
+    /// from the cap until the next sum.
+    pub fn count_growth(&self, nbytes: u64) {
+        if shm::COMMITTED.is_none() {
+            self.words[GROWN].fetch_add(nbytes, SeqCst);
+        }
     }
 
     /// Rung when an item is added.
     #[inline]
     pub fn item_bell(&self) -> Bell<'_> {
-        Bell(&self.words[format::ITEM_BELL])
+        Bell { word: &self.words[format::ITEM_BELL], segment: &self.id }
     }
 
     /// Rung when an item is taken, or a block let go of.
     #[inline]
     pub fn room_bell(&self) -> Bell<'_> {
-        Bell(&self.words[format::ROOM_BELL])
+        Bell { word: &self.words[format::ROOM_BELL], segment: &self.id }
     }
 }
 
 /// A word that is odd while anyone may be asleep on it. A sleeper that dies costs one idle wake.
 #[derive(Clone, Copy)]
-pub(crate) struct Bell<'a>(&'a AtomicU64);
+pub(crate) struct Bell<'a> {
+    word: &'a AtomicU64,
+    segment: &'a u128,
+}
 
 impl Bell<'_> {
     /// Call it, then look once more for what is awaited, and only then sleep.
     pub fn arm(self) -> u64 {
-        self.0.fetch_or(1, SeqCst) | 1
+        self.word.fetch_or(1, SeqCst) | 1
     }
 
     pub fn sleep(self, armed: u64, time: Duration) {
-        futex::sleep(self.0, armed, time);
+        futex::sleep(self.word, *self.segment, armed, time);
     }
 
     #[inline]
     pub fn ring(self) {
-        let word = self.0.load(SeqCst);
+        let word = self.word.load(SeqCst);
         if word & 1 == 1
-            && self.0.compare_exchange(word, word.wrapping_add(1), SeqCst, SeqCst).is_ok()
+            && self.word.compare_exchange(word, word.wrapping_add(1), SeqCst, SeqCst).is_ok()
         {
-            futex::wake_all(self.0);
+            futex::wake_all(self.word, *self.segment, word);
         }
     }
 }

@@ -5,16 +5,16 @@
 //! while its writer lives: the next draft for that target removes one that is not.
 
 use std::{
-    fs::{self, File, Permissions, TryLockError},
+    fs::{File, TryLockError},
     hash::{DefaultHasher, Hash, Hasher},
     io,
-    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
 
-use rustix::io::Errno;
-
-use super::{system, unix};
+use super::{
+    family::{self, files},
+    system,
+};
 
 /// The most symbolic links in a row that Linux follows.
 const MAX_LINKS: usize = 40;
@@ -41,12 +41,12 @@ fn follow_links(path: &Path) -> io::Result<PathBuf> {
             Err(_) => return Ok(path),
         }
     }
-    Err(Errno::LOOP.into())
+    Err(family::too_many_links())
 }
 
 fn is_named(file: &File, name: &Path) -> bool {
-    let identities = [file.metadata(), name.symlink_metadata()].map(|s| s.ok());
-    matches!(identities, [Some(a), Some(b)] if unix::identity(&a) == unix::identity(&b))
+    let both = (files::status(file), files::identity_at(name));
+    !name.is_symlink() && matches!(both, (Ok((own, _)), Ok(other)) if own == other)
 }
 
 /// Calls `create` with hidden names beside `target` until one is not taken.
@@ -65,14 +65,14 @@ fn with_hidden_name<T>(
             created => return Ok((created?, name)),
         }
     }
-    Err(Errno::EXIST.into())
+    Err(family::already_exists())
 }
 
 fn create_locked(name: &Path) -> io::Result<File> {
-    let file = File::create_new(name)?;
+    let file = files::create_new(name)?;
     // Until it is locked, another writer can take it for abandoned.
     if matches!(file.try_lock(), Err(TryLockError::WouldBlock)) || !is_named(&file, name) {
-        return Err(Errno::EXIST.into());
+        return Err(family::already_exists());
     }
     Ok(file)
 }
@@ -83,7 +83,7 @@ impl Draft {
         let target = follow_links(path)?;
         // A link of procfs can lead to a file that has no name to take.
         if !target.exists() && path.exists() {
-            return Err(Errno::NOENT.into());
+            return Err(family::not_found());
         }
         Self::like(&target, &target)
     }
@@ -91,13 +91,13 @@ impl Draft {
     /// One with the permissions of `model`. A link at `target` is replaced and not followed.
     pub fn like(target: &Path, model: &Path) -> io::Result<Self> {
         let (target, old) = (target.to_owned(), model.metadata().ok());
-        old.as_ref().map_or(Ok(()), unix::require_regular)?;
+        old.as_ref().map_or(Ok(()), files::require_regular)?;
         let draft = match system::unnamed_file(target.parent().unwrap_or(&target)) {
             Ok(file) => Self { file, target, hidden: None },
             Err(_) => Self::named(target)?,
         };
         if let Some(old) = old {
-            draft.file.set_permissions(Permissions::from_mode(old.permissions().mode() & 0o777))?;
+            files::copy_permissions(&old, &draft.file)?;
         }
         Ok(draft)
     }
@@ -113,16 +113,22 @@ impl Draft {
         if name
             .file_name()
             .is_some_and(|name| name.as_encoded_bytes().starts_with(HIDDEN.as_bytes()))
-            && let Ok(file) = unix::open(name, true)
+            && let Ok(file) = files::open(name, true)
             && file.try_lock().is_ok()
             && is_named(&file, name)
         {
-            let _ = fs::remove_file(name);
+            let _ = files::remove(name);
         }
     }
 
     pub fn file(&self) -> &File {
         &self.file
+    }
+
+    /// Removes it. The file, if one is returned, has its room until that is dropped.
+    pub fn abandon(self) -> Option<File> {
+        // On Windows it could keep its name until then too.
+        cfg!(unix).then(|| self.file.try_clone().ok())?
     }
 
     /// Gives it a hidden name, so that publishing it needs no more room.
@@ -135,7 +141,7 @@ impl Draft {
         Ok(())
     }
 
-    /// Puts it in the target's place, in one step.
+    /// Puts it in the target's place: in one step, unless that is in use on Windows.
     pub fn publish(mut self) -> io::Result<()> {
         if self.hidden.is_none() {
             match system::name_file(&self.file, &self.target) {
@@ -145,7 +151,7 @@ impl Draft {
             }
         }
         self.prepare()?;
-        fs::rename(self.hidden.as_ref().expect("it has just been named"), &self.target)?;
+        files::replace(self.hidden.as_ref().expect("it has just been named"), &self.target)?;
         self.hidden = None;
         // A mapping or a forked child may keep the open file, and with it the lock.
         let _ = self.file.unlock();
@@ -156,14 +162,14 @@ impl Draft {
 impl Drop for Draft {
     fn drop(&mut self) {
         if let Some(name) = &self.hidden {
-            let _ = fs::remove_file(name);
+            let _ = files::remove(name);
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::io::Write;
+    use std::{fs, io::Write};
 
     use super::*;
 

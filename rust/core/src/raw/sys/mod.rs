@@ -1,26 +1,59 @@
-//! The one door to the operating system. The rest of the crate uses only the names below, so a
-//! new system is a folder that defines them.
+//! The one door to the operating system. The rest of the crate uses only the names below.
+//!
+//! | | Linux | macOS | Windows |
+//! |---|---|---|---|
+//! | `family`: files, locks, limits and forks | `unix` | `unix` | `windows` |
+//! | `system`: the machine, and waiting | `linux` | `macos` | `windows` |
+//! | `shm`: the files of shared memory | `linux::shm` | `folder` | `folder` |
+//!
+//! `--cfg strideview_as_macos` selects the middle column on Linux, so that it can be tested there.
+
+#[cfg(not(any(target_os = "linux", target_os = "macos", windows)))]
+compile_error!("strideview runs on Linux, macOS and Windows");
 
 mod draft;
-#[cfg(target_os = "linux")]
-mod linux;
-#[cfg(not(target_os = "linux"))]
-mod other_unix;
+mod place;
+
+#[cfg(unix)]
 mod unix;
+#[cfg(unix)]
+use unix as family;
+
+#[cfg(all(target_os = "linux", not(strideview_as_macos)))]
+mod linux;
+#[cfg(all(target_os = "linux", not(strideview_as_macos)))]
+use linux as system;
+#[cfg(all(target_os = "linux", not(strideview_as_macos)))]
+pub(crate) use linux::shm;
+
+#[cfg(any(target_os = "macos", strideview_as_macos))]
+mod macos;
+#[cfg(any(target_os = "macos", strideview_as_macos))]
+use macos as system;
+
+#[cfg(windows)]
+mod windows;
+#[cfg(windows)]
+use {windows as family, windows as system};
+
+#[cfg(any(not(target_os = "linux"), strideview_as_macos))]
+pub(crate) mod folder;
+#[cfg(any(not(target_os = "linux"), strideview_as_macos))]
+mod lacking;
+#[cfg(any(not(target_os = "linux"), strideview_as_macos))]
+pub(crate) use folder as shm;
 
 pub(crate) use draft::Draft;
-#[cfg(target_os = "linux")]
-use linux as system;
-#[cfg(not(target_os = "linux"))]
-use other_unix as system;
-pub(crate) use system::{
-    HAS_SHARED_MEMORY, advise_huge_pages, available_bytes, cache, cache_bytes, dmabuf, futex,
-    memfd, peer, stack_bounds,
-};
 #[cfg(feature = "cuda")]
-pub(crate) use unix::inherited::map_inherited;
-pub(crate) use unix::{
-    Descriptor, Identity, allow_writes, descriptors, fork, has_data_limit, has_mapping_limit,
-    identity, locks, mapping_limits, not_found, now, open, out_of_memory, page_size,
-    require_regular,
+pub(crate) use family::inherited::map_inherited;
+pub(crate) use family::{
+    Descriptor, descriptors,
+    files::{Turn, identity_at, open, remove, require_regular, status},
+    fork, has_mapping_limit, locks, mapping_limits, not_found, now, out_of_memory, page_size,
+    pages::{allow_writes, map_guarded, rations_private_pages},
+    random_id,
+};
+pub(crate) use place::{Identity, Place};
+pub(crate) use system::{
+    advise_huge_pages, available_bytes, cache, cache_bytes, dmabuf, futex, stack_bounds,
 };

@@ -4,8 +4,8 @@ mod available;
 pub(crate) mod cache;
 pub(crate) mod dmabuf;
 pub(crate) mod futex;
-pub(crate) mod memfd;
-pub(crate) mod peer;
+mod peer;
+pub(crate) mod shm;
 
 use std::{
     fs::File,
@@ -18,8 +18,6 @@ use std::{
 
 pub(crate) use available::available_bytes;
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
-
-pub(crate) const HAS_SHARED_MEMORY: bool = true;
 
 /// Asks for huge pages under the whole pages of these bytes. A refusal only costs speed.
 pub(crate) fn advise_huge_pages(start: *mut u8, len: usize) {

@@ -14,11 +14,11 @@ use rustix::{
 };
 
 use super::path_of;
-use crate::raw::sys::unix::{self, Identity};
+use crate::raw::sys::{place::Identity, unix::files};
 
 /// What a peer's descriptor referred to at one moment. The number may have been reused for a
 /// device or a pipe, so the file is not opened until the caller has checked what it is.
-pub(crate) struct PeerFile(OwnedFd);
+pub(super) struct PeerFile(OwnedFd);
 
 impl PeerFile {
     /// Fails with `NotFound` if the process or the descriptor is gone.
@@ -30,33 +30,37 @@ impl PeerFile {
         }
     }
 
+    /// The same, and also unless it is a memfd that was created with this name.
+    pub fn find_memfd(pid: u64, descriptor: u64, name: &str) -> io::Result<Self> {
+        let file = Self::find(pid, descriptor)?;
+        match path_of(&file.0).read_link()? == Path::new(&format!("/memfd:{name} (deleted)")) {
+            true => Ok(file),
+            false => Err(io::ErrorKind::NotFound.into()),
+        }
+    }
+
     pub fn identity(&self) -> io::Result<Identity> {
-        Ok(unix::identity(&path_of(&self.0).metadata()?))
+        files::identity_at(&path_of(&self.0))
     }
 
     pub fn len(&self) -> io::Result<u64> {
         Ok(path_of(&self.0).metadata()?.len())
     }
 
-    /// Whether it is a memfd that was created with this name.
-    pub fn is_memfd(&self, name: &str) -> io::Result<bool> {
-        Ok(path_of(&self.0).read_link()? == Path::new(&format!("/memfd:{name} (deleted)")))
-    }
-
     pub fn open(self, write: bool) -> io::Result<File> {
-        unix::open(&path_of(&self.0), write)
+        files::open(&path_of(&self.0), write)
     }
 }
 
 /// A memfd that some process has open.
-pub(crate) struct Sighting {
+pub(super) struct Memfd {
     pub pid: u64,
     pub descriptor: u64,
     pub name: String,
 }
 
 /// This user's memfds whose names start with `prefix`, in every process that can be looked into.
-pub(crate) fn memfds(prefix: &str) -> io::Result<Vec<Sighting>> {
+pub(super) fn memfds(prefix: &str) -> io::Result<Vec<Memfd>> {
     let numbered = |folder: &str| -> io::Result<Vec<u64>> {
         let number = |entry: DirEntry| entry.file_name().to_str()?.parse().ok();
         Ok(std::fs::read_dir(folder)?.flatten().filter_map(number).collect())
@@ -81,7 +85,7 @@ pub(crate) fn memfds(prefix: &str) -> io::Result<Vec<Sighting>> {
             let path = format!("/proc/{pid}/fd/{descriptor}");
             let link = std::fs::read_link(&path).ok()?;
             let name = link.to_str()?.strip_prefix("/memfd:")?.strip_suffix(" (deleted)")?;
-            (name.starts_with(prefix) && is_own(&path)).then(|| Sighting {
+            (name.starts_with(prefix) && is_own(&path)).then(|| Memfd {
                 pid,
                 descriptor,
                 name: name.into(),

@@ -2,29 +2,52 @@
 
 use std::{fs::File, io, os::fd::AsRawFd};
 
-/// Runs an `fcntl` lock command on the one byte at `at`, and returns whether it reports no lock.
+use libc::{c_int, c_short};
+
+const EXCLUSIVE: c_short = libc::F_WRLCK as _;
+const NONE: c_short = libc::F_UNLCK as _;
+
+/// Runs an `fcntl` lock command on the one byte at `at`, and returns the kind that it reports.
 pub(in crate::raw::sys) fn byte_lock(
     file: &File,
-    command: libc::c_int,
+    command: c_int,
+    kind: c_short,
     at: u64,
-) -> io::Result<bool> {
+) -> io::Result<c_short> {
     // SAFETY: `flock` is plain integers, for which zero is valid.
     let mut lock: libc::flock = unsafe { std::mem::zeroed() };
-    (lock.l_type, lock.l_start, lock.l_len) = (libc::F_WRLCK as _, at as _, 1);
-    // SAFETY: the descriptor is open, and both commands take a pointer to one `flock`.
+    (lock.l_type, lock.l_start, lock.l_len) = (kind, at as _, 1);
+    // SAFETY: the descriptor is open, and every lock command takes a pointer to one `flock`.
     match unsafe { libc::fcntl(file.as_raw_fd(), command, &raw mut lock) } {
         -1 => Err(io::Error::last_os_error()),
-        _ => Ok(lock.l_type == libc::F_UNLCK as libc::c_short),
+        _ => Ok(lock.l_type),
+    }
+}
+
+/// Sets a lock that belongs to the open file. Returns whether no other was in the way.
+pub(in crate::raw::sys) fn try_lock(file: &File, kind: c_short, at: u64) -> io::Result<bool> {
+    match byte_lock(file, libc::F_OFD_SETLK, kind, at) {
+        Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EACCES)) => {
+            Ok(false)
+        }
+        locked => locked.map(|_| true),
     }
 }
 
 /// Locks one byte until this process dies or closes any descriptor of the file. A forked child
 /// does not inherit the lock.
 pub(crate) fn lock_byte(file: &File, at: u64) -> io::Result<()> {
-    byte_lock(file, libc::F_SETLK, at).map(drop)
+    byte_lock(file, libc::F_SETLK, EXCLUSIVE, at).map(drop)
 }
 
-/// Whether another process, or an open file, has the byte locked. In doubt, it has.
+/// Locks one byte for as long as any process has this open file, a forked child too. Returns
+/// whether it was free.
+pub(crate) fn try_own_byte(file: &File, at: u64) -> io::Result<bool> {
+    try_lock(file, EXCLUSIVE, at)
+}
+
+/// Whether another process, or another open file, has the byte locked. In doubt, it has. The caller
+/// has not locked it through `file`.
 pub(crate) fn is_byte_locked(file: &File, at: u64) -> bool {
-    !byte_lock(file, libc::F_GETLK, at).unwrap_or(false)
+    !byte_lock(file, libc::F_GETLK, EXCLUSIVE, at).is_ok_and(|kind| kind == NONE)
 }
