@@ -8,6 +8,13 @@ import strideview as sv
 pytest.register_assert_rewrite("support")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def shared_files_of_its_own(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("STRIDEVIEW_SHARED_DIR", str(tmp_path_factory.mktemp("shared é")))
+        yield
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(20261225)

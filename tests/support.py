@@ -1,6 +1,8 @@
 """Generators and oracles that several test files share."""
 
 import contextlib
+import ctypes
+import multiprocessing
 import os
 import pathlib
 import subprocess
@@ -8,20 +10,42 @@ import sys
 import textwrap
 
 import numpy as np
+import pytest
+from probes import WINDOWS
 
 import strideview as sv
 
 ROOT = pathlib.Path(__file__).parent.parent
 NUMBERS = "? u1 u2 u4 u8 i1 i2 i4 i8 f2 f4 f8 c8 c16".split()  # noqa: SIM905
 
+WINE = WINDOWS and hasattr(ctypes.WinDLL("ntdll"), "wine_get_version")
+# .ci/macos sets the variable, for its build of macOS's code.
+IN_FOLDER = sys.platform != "linux" or "STRIDEVIEW_TEST_AS_MACOS" in os.environ
+
+# The quickest way to start a process.
+CONTEXT = multiprocessing.get_context("spawn" if WINDOWS else "fork")
+START_METHODS = multiprocessing.get_all_start_methods()
+
+needs_fork = pytest.mark.skipif(WINDOWS, reason="Windows has no fork")
+needs_rlimits = pytest.mark.skipif(WINDOWS, reason="Windows has no setrlimit")
+needs_memory_limits = pytest.mark.skipif(
+    sys.platform != "linux", reason="only Linux enforces RLIMIT_AS and RLIMIT_DATA"
+)
+needs_memfds = pytest.mark.skipif(IN_FOLDER, reason="only Linux has memfds and /proc")
+needs_fault_counts = pytest.mark.skipif(WINE, reason="Wine counts no page faults")
+needs_links = pytest.mark.skipif(WINE, reason="Wine makes no symbolic links")
+needs_root = pytest.mark.skipif(
+    WINDOWS or os.geteuid() != 0, reason="only root, on Unix, can become another user"
+)
+
 
 def python(*args, timeout=120, **env):
     done = subprocess.run(
         [sys.executable, *map(str, args)],
         capture_output=True,
-        text=True,
+        encoding="utf-8",
         timeout=timeout,
-        env=os.environ | env,
+        env=os.environ | {"PYTHONIOENCODING": "utf-8"} | env,
     )
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
@@ -30,7 +54,20 @@ def python(*args, timeout=120, **env):
 def run(code, *args, **options):
     """Runs what would crash or hang if it regressed in a process of its own; returns its output."""
     prelude = "import gc, os, sys, numpy as np, strideview as sv\n"
+    prelude += f"sys.path.append({str(ROOT / 'tests')!r}); import probes\n"
     return python("-c", prelude + textwrap.dedent(code), *args, **options)
+
+
+@contextlib.contextmanager
+def child(target, *args):
+    """Runs a function in another process, which is killed at the end."""
+    process = CONTEXT.Process(target=target, args=args, daemon=True)
+    process.start()
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.join()
 
 
 def example(name, *args):
@@ -94,8 +131,18 @@ def random_view(rng, memory, writable=False):
             return view
 
 
+def shared_files():
+    """The files of shared memory, on a system that keeps it in a folder."""
+    return sorted(pathlib.Path(os.environ["STRIDEVIEW_SHARED_DIR"]).glob("*/*"))
+
+
 def descriptors():
-    """What this process has open or mapped of the library's segments."""
+    """What this process has open or mapped of the library's segments, or else all their files."""
+    if IN_FOLDER:
+        # Looking for a name removes what the dead have left.
+        with pytest.raises(FileNotFoundError):
+            sv.shared("a name that nobody holds")
+        return shared_files()
     links = []
     for fd in os.listdir("/proc/self/fd"):
         with contextlib.suppress(FileNotFoundError):

@@ -4,14 +4,22 @@ import gc
 import multiprocessing as mp
 import os
 import pickle
-import resource
 import signal
+import sys
 import time
 from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
+import probes
 import pytest
-from support import descriptors, run
+from support import (
+    START_METHODS,
+    child,
+    descriptors,
+    needs_fault_counts,
+    needs_fork,
+    run,
+)
 
 import strideview as sv
 
@@ -86,6 +94,7 @@ def test_whatever_points_at_a_block_keeps_it(hold, read):
     assert arena.used == 0
 
 
+@needs_fork
 def test_a_forked_child_keeps_what_it_inherited_until_it_dies():
     arena, (reader, writer) = sv.Arena(), mp.Pipe()
     block = marked(arena, 7)
@@ -102,6 +111,7 @@ def test_a_forked_child_keeps_what_it_inherited_until_it_dies():
     assert arena.used == 0
 
 
+@needs_fork
 def test_a_child_forked_at_the_descriptor_limit_keeps_it_too():
     code = """
         import resource
@@ -122,6 +132,23 @@ def test_a_child_forked_at_the_descriptor_limit_keeps_it_too():
         print(os.waitpid(pid, 0)[1])
     """
     assert run(code) == "0"
+
+
+def keep(block, pipe):
+    pipe.send(None)
+    pipe.recv()
+    pipe.send(bool((block.numpy() == 7).all()))
+    time.sleep(60)
+
+
+def test_a_process_keeps_what_it_was_given_until_it_is_killed():
+    arena, (ours, theirs) = sv.Arena(), mp.Pipe()
+    with child(keep, marked(arena, 7), theirs):
+        ours.recv()
+        churn(arena)
+        ours.send(None)
+        assert ours.recv() and arena.used == 64 * KB
+    assert arena.used == 0
 
 
 def test_a_stale_handle_never_opens_a_later_use():
@@ -165,17 +192,21 @@ def test_mixed_sizes_neither_grow_it_without_end_nor_overlap(rng):
     assert sizes[-1] < min(1.3 * sizes[0], 20 * MB) and len(descriptors()) <= before + 4
 
 
-def test_many_blocks_cost_few_descriptors_and_a_steady_stream_no_faults():
+def test_many_blocks_cost_few_descriptors():
     arena = sv.Arena()
     before = len(descriptors())
     blocks = [sv.empty(5000, "u1", memory=arena) for _ in range(20_000)]
-    assert len(descriptors()) <= before + 4
-    del blocks
+    assert len(descriptors()) <= before + 4 and arena.nbytes >= 5000 * len(blocks)
+
+
+@needs_fault_counts
+def test_a_steady_stream_costs_no_faults():
+    arena = sv.Arena()
     marked(arena, 1, 4 * MB)
-    faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    faults = probes.page_faults()
     for _ in range(100):
         marked(arena, 1, 4 * MB)
-    assert resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults < 1000
+    assert probes.page_faults() - faults < 1000
 
 
 def allocate(arena):
@@ -186,7 +217,7 @@ def conflicts(block):
     return [(c.layout.offset, c.layout.shape) for c in block.conflicts("r")]
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+@pytest.mark.parametrize("method", START_METHODS)
 def test_workers_allocate_and_see_windows_on_just_their_block(method):
     arena = sv.Arena()
     with mp.get_context(method).Pool(2) as pool:
@@ -206,6 +237,7 @@ def test_nothing_is_left_of_an_arena_that_nobody_holds():
     assert descriptors() == before
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it finds the words in /proc")
 def test_damage_to_the_shared_words_is_an_error_and_never_a_crash():
     code = """
         import ctypes, queue
@@ -217,7 +249,8 @@ def test_damage_to_the_shared_words_is_an_error_and_never_a_crash():
             for size in (1, 5000, 100_000) * 2:
                 put(np.ones(size, "u1"))
             get()
-            lines = [line for line in open("/proc/self/maps") if "memfd:strideview" in line]
+            marks = "memfd:strideview", os.environ["STRIDEVIEW_SHARED_DIR"]
+            lines = [line for line in open("/proc/self/maps") if any(m in line for m in marks)]
             for start, end in ([int(n, 16) for n in line.split()[0].split("-")] for line in lines):
                 resident = (ctypes.c_ubyte * ((end - start) // 4096))()
                 ctypes.CDLL(None).mincore(*map(ctypes.c_size_t, (start, end - start)), resident)
@@ -249,11 +282,7 @@ def test_pages_from_a_longer_use_or_a_dead_allocator_are_not_lost():
     shorter = marked(arena, 7, 5 * MB)
     assert marked(arena, 8, 3 * MB)[-1] == 8 and (shorter.numpy() == 7).all()
     arena = sv.Arena(200 * MB)
-    if not (pid := os.fork()):
-        sv.empty(150 * MB, "u1", memory=arena)
-        os._exit(0)
-    while arena.nbytes < 60 * MB:
-        pass
-    os.kill(pid, signal.SIGKILL)
-    os.waitpid(pid, 0)
+    with child(marked, arena, 1, 150 * MB):
+        while arena.nbytes < 60 * MB:
+            pass
     assert sv.empty(150 * MB, "u1", memory=arena).nbytes == 150 * MB

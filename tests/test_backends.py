@@ -11,7 +11,7 @@ import weakref
 
 import numpy as np
 import pytest
-from support import python, run
+from support import IN_FOLDER, needs_fork, python, run
 
 import strideview as sv
 
@@ -160,7 +160,10 @@ def test_missing_devices_are_named():
                 print(error)
     """
     assert run(code, CUDA_VISIBLE_DEVICES="").count("cannot") == 3
-    if os.path.exists("/dev/dma_heap/system"):
+    if IN_FOLDER:
+        with pytest.raises(OSError, match="only Linux has it"):
+            sv.zeros(1, memory="dmabuf")
+    elif os.path.exists("/dev/dma_heap/system"):
         assert sv.zeros(3, memory="dmabuf").tolist() == [0, 0, 0]
     else:
         with pytest.raises(OSError, match="/dev/dma_heap/system"):
@@ -241,6 +244,7 @@ def test_a_save_and_a_copy_of_the_same_views_do_not_deadlock(tmp_path):
     assert run(HOOKED + code, tmp_path / "a", timeout=20) == "b'dcba' b'bcd' True"
 
 
+@needs_fork
 def test_a_child_forked_during_another_threads_transfer_can_make_its_own():
     code = """
     in_a_slow_transfer(remote.tolist)

@@ -5,7 +5,6 @@ import io
 import json
 import mmap
 import os
-import signal
 import struct
 import subprocess
 import sys
@@ -16,7 +15,7 @@ import gguf
 import ml_dtypes
 import numpy as np
 import pytest
-from support import python, run
+from support import IN_FOLDER, WINDOWS, child, needs_links, needs_rlimits, python, run
 
 import strideview as sv
 
@@ -44,17 +43,22 @@ def folder(tmp_path):
     return path
 
 
-def test_shards_load_by_folder_by_index_and_through_links(folder, tmp_path, monkeypatch):
-    index = json.loads((folder / INDEX).read_text())
-    assert index["metadata"] == {"total_size": 3000} and index["weight_map"]["b"] == SECOND
+@needs_links
+def test_shards_load_through_links_and_a_save_replaces_only_those(folder, tmp_path):
     (cache := tmp_path / "snapshot").mkdir()
     for file in folder.iterdir():
         (cache / file.name).symlink_to(file)
-    for path in (folder, folder / INDEX, cache, os.fsencode(cache)):
-        assert values(path) == listed(tensors())
-    assert sv.load(folder).metadata == {"format": "pt", "note": "é"}
+    assert values(cache) == listed(tensors())
     sv.save(cache, tensors(2), max_shard_size=1000)
     assert (values(cache), values(folder)) == (listed(tensors(2)), listed(tensors()))
+
+
+def test_shards_load_by_folder_and_by_index(folder, monkeypatch):
+    index = json.loads((folder / INDEX).read_text())
+    assert index["metadata"] == {"total_size": 3000} and index["weight_map"]["b"] == SECOND
+    for path in (folder, folder / INDEX, os.fsencode(folder)):
+        assert values(path) == listed(tensors())
+    assert sv.load(folder).metadata == {"format": "pt", "note": "é"}
     # As an editor on Windows saves it.
     (folder / INDEX).write_text(json.dumps(index, indent=1), "utf-8-sig", newline="\r\n")
     monkeypatch.chdir(folder)
@@ -122,7 +126,8 @@ def test_other_tools_folders_load_and_are_replaced_with_their_permissions(tmp_pa
     for size, count in [(1, 3), (99, 1)]:
         sv.save(tmp_path, sv.load(tmp_path), max_shard_size=size)
         assert values(tmp_path) == {"a": [1, 1], "b": [1, 1]}
-        assert [file.stat().st_mode & 0o777 for file in tmp_path.iterdir()] == [0o600] * count
+        modes = [file.stat().st_mode & 0o777 for file in tmp_path.iterdir()]
+        assert modes == [0o666 if WINDOWS else 0o600] * count
 
 
 def test_a_save_stays_in_its_folder_if_the_working_directory_changes(folder, monkeypatch):
@@ -156,6 +161,7 @@ def test_progress_is_reported_and_may_end_the_save(folder):
     assert sorted(os.listdir(folder)) == before and values(folder) == listed(tensors())
 
 
+@needs_rlimits
 def test_a_full_disk_loses_nothing(folder):
     code = """
         import resource
@@ -173,6 +179,11 @@ def test_a_full_disk_loses_nothing(folder):
     assert len(os.listdir(folder)) == 4 and values(folder) == listed(tensors())
 
 
+def save_again_and_again(folder, first):
+    for step in range(first, first + 10_000):
+        sv.save(folder, tensors(step), max_shard_size=[1000, 1000, 2000, 9000][step % 4])
+
+
 def test_kills_and_concurrent_saves_never_give_a_mixture(folder, rng):
     def whole():
         with contextlib.suppress(sv.FormatError, FileNotFoundError):
@@ -180,25 +191,14 @@ def test_kills_and_concurrent_saves_never_give_a_mixture(folder, rng):
             assert got == listed(tensors(got["a"][0][0]))
             return got["a"][0][0]
 
-    for first in range(10_000, 410_000, 10_000):
-        if not (pid := os.fork()):
-            try:
-                for step in range(first, first + 10_000):
-                    sv.save(
-                        folder, tensors(step), max_shard_size=[1000, 1000, 2000, 9000][step % 4]
-                    )
-            finally:
-                os._exit(1)
-        try:
+    for first in range(10_000, 60_000 if WINDOWS else 410_000, 10_000):
+        with child(save_again_and_again, folder, first):
             # However slow the disk is, the kill falls among this child's saves.
             deadline = time.monotonic() + 60
             while (whole() or 0) < first:
                 assert time.monotonic() < deadline
             for _ in range(rng.integers(60)):
                 whole()
-        finally:
-            os.kill(pid, signal.SIGKILL)
-            os.waitpid(pid, 0)
         whole()
     sv.save(folder, tensors(), max_shard_size=9000)
     assert os.listdir(folder) == ["model.safetensors"]
@@ -242,8 +242,7 @@ def test_long_narrow_tensors_are_saved_transposed(tmp_path, rng, shape, axes):
 
 def test_a_cast_save_keeps_little_resident(tmp_path):
     code = """
-        def private():
-            return int(open("/proc/self/status").read().split("RssAnon:")[1].split()[0])
+        private = probes.private_kib
         weights = sv.zeros((1, 4096), "q4_k").broadcast_to((30_000, 4096))
         before, most = private(), []
         sv.save(sys.argv[1], {"w": weights}, dtype="f2", progress=lambda *_: most.append(private()))
@@ -387,7 +386,8 @@ def test_any_damage_to_an_archive_is_a_format_error(tmp_path, rng, write):
 def test_a_new_file_has_its_room_and_spares_views_of_the_old(tmp_path):
     (path := tmp_path / "a").write_bytes(b"old")
     old, new = sv.map_file(path), sv.map_file(path, "i4", (1000, 100), mode="w+", offset=8)
-    assert path.stat().st_blocks * 512 >= path.stat().st_size == 400_008 and not np.any(new)
+    assert path.stat().st_size == 400_008 and not np.any(new)
+    assert WINDOWS or path.stat().st_blocks * 512 >= 400_008
     new[-1] = 5
     new.memory.flush()
     assert np.fromfile(path, "i4")[-1] == 5 and old.tobytes() == b"old"
@@ -398,6 +398,7 @@ def test_a_new_file_has_its_room_and_spares_views_of_the_old(tmp_path):
     assert path.stat().st_size == 400_008 and sv.map_file(path, shape=0, mode="w+").size == 0
 
 
+@pytest.mark.skipif(IN_FOLDER, reason="only on Linux is the disk asked for just those")
 def test_sparse_reads_of_a_cold_file_fetch_only_their_pages(tmp_path, rng):
     table, rows = rng.integers(0, 255, (1 << 10, 64 << 10), "u1"), rng.integers(0, 1 << 18, 200)
     table.tofile(path := tmp_path / "a")

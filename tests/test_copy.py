@@ -1,13 +1,14 @@
 """Copies, casts and assignments, against NumPy."""
 
 import itertools
+import sys
 import threading
 import warnings
 
 import ml_dtypes
 import numpy as np
 import pytest
-from support import NUMBERS, ROOT, random_shape, run, scattered, twin
+from support import NUMBERS, needs_fork, random_shape, run, scattered, twin
 
 import strideview as sv
 
@@ -303,6 +304,7 @@ def test_the_environment_caps_the_instruction_set_and_threads(simd):
     assert widths[chosen] <= widths[simd] and threads == "5"
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has sched_setaffinity")
 def test_the_default_thread_count_respects_affinity():
     code = """
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
@@ -338,6 +340,7 @@ def test_threads_copy_at_once():
     assert not wrong
 
 
+@needs_fork
 def test_the_pool_survives_forks_in_the_middle_of_copies():
     code = """
         import threading
@@ -351,7 +354,8 @@ def test_the_pool_survives_forks_in_the_middle_of_copies():
             if os.fork() == 0:
                 right = (sv.view(a).T.copy().numpy() == a.T).all()
                 sv.view(a).fill(0)
-                os._exit(0 if right and len(os.listdir("/proc/self/task")) > 1 else 1)
+                has_pool = sys.platform != "linux" or len(os.listdir("/proc/self/task")) > 1
+                os._exit(0 if right and has_pool else 1)
             assert os.wait()[1] == 0
         print("done")
     """
@@ -360,14 +364,13 @@ def test_the_pool_survives_forks_in_the_middle_of_copies():
 
 def test_a_copy_of_interleaved_but_disjoint_views_needs_no_buffer():
     code = """
-        import resource
         sv.set_num_threads(2)
         view = sv.zeros((4096, 4096, 2), "float32")
         view.fill(1)
-        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        before = probes.peak_kib()
         sv.copyto(view[..., 0], view[..., 1].T)
         sv.copyto(view[..., 0], view[..., 1].reinterpret("int32").T, scale=2)
-        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
+        print(probes.peak_kib() - before)
     """
     assert int(run(code)) <= 2 * 1024 + 1024  # KiB: scratch, and the pages of the kernels' code
 
@@ -382,15 +385,13 @@ def test_a_length_or_unit_left_open_comes_from_the_source(source, target):
 @pytest.mark.parametrize("simd", ["scalar", "sse2", "avx2", "avx512"])
 def test_no_kernel_touches_the_page_before_or_after_a_span(simd):
     code = """
-        import ctypes, mmap
-        sys.path.append(sys.argv[1])
+        import mmap
         from support import random_shape, scattered
         page, size, rng = mmap.PAGESIZE, 8 << 20, np.random.default_rng(5)
         def fenced():
             memory = sv.view(mmap.mmap(-1, size + 2 * page))
             for at in (0, page + size):
-                address = ctypes.c_void_p(memory.data_ptr + at)
-                assert ctypes.CDLL(None).mprotect(address, page, 0) == 0
+                probes.forbid(memory.data_ptr + at, page)
             return memory[page:-page]
         def against(memory, like, end):
             layout = sv.view(like).layout
@@ -410,7 +411,7 @@ def test_no_kernel_touches_the_page_before_or_after_a_span(simd):
                 done += 1
         print(done)
     """
-    assert int(run(code, ROOT / "tests", STRIDEVIEW_SIMD=simd)) > 1400
+    assert int(run(code, STRIDEVIEW_SIMD=simd)) > 1400
 
 
 def test_explain_prints_each_new_plan_once():

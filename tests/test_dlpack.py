@@ -97,11 +97,13 @@ def test_a_capsule_holds_its_memory_until_it_or_its_consumer_dies():
     assert alive() is None
 
 
-@pytest.mark.parametrize("call", ["on_a_native_thread()", "sv.view(Producer())"])
+@pytest.mark.parametrize(
+    "call", ["probes.on_a_native_thread(deleter, tensor)", "sv.view(Producer())"]
+)
 def test_the_deleter_is_safe_without_the_gil(call):
     code = f"""
         import ctypes, weakref
-        api, libc = ctypes.pythonapi, ctypes.CDLL(None)
+        api = ctypes.pythonapi
         api.PyCapsule_GetPointer.restype = ctypes.c_void_p
         array = np.arange(9)
         alive = weakref.ref(array)
@@ -110,11 +112,6 @@ def test_the_deleter_is_safe_without_the_gil(call):
         api.PyCapsule_SetName(capsule, used := b"used_dltensor_versioned")
         deleter = ctypes.c_void_p.from_address(tensor.value + 16)
         del array, capsule
-
-        def on_a_native_thread():
-            thread = ctypes.c_ulong()
-            libc.pthread_create(ctypes.byref(thread), None, deleter, tensor)
-            libc.pthread_join(thread, None)
 
         class Producer:
             def __dlpack__(self, **options):

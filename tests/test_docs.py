@@ -15,7 +15,7 @@ import strideview as sv
 )
 def test_a_pages_examples_run_and_its_links_lead_somewhere(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    text = page.read_text()
+    text = page.read_text("utf-8")
     code = "\n".join(re.findall(r"```pycon\n(.*?)```", text, re.DOTALL))
     test = doctest.DocTestParser().get_doctest(code, {}, page.name, str(page), 0)
     flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
@@ -31,7 +31,7 @@ def test_pool_workers_fill_tiles_and_an_overlap_names_the_other_process():
 
 
 def test_everything_public_has_a_docstring_and_a_place_in_the_reference():
-    reference = (ROOT / "docs/reference.md").read_text()
+    reference = (ROOT / "docs/reference.md").read_text("utf-8")
     for name in set(sv.__all__) - {"__version__"}:
         item = getattr(sv, name)
         members = vars(item).items() if inspect.isclass(item) else ()

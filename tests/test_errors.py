@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from support import run
+from support import needs_memory_limits, run
 
 import strideview as sv
 
@@ -127,6 +127,7 @@ def test_a_bad_setting_is_named(name):
     assert f"{name} is 'lots'" in run(code, **{name: "lots"})
 
 
+@needs_memory_limits
 def test_running_out_of_memory_is_an_exception():
     code = """
         import resource

@@ -14,7 +14,7 @@ import time
 
 import numpy as np
 import pytest
-from support import python, run, scattered
+from support import IN_FOLDER, WINDOWS, needs_links, needs_rlimits, python, run, scattered
 
 import strideview as sv
 
@@ -103,6 +103,7 @@ def test_npy_files_come_back_as_numpy_wrote_them(path, version):
         [(name, view)] = sv.load(path).items()
         np.testing.assert_array_equal(view.numpy(), array, strict=True)
         assert name == "arr_0" and view.f_contiguous == array.flags.f_contiguous
+        del view  # Windows would refuse to rewrite the file.
 
 
 GOOD = {
@@ -188,13 +189,25 @@ def test_save_writes_the_values_of_any_strides_aligned(path, rng):
     assert dict(sv.load(path)) == {}
 
 
-def test_saving_over_a_mapped_file_keeps_its_views_mode_and_links(path):
+def test_saving_over_a_mapped_file_keeps_its_views_and_leaves_nothing_else(path):
     sv.save(path, {"a": np.arange(6).reshape(2, 3)})
+    kept = []
+    for _ in range(3):
+        kept.append(sv.load(path)["a"])
+        sv.save(path, {"a": kept[-1].T})
+    assert sv.load(path)["a"].tolist() == kept[1].tolist() == [[0, 3], [1, 4], [2, 5]]
+    assert kept[0].tolist() == kept[2].tolist() == [[0, 1, 2], [3, 4, 5]]
+    del kept
+    assert os.listdir(path.parent) == [path.name]
+
+
+@pytest.mark.skipif(WINDOWS, reason="Windows has no modes")
+def test_saving_over_a_file_keeps_its_mode_and_links(path):
+    path.touch()
     path.chmod(0o640)
     (link := path.with_name("link")).symlink_to(path)
-    old = sv.load(path)["a"]
-    sv.save(link, {"a": old.T})
-    assert sv.load(path)["a"].tolist() == old.T.tolist() == [[0, 3], [1, 4], [2, 5]]
+    sv.save(link, {"a": np.ones(1)})
+    assert list(sv.load(path)) == ["a"]
     assert path.stat().st_mode & 0o777 == 0o640 and link.is_symlink()
 
 
@@ -209,6 +222,12 @@ def test_a_failed_save_leaves_the_old_file_and_nothing_else(path):
         sv.save(path, {"__metadata__": busy})
     with pytest.raises(IsADirectoryError):
         sv.save(path.parent, {})
+    assert path.read_bytes() == b"old" and os.listdir(path.parent) == [path.name]
+
+
+@needs_rlimits
+def test_so_does_one_that_runs_out_of_room(path):
+    path.write_bytes(b"old")
     code = """
         import resource
         resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
@@ -223,11 +242,10 @@ def test_a_failed_save_leaves_the_old_file_and_nothing_else(path):
 
 def test_load_and_save_keep_resident_memory_small(path):
     code = """
-        import resource
-        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        before = probes.peak_kib()
         sv.save(sys.argv[1], {"a": sv.zeros(1 << 14, "uint8").broadcast_to((1 << 13, 1 << 14)).T})
         assert sv.load(sys.argv[1])["a"][-1, -1] == 0
-        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
+        print(probes.peak_kib() - before)
     """
     assert int(run(code, path)) < 16 << 10  # KiB, for a file of 128 MiB
 
@@ -272,6 +290,7 @@ def test_save_warns_under_another_formats_suffix(tmp_path, name):
     assert caught[0].filename == __file__ and sv.load(tmp_path / name)["a"].item() == 1
 
 
+@needs_links
 def test_save_follows_links_that_lead_nowhere_yet(tmp_path):
     (tmp_path / "blobs").mkdir()
     (tmp_path / "first").symlink_to("blobs/second")
@@ -279,8 +298,12 @@ def test_save_follows_links_that_lead_nowhere_yet(tmp_path):
     sv.save(tmp_path / "first", {"a": np.ones(1)})
     assert (tmp_path / "first").is_symlink() and list(sv.load(tmp_path / "blobs/target")) == ["a"]
     (tmp_path / "loop").symlink_to("loop")
-    with pytest.raises(OSError, match="symbolic links"):
+    with pytest.raises(OSError, match="cannot be resolved" if WINDOWS else "symbolic links"):
         sv.save(tmp_path / "loop", {})
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has links to nameless files")
+def test_save_refuses_a_link_to_a_file_that_has_no_name(tmp_path):
     with tempfile.TemporaryFile(dir=tmp_path) as nameless, pytest.raises(FileNotFoundError):
         sv.save(f"/dev/fd/{nameless.fileno()}", {})
 
@@ -291,7 +314,8 @@ def test_bad_metadata_is_named_in_a_line(path):
     assert len(str(error.value)) < 200
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.skipif(IN_FOLDER, reason="only Linux has drafts with no name")
+@pytest.mark.parametrize("how", [9, signal.SIGINT])
 def test_a_save_that_is_stopped_leaves_the_old_file_and_nothing_else(path, how):
     path.write_bytes(b"old")
     # If the signal were answered only at the end, the file would pass its limit.
@@ -307,6 +331,26 @@ def test_a_save_that_is_stopped_leaves_the_old_file_and_nothing_else(path, how):
         saver.send_signal(how)
         assert b"too large" not in saver.stderr.read() and saver.wait() == -how
     assert path.read_bytes() == b"old" and os.listdir(path.parent) == [path.name]
+
+
+def test_ctrl_c_and_the_next_save_leave_no_draft(path):
+    path.write_bytes(b"old")
+    code = """
+        def report(done, total):
+            if done and sys.argv[2] == "dies":
+                os._exit(0)
+            elif done and not armed:
+                armed.append(probes.signal_in(0.001))
+        armed, vast = [], sv.zeros(1 << 12).broadcast_to((1 << 18, 1 << 12))
+        try:
+            sv.save(sys.argv[1], {"a": vast}, progress=report)
+        except KeyboardInterrupt:
+            print("interrupted")
+    """
+    assert run(code, path, "lives") == "interrupted" and os.listdir(path.parent) == [path.name]
+    assert run(code, path, "dies") == "" and path.read_bytes() == b"old"
+    sv.save(path, {})
+    assert os.listdir(path.parent) == [path.name]
 
 
 def written_by(pid):

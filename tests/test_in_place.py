@@ -38,12 +38,11 @@ def test_the_result_is_as_if_the_source_were_read_first(rng, operands, side):
 @pytest.mark.parametrize("operands", IN_PLACE.values(), ids=IN_PLACE)
 def test_it_needs_no_buffer_of_the_sources_size(operands):
     code = f"""
-        import resource
         sv.set_num_threads(2)
         x = np.ones((5000, 5000), "i4")
-        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        before = probes.peak_kib()
         sv.copyto({operands}, casting="unsafe")
-        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
+        print(probes.peak_kib() - before)
     """
     assert int(run(code)) < 12 << 10  # KiB, of the array's 97,656
 

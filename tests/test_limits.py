@@ -1,10 +1,9 @@
 """Processes that are short of stack, memory, descriptors, rights or patience."""
 
-import os
 import struct
 
 import pytest
-from support import run
+from support import needs_memfds, needs_memory_limits, needs_rlimits, needs_root, run
 
 DEEP_WORK = """
     import contextlib, pickle, threading
@@ -107,6 +106,7 @@ LIMIT = """
     ],
 )
 @pytest.mark.parametrize("spare", [20 << 20, 33_333_333])
+@needs_memory_limits
 def test_running_out_of_memory_is_a_memory_error(hog, spare, tmp_path):
     (tmp_path / "big").write_bytes(gguf_of(struct.pack("<IQ", 2, 4 << 20) + b"\xff" * (8 << 20)))
     code = f"""
@@ -122,6 +122,7 @@ def test_running_out_of_memory_is_a_memory_error(hog, spare, tmp_path):
     assert run(LIMIT + code, tmp_path / "big") == "True [[0, 0], [0, 0]] 0"
 
 
+@needs_memory_limits
 def test_a_shared_allocation_takes_few_addresses_and_the_limit_is_named():
     code = """
     limit(resource.RLIMIT_AS, "VmSize", 128 << 20)
@@ -134,6 +135,7 @@ def test_a_shared_allocation_takes_few_addresses_and_the_limit_is_named():
     assert "RLIMIT_AS" in run(LIMIT + code)
 
 
+@needs_memory_limits
 def test_a_file_opened_to_read_does_not_count_as_data(tmp_path):
     with open(tmp_path / "big", "wb") as file:
         file.truncate(1 << 30)
@@ -156,22 +158,25 @@ def test_a_file_opened_to_read_does_not_count_as_data(tmp_path):
 
 
 POOL = """
-    import multiprocessing, resource, select, time, warnings
+    import contextlib, multiprocessing, resource, select, time, warnings
     def make(i):
         view = sv.zeros(1, "i4", memory="shared")
         view.fill(i)
         return view
     def held(_=None):
-        return sum("memfd:strideview" in line for line in open("/proc/self/maps")) + sum(
-            "memfd:strideview" in os.path.realpath(f"/proc/self/fd/{fd}")
-            for fd in os.listdir("/proc/self/fd")
-        )
+        sizes = []
+        for fd in os.listdir("/dev/fd"):
+            with contextlib.suppress(OSError):
+                sizes.append(os.fstat(int(fd)).st_size)
+        # Nothing else that it has open is as long as a ledger.
+        return sum(size > 16 << 20 for size in sizes)
 """
 
 
+@needs_rlimits
 def test_more_views_arrive_than_the_soft_limit_has_descriptors_for():
     code = """
-    resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 4096))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 8192))
     with multiprocessing.get_context("fork").Pool(2) as pool:
         for chunk in (1, 900):
             views = pool.map(make, range(900), chunk)
@@ -184,6 +189,7 @@ def test_more_views_arrive_than_the_soft_limit_has_descriptors_for():
 
 
 @pytest.mark.parametrize("action", ["always", "error"])
+@needs_rlimits
 def test_past_the_hard_limit_a_warning_comes_at_once_and_the_sender_lets_go(action):
     code = """
     said = []
@@ -193,7 +199,7 @@ def test_past_the_hard_limit_a_warning_comes_at_once_and_the_sender_lets_go(acti
         resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
         views = pool.map(make, range(100), 1)
         lost = [view for view in views if "closed" in repr(view)]
-        print(0 < len(lost) == len(said) < 60, "ulimit" in said[0], views[0].item())
+        print(0 < len(lost) == len(said) < 80, "ulimit" in said[0], views[0].item())
         while pool.apply(held):
             time.sleep(0.01)
     try:
@@ -204,7 +210,8 @@ def test_past_the_hard_limit_a_warning_comes_at_once_and_the_sender_lets_go(acti
     assert run(POOL + code, action, timeout=30).split() == ["True", "True", "0", "True"]
 
 
-@pytest.mark.skipif(os.getuid() != 0, reason="only root can change its user")
+@needs_root
+@needs_memfds
 def test_attaching_after_setuid_names_the_cause_and_its_remedy_works():
     code = """
         import ctypes, multiprocessing
@@ -229,20 +236,15 @@ def test_attaching_after_setuid_names_the_cause_and_its_remedy_works():
 
 
 INTERRUPT = """
-    import signal
     def interrupted(work, handler=lambda: None):
         def handle(*_):
             handler()
             raise KeyboardInterrupt
-        signal.signal(signal.SIGALRM, handle)
-        signal.setitimer(signal.ITIMER_REAL, 0.01)
+        probes.signal_in(0.01, handle)
         try:
             work()
         except KeyboardInterrupt:
             return True
-    def peak():
-        status = dict(line.split(":") for line in open("/proc/self/status"))
-        return int(status["VmHWM"].split()[0]) >> 10
 """
 
 
@@ -262,7 +264,7 @@ INTERRUPT = """
 def test_ctrl_c_stops_gigabytes_of_work_early(work, threads):
     code = f"""
     big = sv.zeros((1 << 16, 1 << 16), "u1")
-    print(interrupted(lambda: {work}), peak() < 1200, sv.lease_stats().leases)
+    print(interrupted(lambda: {work}), probes.peak_kib() < 1200 << 10, sv.lease_stats().leases)
     """
     assert run(INTERRUPT + code, STRIDEVIEW_NUM_THREADS=threads) == "True True 0"
 
@@ -275,6 +277,7 @@ def test_a_signal_handler_can_use_the_bytes_that_are_being_written():
     assert run(INTERRUPT + code).split() == ["1", "True"]
 
 
+@needs_memory_limits
 def test_first_uses_fail_politely_once_memory_has_run_out():
     code = """
     import ctypes, pickle

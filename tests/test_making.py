@@ -6,8 +6,9 @@ import mmap
 import os
 
 import numpy as np
+import probes
 import pytest
-from support import NUMBERS, run
+from support import NUMBERS, WINDOWS, run
 
 import strideview as sv
 
@@ -53,8 +54,10 @@ def test_every_numpy_dtype_comes_back_as_itself(dtype):
     view = sv.view(original)
     assert view.dtype == original.dtype == view.dtype == view.dtype.name == sv.DType(dtype)
     assert hash(view.dtype) == hash(view.dtype.name)
+    # Where a long double is a double, the two are one type here.
+    kind = np.float64 if original.dtype == "f8" else original.dtype.type
     for back in (np.asarray(view), view.numpy(), np.asarray(sv.view(np.asarray(view)))):
-        assert (back.dtype, back.dtype.type) == (original.dtype, original.dtype.type)
+        assert (back.dtype, back.dtype.type) == (original.dtype, kind)
         assert (back.ctypes.data, back.strides) == (original.ctypes.data, original.strides)
 
 
@@ -120,6 +123,7 @@ def test_file_modes_are_np_memmaps(path):
     sv.map_file(str(path), mode="c").fill(9)
     sv.map_file(os.fsencode(path), mode="r+")[1] = 99
     assert path.read_bytes()[:3] == b"\0c\2"
+    del view
     path.write_bytes(b"")
     assert sv.map_file(path).shape == (0,)
 
@@ -134,13 +138,14 @@ def test_from_fd_duplicates_its_descriptor(path):
 
 
 def test_files_that_cannot_be_mapped_say_why(path):
-    os.mkfifo(path.with_name("pipe"))
+    if not WINDOWS:
+        os.mkfifo(path.with_name("pipe"))
     with pytest.raises(FileNotFoundError, match="missing"):
         sv.map_file(path.with_name("missing"))
     with pytest.raises(IsADirectoryError):
         sv.map_file(path.parent)
     with pytest.raises(OSError, match="regular files"):
-        sv.map_file(path.with_name("pipe"))
+        sv.from_fd(os.pipe()[0]) if WINDOWS else sv.map_file(path.with_name("pipe"))
     with pytest.raises(OSError, match="Bad file descriptor"):
         sv.from_fd(-1)
     with open(path) as file, pytest.raises(PermissionError):
@@ -164,10 +169,21 @@ def test_a_consumer_that_ignores_read_only_cannot_crash_or_change_the_file(path)
     assert path.read_bytes() == bytes(range(64))
 
 
+@pytest.mark.skipif(not WINDOWS, reason="only Windows counts private pages as they are mapped")
+def test_a_file_beyond_the_commit_limit_is_read_but_not_lent_to_a_writer(tmp_path):
+    with open(tmp_path / "sparse", "wb") as file:
+        probes.make_sparse(file, 1 << 40)
+    view = sv.map_file(tmp_path / "sparse")
+    assert view[-1] == np.asarray(view)[5000] == 0
+    with pytest.raises(OSError, match="limit on committed memory"):
+        view[5000:6000].__dlpack__(max_version=(1, 0))
+
+
 def test_views_reach_past_four_gibibytes(tmp_path):
     with open(tmp_path / "sparse", "w+b") as file:
-        file.truncate(5 << 30)
+        probes.make_sparse(file, 5 << 30)
         view = sv.from_fd(file, "uint8", (5, 1 << 30), mode="r+")
         view[::-1, -1] = [1, 2, 3, 4, 5]
-        assert os.pread(file.fileno(), 1, (5 << 30) - 1) == b"\1"
+        file.seek((5 << 30) - 1)
+        assert file.read() == b"\1"
         assert view.T[-1].copy(dtype="float32").tolist() == [5, 4, 3, 2, 1]

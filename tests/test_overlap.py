@@ -77,9 +77,7 @@ SUBSET_SUM = """
 
 def test_an_unlimited_search_answers_a_signal():
     code = """
-    import signal
-    signal.signal(signal.SIGALRM, signal.default_int_handler)
-    signal.setitimer(signal.ITIMER_REAL, 0.1)
+    probes.signal_in(0.1)
     try:
         sv.shares_memory(a, b, max_work=None)
     except KeyboardInterrupt:

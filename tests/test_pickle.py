@@ -2,12 +2,12 @@
 
 import copy
 import io
-import multiprocessing
 import pickle
 import pickletools
 
 import numpy as np
 import pytest
+from support import child
 
 import strideview as sv
 
@@ -79,16 +79,11 @@ def fill_for_ever(view):
 @pytest.mark.parametrize("dumps", [pickle.dumps, pickle._dumps])
 def test_a_pickle_is_whole_while_another_process_writes(dumps):
     view, seen = sv.zeros(1 << 20, "int32", memory="shared"), set()
-    filler = multiprocessing.get_context("fork").Process(target=fill_for_ever, args=[view])
-    filler.start()
-    try:
+    with child(fill_for_ever, view) as filler:
         while len(seen) < 30:
             loaded = pickle.loads(dumps(view, 5)).numpy()
             assert loaded.min() == loaded.max() and filler.is_alive()
             seen.add(loaded[0])
-    finally:
-        filler.kill()
-        filler.join()
 
 
 def test_the_lease_ends_with_the_views_own_part_of_a_pickle_and_adds_nothing_to_it():

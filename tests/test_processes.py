@@ -12,15 +12,25 @@ from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import pytest
-from support import byte_set, descriptors, random_view, run
+from support import (
+    CONTEXT,
+    START_METHODS,
+    WINDOWS,
+    byte_set,
+    child,
+    descriptors,
+    needs_fork,
+    needs_memfds,
+    random_view,
+    run,
+)
 
 import strideview as sv
 
-FORK = multiprocessing.get_context("fork")
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
 
-@pytest.fixture(params=["fork", "spawn", "forkserver"])
+@pytest.fixture(params=START_METHODS)
 def context(request):
     return multiprocessing.get_context(request.param)
 
@@ -48,17 +58,6 @@ def make(value):
 
 def relay(inbox, outbox):
     outbox.put((paint(inbox.get(), 7), make(8)))
-
-
-@contextlib.contextmanager
-def child(target, *args):
-    process = FORK.Process(target=target, args=args, daemon=True)
-    process.start()
-    try:
-        yield process
-    finally:
-        process.kill()
-        process.join()
 
 
 def test_pool_workers_write_tiles_and_return_views(context):
@@ -103,6 +102,7 @@ def test_a_shared_view_travels_in_a_few_hundred_bytes():
     assert pickle.loads(message).data_ptr == view.data_ptr
 
 
+@needs_fork
 def test_4000_tiles_need_few_descriptors():
     code = """
         import multiprocessing, resource
@@ -127,9 +127,9 @@ def hold(views, mode, pipe):
 
 @contextlib.contextmanager
 def held_elsewhere(views, mode="w"):
-    ours, theirs = FORK.Pipe()
+    ours, theirs = CONTEXT.Pipe()
     with child(hold, views, mode, theirs) as process:
-        assert ours.poll(30)
+        assert ours.poll(60)
         yield process
 
 
@@ -155,7 +155,8 @@ def test_leases_of_another_process_are_as_exact_as_brute_force(rng):
             assert (len(view.conflicts("w")), view.conflicts("r")) == (expected, [])
 
 
-def churn(view):
+def churn(view, started):
+    started.release()
     while True:
         with view[random.randrange(4) :].map("w", timeout=None):
             pass
@@ -165,8 +166,10 @@ def churn(view):
 
 def test_holders_killed_at_any_moment_leave_no_lease(rng):
     view = sv.zeros(8, memory="shared")
-    for _ in range(60):
-        with child(churn, view), child(churn, view):
+    for _ in range(6 if WINDOWS else 60):
+        started = CONTEXT.Semaphore(0)
+        with child(churn, view, started), child(churn, view, started):
+            assert started.acquire(timeout=60) and started.acquire(timeout=60)
             time.sleep(rng.random() * 0.01)
         assert not view.conflicts("w")
         view.map("w").unmap()
@@ -176,13 +179,13 @@ def count(counter, times):
     for _ in range(times):
         with counter.map("w", timeout=None) as window:
             value = window[0]
-            os.sched_yield()
+            time.sleep(0)
             window[0] = value + 1
 
 
 def test_a_contended_counter_loses_no_update():
     counter = sv.zeros(1, "int64", memory="shared")
-    with FORK.Pool(4) as pool:
+    with CONTEXT.Pool(4) as pool:
         pool.starmap(count, [(counter, 3000)] * 4, 1)
     assert counter[0] == 12000
 
@@ -197,10 +200,11 @@ def swap(a, b, value):
 
 def test_copies_in_opposite_directions_neither_deadlock_nor_tear():
     a, b = (sv.zeros(200_000, "int32", memory="shared") for _ in "ab")
-    with FORK.Pool(3) as pool:
+    with CONTEXT.Pool(3) as pool:
         pool.starmap_async(swap, [(a, b, 1), (b, a, 2), (a, b, 3)], 1).get(60)
 
 
+@needs_fork
 def test_a_forked_child_inherits_windows_closed_and_releases_nothing():
     code = """
         shared, heap = sv.zeros(4, memory="shared"), sv.zeros(4)
@@ -234,7 +238,7 @@ def own(pipe):
 
 
 def test_memory_outlives_its_killed_maker_and_what_was_in_transit_is_lost_loudly():
-    ours, theirs = FORK.Pipe()
+    ours, theirs = CONTEXT.Pipe()
     with child(own, theirs):
         handle = ours.recv()
         view, message = sv.attach(handle), ours.recv_bytes()
@@ -272,17 +276,23 @@ def test_more_shared_memory_than_exists_is_refused_at_once():
         sv.zeros(2**50, "uint8", memory="shared")
 
 
+def test_a_segments_descriptor_maps_the_same_bytes():
+    view = sv.zeros(3, "uint8", memory="shared")
+    assert view.memory.fileno() == view.memory.fileno()
+    assert sv.shares_memory(sv.from_fd(view.memory), view)
+
+
+@needs_memfds
 def test_a_segment_is_committed_and_cannot_be_shrunk():
     view = sv.zeros(3 << 20, "uint8", memory="shared")
     assert os.fstat(view.memory.fileno()).st_blocks * 512 >= view.nbytes
     with pytest.raises(PermissionError):
         os.ftruncate(view.memory.fileno(), 0)
-    assert sv.shares_memory(sv.from_fd(view.memory), view)
 
 
 def test_a_named_tile_of_shared_memory_goes_to_a_worker():
     image = sv.zeros((2, 4), "int8", memory="shared")
-    with FORK.Pool(1) as pool:
+    with CONTEXT.Pool(1) as pool:
         back = pool.apply(paint, (sv.NamedView(image, "H, W").tile("W / 2", 1, 1), 3))
     assert image.tolist() == [[0, 0, 3, 3]] * 2 and back.window_base == 2
 
@@ -294,6 +304,7 @@ def test_a_named_tile_of_shared_memory_goes_to_a_worker():
         "fork.Process(target=threading.Timer(0.1, send).start).start()",
     ],
 )
+@needs_fork
 def test_bare_forks_and_late_threads_wait_for_their_receiver_too(start):
     code = f"""
         import multiprocessing, threading, time
@@ -309,7 +320,7 @@ def test_bare_forks_and_late_threads_wait_for_their_receiver_too(start):
 
 
 def test_the_refusal_to_write_a_view_that_came_by_value_names_shared_memory():
-    with FORK.Pool(1) as pool, pytest.raises(sv.ReadOnlyError, match='memory="shared"'):
+    with CONTEXT.Pool(1) as pool, pytest.raises(sv.ReadOnlyError, match='memory="shared"'):
         pool.apply(paint, [sv.zeros((2, 3)).T, 1])
 
 

@@ -2,12 +2,11 @@
 
 import contextlib
 import copy
-import multiprocessing
 import operator
 
 import numpy as np
 import pytest
-from support import NUMBERS
+from support import CONTEXT, NUMBERS
 
 import strideview as sv
 
@@ -87,17 +86,16 @@ def test_windows_and_read_only_flags_are_honoured(call):
     assert not y.any()
 
 
+def hold(view, pipe):
+    with view.map("w"):
+        pipe.send(None)
+        pipe.recv()
+
+
 @contextlib.contextmanager
 def held_by_another_process(view):
-    fork = multiprocessing.get_context("fork")
-    ours, theirs = fork.Pipe()
-
-    def hold():
-        with view.map("w"):
-            theirs.send(None)
-            theirs.recv()
-
-    (child := fork.Process(target=hold)).start()
+    ours, theirs = CONTEXT.Pipe()
+    (child := CONTEXT.Process(target=hold, args=(view, theirs))).start()
     ours.recv()
     try:
         yield

@@ -8,13 +8,14 @@ import gc
 import os
 import pickle
 import random
-import resource
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.reduction import ForkingPickler
 from typing import NamedTuple
 
 import numpy as np
+import probes
 import pytest
+from support import WINDOWS, descriptors
 
 import strideview as sv
 
@@ -182,8 +183,7 @@ def test_any_order_of_operations_matches_the_model_and_leaks_nothing():
         with ThreadPoolExecutor(THREADS) as pool:
             list(pool.map(exercise, range(round_ * THREADS, (round_ + 1) * THREADS)))
         gc.collect()
-        with open("/proc/self/statm") as statm:
-            resident = int(statm.read().split()[1]) * resource.getpagesize()
-        usage.append((len(os.listdir("/proc/self/fd")), sv.lease_stats().leases, resident))
-    (descriptors, _, resident), last = usage[2], usage[-1]
-    assert last[0] <= descriptors and last[1] == 0 and last[2] - resident < 4 << 20, usage
+        files = descriptors() if WINDOWS else os.listdir("/dev/fd")
+        usage.append((len(files), sv.lease_stats().leases, probes.private_kib()))
+    (files, _, private), last = usage[2], usage[-1]
+    assert last[0] <= files and last[1] == 0 and last[2] - private < 4 << 10, usage

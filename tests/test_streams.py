@@ -7,21 +7,20 @@ import os
 import pickle
 import queue
 import random
-import signal
 import threading
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import probes
 import pytest
-from support import descriptors, run
+from support import CONTEXT, START_METHODS, WINDOWS, child, descriptors, needs_fork, needs_root, run
 
 import strideview as sv
 
 MB = 1 << 20
-FORK = mp.get_context("fork")
-KILLS = int(os.environ.get("STRIDEVIEW_TEST_KILLS", 1000))
+KILLS = int(os.environ.get("STRIDEVIEW_TEST_KILLS", 16 if WINDOWS else 1000))
 RECORD = np.dtype([("a", "u1"), ("b", ">f4", 2)], align=True)
 
 
@@ -132,7 +131,7 @@ def consume(q, results):
     results.put(seen)
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver", "threads"])
+@pytest.mark.parametrize("method", [*START_METHODS, "threads"])
 def test_each_item_reaches_one_consumer_in_its_producers_order(method):
     start = threading.Thread if method == "threads" else mp.get_context(method).Process
     q, results = sv.Queue(50, nbytes=MB), sv.Queue()
@@ -154,18 +153,23 @@ def test_each_item_reaches_one_consumer_in_its_producers_order(method):
     assert q.arena.used == 0
 
 
+def put_both_sorts(q):
+    q.put([np.arange(5), sv.zeros(3, memory="shared")])
+    time.sleep(60)
+
+
 def test_an_item_outlives_its_producer_unless_it_is_in_other_memory():
     q = sv.Queue()
-    if not (pid := os.fork()):
-        q.put([np.arange(5), sv.zeros(3, memory="shared")])
-        os.kill(os.getpid(), signal.SIGKILL)
-    os.waitpid(pid, 0)
+    with child(put_both_sorts, q):
+        while q.empty():
+            time.sleep(0.01)
     array, lost = q.get_nowait()
     assert array.tolist() == [0, 1, 2, 3, 4]
     with pytest.raises(sv.ClosedError):
         lost.tolist()
 
 
+@needs_fork
 def test_an_item_waits_out_the_descriptor_limit():
     code = """
         import resource, time
@@ -195,10 +199,9 @@ def test_an_item_waits_out_the_descriptor_limit():
 
 def test_a_waiter_is_idle_and_answers_ctrl_c_and_close():
     code = """
-        import queue, signal, threading, time
+        import queue, threading, time
         q, start = sv.Queue(), time.process_time()
-        signal.signal(signal.SIGALRM, signal.default_int_handler)
-        signal.setitimer(signal.ITIMER_REAL, 1)
+        probes.signal_in(1)
         try:
             q.get()
         except KeyboardInterrupt:
@@ -210,6 +213,24 @@ def test_a_waiter_is_idle_and_answers_ctrl_c_and_close():
             print("closed")
     """
     assert run(code).split() == ["True", "closed"]
+
+
+def answer(requests, replies):
+    while True:
+        replies.put(requests.get())
+
+
+def test_a_sleeper_in_another_process_is_woken_at_once():
+    requests, replies, waits = sv.Queue(), sv.Queue(), []
+    with child(answer, requests, replies):
+        for number in range(41):
+            time.sleep(0.005)
+            start = time.perf_counter()
+            requests.put(number)
+            assert replies.get(timeout=60) == number
+            waits.append(time.perf_counter() - start)
+    # Unwoken, it would look again after 50 ms.
+    assert sorted(waits)[10] < 0.02
 
 
 def test_a_subscriber_gets_the_latest_items_since_it_subscribed():
@@ -293,31 +314,32 @@ def race_for(name, who, barrier):
 
 
 def test_processes_that_create_one_name_at_once_get_one_object(name):
-    barrier = FORK.Barrier(6)
-    workers = [FORK.Process(target=race_for, args=(name, who, barrier)) for who in range(6)]
+    barrier = CONTEXT.Barrier(6)
+    workers = [CONTEXT.Process(target=race_for, args=(name, who, barrier)) for who in range(6)]
     for step in ("start", "join"):
         for worker in workers:
             getattr(worker, step)()
     assert [worker.exitcode for worker in workers] == [0] * 6
 
 
+def hold_by_name(name, pipe):
+    q = sv.Queue(name=name)
+    q.put("hello")
+    q.put("unread")
+    pipe.send(None)
+    time.sleep(60)
+
+
 def test_a_stopped_holder_is_found_and_a_killed_one_frees_the_name(name):
-    reader, writer = os.pipe()
-    if not (pid := os.fork()):
-        q = sv.Queue(name=name)
-        q.put("hello")
-        q.put("unread")
-        os.write(writer, b"x")
-        time.sleep(60)
-    os.read(reader, 1)
-    os.kill(pid, signal.SIGSTOP)
-    assert sv.Queue(name=name).get_nowait() == "hello"
-    os.kill(pid, signal.SIGKILL)
-    os.waitpid(pid, 0)
+    ours, theirs = mp.Pipe()
+    with child(hold_by_name, name, theirs) as holder:
+        ours.recv()
+        probes.stop(holder)
+        assert sv.Queue(name=name).get_nowait() == "hello"
     assert sv.Queue(name=name).empty()
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
+@needs_root
 def test_another_user_has_names_of_its_own(name):
     code = """
         import ctypes
@@ -333,7 +355,7 @@ def test_another_user_has_names_of_its_own(name):
         print(sv.shared(name, 1)[0])
         os.kill(pid, 9)
     """
-    assert run(code, name[:-1]) == "0.0"
+    assert run(code, name[:-1], STRIDEVIEW_SHARED_DIR="") == "0.0"
 
 
 def stamped(arena, who, number):
@@ -350,63 +372,70 @@ def check(frame, last, faults):
     last[who] = number
 
 
+def producer(stream, who, *_):
+    send = stream.put if isinstance(stream, sv.Queue) else stream.publish
+    for number in range(2000):
+        with contextlib.suppress(MemoryError):
+            send(stamped(stream.arena if number % 2 else "heap", who, number))
+    time.sleep(600)
+
+
+def consumer(stream, _, faults, delivered):
+    end = stream if isinstance(stream, sv.Queue) else stream.subscribe(4)
+    last, kept = {}, collections.deque(maxlen=3)
+    while True:
+        check(frame := end.get(), last, faults)
+        delivered[frame[0], frame[1]] += 1
+        kept.append(frame)
+        check(kept[0], {}, faults)
+
+
+def play(role, stream, who, faults, delivered, started):
+    try:
+        if started:
+            started.release()
+        role(stream, who, faults.numpy(), delivered.numpy())
+    finally:
+        faults.numpy()[0] = 2
+
+
 @pytest.mark.parametrize("kind", ["queue", "topic"])
 def test_killing_and_stopping_at_random_tears_repeats_and_blocks_nothing(kind):
     stream = sv.Queue(20, nbytes=4 * MB) if kind == "queue" else sv.Topic()
-    faults, delivered = (
-        sv.zeros(1, memory="shared").numpy(),
-        sv.zeros((KILLS + 9, 2000), "u1", memory="shared").numpy(),
-    )
-    send, chance = stream.put if kind == "queue" else stream.publish, random.Random(1)
-
-    def producer(who):
-        for number in range(2000):
-            with contextlib.suppress(MemoryError):
-                send(stamped(stream.arena if number % 2 else "heap", who, number))
-        time.sleep(60)
-
-    def consumer(_):
-        end, last, kept = (
-            stream if kind == "queue" else stream.subscribe(4),
-            {},
-            collections.deque(maxlen=3),
-        )
-        while True:
-            check(frame := end.get(), last, faults)
-            delivered[frame[0], frame[1]] += 1
-            kept.append(frame)
-            check(kept[0], {}, faults)
+    views = sv.zeros(1, memory="shared"), sv.zeros((KILLS + 9, 2000), "u1", memory="shared")
+    (faults, delivered), chance = (view.numpy() for view in views), random.Random(1)
 
     def start(role, who):
-        if not (pid := os.fork()):
-            try:
-                role(who)
-            finally:
-                faults[0] = 2
-                os._exit(1)
-        return pid
+        # A process that is spawned would be killed long before it had begun.
+        started = CONTEXT.Semaphore(0) if WINDOWS else None
+        process = CONTEXT.Process(target=play, args=(role, stream, who, *views, started))
+        process.start()
+        assert not started or started.acquire(timeout=60)
+        return process
+
+    def kill(process):
+        process.kill()
+        process.join()
 
     roles = [producer, producer, consumer, consumer]
-    pids = [start(role, who) for who, role in enumerate(roles)]
+    players = [start(role, who) for who, role in enumerate(roles)]
     try:
         for who in range(4, KILLS):
             time.sleep(chance.random() * 0.004)
-            os.kill(pids[chance.randrange(4)], signal.SIGSTOP)
+            probes.stop(players[chance.randrange(4)])
             victim = chance.randrange(4)
-            os.kill(pids[victim], signal.SIGKILL)
-            os.waitpid(pids[victim], 0)
-            pids[victim] = start(roles[victim], who)
+            kill(players[victim])
+            players[victim] = start(roles[victim], who)
         # With all four stopped wherever they were, a new pair still gets through.
-        for pid in pids:
-            os.kill(pid, signal.SIGSTOP)
-        pids += [start(consumer, 0), start(producer, KILLS)]
+        for player in players:
+            probes.stop(player)
+        players += [start(consumer, 0), start(producer, KILLS)]
         deadline = time.monotonic() + 30
         while not delivered[KILLS].any() and time.monotonic() < deadline:
             time.sleep(0.01)
     finally:
-        for pid in pids:
-            os.kill(pid, signal.SIGKILL)
-            os.waitpid(pid, 0)
+        for player in players:
+            kill(player)
     assert faults[0] == 0 and delivered[KILLS].any() and delivered.sum() > KILLS
     if kind == "queue":
         assert delivered.max() == 1
@@ -466,6 +495,22 @@ def test_views_of_other_memory_have_one_ticket_an_item_and_end_with_the_queue():
     del v
     q.close()
     assert descriptors() == before
+
+
+def take_when_told(q, pipe):
+    pipe.send(None)
+    pipe.recv()
+    pipe.send(q.get_nowait().tolist())
+
+
+def test_such_views_stay_in_a_queue_that_another_process_holds():
+    q, (ours, theirs) = sv.Queue(), mp.Pipe()
+    with child(take_when_told, q, theirs):
+        ours.recv()
+        q.put(sv.zeros(2, memory="shared"))
+        q.close()
+        ours.send(None)
+        assert ours.poll(60) and ours.recv() == [0, 0]
 
 
 def test_a_queue_that_was_as_deep_as_can_be_still_takes_any_size():

@@ -173,10 +173,8 @@ def test_a_timeout_waits_without_the_gil():
 
 def test_a_wait_answers_ctrl_c():
     code = """
-        import signal
         view = sv.zeros(4)
-        signal.signal(signal.SIGALRM, signal.default_int_handler)
-        signal.setitimer(signal.ITIMER_REAL, 0.05)
+        probes.signal_in(0.05)
         with view.map("w"):
             try:
                 view.map(timeout=None)
