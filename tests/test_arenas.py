@@ -13,10 +13,10 @@ import numpy as np
 import probes
 import pytest
 from support import (
+    IN_FOLDER,
     START_METHODS,
     child,
     descriptors,
-    needs_fault_counts,
     needs_fork,
     run,
 )
@@ -199,7 +199,7 @@ def test_many_blocks_cost_few_descriptors():
     assert len(descriptors()) <= before + 4 and arena.nbytes >= 5000 * len(blocks)
 
 
-@needs_fault_counts
+@pytest.mark.skipif(IN_FOLDER, reason="a page that has been written to the disk faults again")
 def test_a_steady_stream_costs_no_faults():
     arena = sv.Arena()
     marked(arena, 1, 4 * MB)
