@@ -21,6 +21,8 @@ NUMBERS = "? u1 u2 u4 u8 i1 i2 i4 i8 f2 f4 f8 c8 c16".split()  # noqa: SIM905
 WINE = WINDOWS and hasattr(ctypes.WinDLL("ntdll"), "wine_get_version")
 # .ci/macos sets the variable, for its build of macOS's code.
 IN_FOLDER = sys.platform != "linux" or "STRIDEVIEW_TEST_AS_MACOS" in os.environ
+# .ci/arm sets this one.
+EMULATED = "STRIDEVIEW_TEST_EMULATED" in os.environ
 
 # The quickest way to start a process.
 CONTEXT = multiprocessing.get_context("spawn" if WINDOWS else "fork")
@@ -29,7 +31,8 @@ START_METHODS = multiprocessing.get_all_start_methods()
 needs_fork = pytest.mark.skipif(WINDOWS, reason="Windows has no fork")
 needs_rlimits = pytest.mark.skipif(WINDOWS, reason="Windows has no setrlimit")
 needs_memory_limits = pytest.mark.skipif(
-    sys.platform != "linux", reason="only Linux enforces RLIMIT_AS and RLIMIT_DATA"
+    sys.platform != "linux" or EMULATED,
+    reason="only Linux enforces RLIMIT_AS and RLIMIT_DATA, and qemu-user does not pass them on",
 )
 needs_memfds = pytest.mark.skipif(IN_FOLDER, reason="only Linux has memfds and /proc")
 needs_fault_counts = pytest.mark.skipif(WINE, reason="Wine counts no page faults")

@@ -1,7 +1,7 @@
 """Large copies that overlap themselves: NumPy's bytes, with little set aside."""
 
 import pytest
-from support import run
+from support import EMULATED, run
 
 import strideview as sv
 
@@ -36,6 +36,7 @@ def test_the_result_is_as_if_the_source_were_read_first(rng, operands, side):
 
 
 @pytest.mark.parametrize("operands", IN_PLACE.values(), ids=IN_PLACE)
+@pytest.mark.skipif(EMULATED, reason="the peak would include the emulator's own memory")
 def test_it_needs_no_buffer_of_the_sources_size(operands):
     code = f"""
         sv.set_num_threads(2)
