@@ -5,7 +5,7 @@
 //! while its writer lives: the next draft for that target removes one that is not.
 
 use std::{
-    fs::{File, TryLockError},
+    fs::File,
     hash::{DefaultHasher, Hash, Hasher},
     io,
     path::{Path, PathBuf},
@@ -71,7 +71,7 @@ fn with_hidden_name<T>(
 fn create_locked(name: &Path) -> io::Result<File> {
     let file = files::create_new(name)?;
     // Until it is locked, another writer can take it for abandoned.
-    if matches!(file.try_lock(), Err(TryLockError::WouldBlock)) || !is_named(&file, name) {
+    if matches!(files::try_claim(&file), Ok(false)) || !is_named(&file, name) {
         return Err(family::already_exists());
     }
     Ok(file)
@@ -114,7 +114,7 @@ impl Draft {
             .file_name()
             .is_some_and(|name| name.as_encoded_bytes().starts_with(HIDDEN.as_bytes()))
             && let Ok(file) = files::open(name, true)
-            && file.try_lock().is_ok()
+            && matches!(files::try_claim(&file), Ok(true))
             && is_named(&file, name)
         {
             let _ = files::remove(name);
@@ -134,7 +134,7 @@ impl Draft {
     /// Gives it a hidden name, so that publishing it needs no more room.
     pub fn prepare(&mut self) -> io::Result<()> {
         if self.hidden.is_none() {
-            let _ = self.file.try_lock();
+            let _ = files::try_claim(&self.file);
             let link = |name: &Path| system::name_file(&self.file, name);
             self.hidden = Some(with_hidden_name(&self.target, link)?.1);
         }

@@ -128,7 +128,11 @@ impl Card {
 
     pub fn create(stem: Stem, text: &Text) -> io::Result<Self> {
         let file = descriptors::keep(|| create(&stem.with(CARD)))?;
-        let card = Self::share(stem, file)?;
+        let (own, card) = (files::status(&file)?.0, Self::share(stem, file)?);
+        // A maker that was stopped for long before it had the lock has been taken for dead.
+        if files::identity_at(&card.stem.with(CARD))? != own {
+            return Err(family::not_found());
+        }
         card.with_file(|file| text.write(file)).map(|()| card)
     }
 

@@ -15,11 +15,12 @@ use std::{
     io,
     path::{Path, PathBuf},
     sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::Duration,
 };
 
 use card::{Card, DATA, LEDGER, Stem, Text};
 
-pub(crate) use super::system::shm::{discard, prepare_to_map};
+pub(crate) use super::system::shm::{discard, prepare_to_map, reopen};
 use super::{
     family::{self, descriptors, files},
     place::Place,
@@ -53,12 +54,14 @@ fn sweep(folder: &Path) -> io::Result<Vec<(Stem, Text)>> {
     Ok(held)
 }
 
-/// The folder, swept if this process has not done that within a second or so.
+/// The folder, swept if that is due: once a second, or less often if sweeps are slow.
 fn swept_folder() -> io::Result<PathBuf> {
-    static LAST: AtomicU64 = AtomicU64::new(u64::MAX);
-    let (folder, now) = (folder()?, family::now().as_secs());
-    if LAST.swap(now, Relaxed) != now {
+    static DUE_MILLISECONDS: AtomicU64 = AtomicU64::new(0);
+    let (folder, start) = (folder()?, family::now());
+    if start.as_millis() as u64 >= DUE_MILLISECONDS.load(Relaxed) {
         let _ = sweep(&folder);
+        let pause = Duration::from_secs(1).max(20 * (family::now() - start));
+        DUE_MILLISECONDS.store((start + pause).as_millis() as u64, Relaxed);
     }
     Ok(folder)
 }
@@ -182,7 +185,3 @@ pub(crate) fn commit(file: &File, start: usize, len: usize) -> io::Result<()> {
 
 /// A file's size on the disk says nothing of pages that have only been written through a mapping.
 pub(crate) const COMMITTED: Option<fn(&File) -> io::Result<usize>> = None;
-
-pub(crate) fn reopen(file: &File) -> io::Result<File> {
-    files::open(path_to(file).ok_or_else(family::not_found)?.as_ref(), true)
-}

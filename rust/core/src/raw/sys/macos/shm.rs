@@ -12,7 +12,7 @@ use rustix::{io::Errno, process::geteuid};
 use super::calls;
 pub(in crate::raw::sys) use super::calls::{path_of, user_cache as usual_parent};
 pub(in crate::raw::sys) use crate::raw::sys::unix::files::create_new as create;
-use crate::raw::sys::unix::locks;
+use crate::raw::sys::unix::{files, locks, page_size};
 
 /// A growing file has its full length from the start, as a hole. The only call that would lengthen
 /// it later could also shorten it, if two processes made it at once.
@@ -40,7 +40,24 @@ pub(in crate::raw::sys) fn free_bytes(folder: &Path) -> io::Result<u64> {
 
 /// Gives a new file `len` zeros that take no room.
 pub(in crate::raw::sys) fn make_sparse(file: &File, len: u64) -> io::Result<()> {
-    file.set_len(len)
+    /// APFS has been known to refuse a single step that is far larger than its free room.
+    const STEP: u64 = 1 << 30;
+    file.set_len(len).or_else(|cause| match cause.kind() {
+        io::ErrorKind::StorageFull => {
+            (1..=len.div_ceil(STEP)).try_for_each(|step| file.set_len(len.min(step * STEP)))
+        }
+        _ => Err(cause),
+    })?;
+    // It also fills in a hole of some megabytes, unless it is asked for one.
+    let _ = calls::punch_hole(file, 0, len - len % page_size() as u64);
+    Ok(())
+}
+
+/// The same file, with locks of its own.
+pub(crate) fn reopen(file: &File) -> io::Result<File> {
+    let again = files::open(&path_of(file)?, true)?;
+    let is_same = files::status(&again)?.0 == files::status(file)?.0;
+    if is_same { Ok(again) } else { Err(Errno::NOENT.into()) }
 }
 
 pub(crate) fn prepare_to_map(_: &File, end: usize) -> io::Result<()> {

@@ -1,7 +1,7 @@
 //! Opening, telling apart and replacing files.
 
 use std::{
-    fs::{self, File, Metadata, OpenOptions, Permissions},
+    fs::{self, File, Metadata, OpenOptions, Permissions, TryLockError},
     io,
     os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt},
     path::Path,
@@ -44,6 +44,14 @@ pub(crate) fn require_regular(status: &Metadata) -> io::Result<()> {
 
 pub(in crate::raw::sys) fn copy_permissions(from: &Metadata, to: &File) -> io::Result<()> {
     to.set_permissions(Permissions::from_mode(from.permissions().mode() & 0o777))
+}
+
+/// Marks a file as in use while it is open. Returns whether no other had done so.
+pub(in crate::raw::sys) fn try_claim(file: &File) -> io::Result<bool> {
+    match file.try_lock() {
+        Err(TryLockError::WouldBlock) => Ok(false),
+        locked => Ok(locked.map(|()| true)?),
+    }
 }
 
 pub(crate) fn remove(path: &Path) -> io::Result<()> {

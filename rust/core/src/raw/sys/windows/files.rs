@@ -26,6 +26,7 @@ use windows_sys::Win32::{
 
 use super::{
     call::{check, error, is},
+    locks::try_own_byte,
     machine::random_id,
 };
 use crate::raw::sys::place::Identity;
@@ -62,7 +63,18 @@ pub(crate) fn identity_at(path: &Path) -> io::Result<Identity> {
 /// Opens a file to map it.
 pub(crate) fn open(path: &Path, write: bool) -> io::Result<File> {
     // Without the flag, a folder would be refused as if for lack of permission.
-    OpenOptions::new().read(true).write(write).custom_flags(FILE_FLAG_BACKUP_SEMANTICS).open(path)
+    let mut options = OpenOptions::new();
+    options.read(true).write(write).custom_flags(FILE_FLAG_BACKUP_SEMANTICS);
+    // A virus scanner or a backup may have it to itself for a moment.
+    for _ in 0..10 {
+        match options.open(path) {
+            Err(cause) if is(&cause, ERROR_SHARING_VIOLATION) => {
+                thread::sleep(Duration::from_millis(10));
+            }
+            opened => return opened,
+        }
+    }
+    options.open(path)
 }
 
 /// Fails with `AlreadyExists` if the name is taken, even by a file that is being deleted.
@@ -85,6 +97,11 @@ pub(crate) fn require_regular(status: &Metadata) -> io::Result<()> {
 /// A new file has the permissions that its folder passes on.
 pub(in crate::raw::sys) fn copy_permissions(_from: &Metadata, _to: &File) -> io::Result<()> {
     Ok(())
+}
+
+/// Marks a file as in use while it is open. A lock on all of it would keep readers out.
+pub(in crate::raw::sys) fn try_claim(file: &File) -> io::Result<bool> {
+    try_own_byte(file, 0)
 }
 
 /// Removes a file. If it is mapped, its name stays until its last handle has closed.

@@ -8,16 +8,18 @@ use std::{
     os::windows::{
         ffi::{OsStrExt, OsStringExt},
         fs::OpenOptionsExt,
-        io::AsRawHandle,
+        io::{AsRawHandle, HandleOrInvalid, OwnedHandle},
     },
     path::{Path, PathBuf},
     ptr,
 };
 
 use windows_sys::Win32::{
+    Foundation::{GENERIC_READ, GENERIC_WRITE},
     Storage::FileSystem::{
-        FILE_ATTRIBUTE_NOT_CONTENT_INDEXED, FILE_ATTRIBUTE_TEMPORARY, GetDiskFreeSpaceExW,
-        GetFinalPathNameByHandleW,
+        FILE_ATTRIBUTE_NOT_CONTENT_INDEXED, FILE_ATTRIBUTE_TEMPORARY, FILE_SHARE_DELETE,
+        FILE_SHARE_READ, FILE_SHARE_WRITE, GetDiskFreeSpaceExW, GetFinalPathNameByHandleW,
+        ReOpenFile,
     },
     System::{
         IO::DeviceIoControl,
@@ -60,6 +62,17 @@ pub(in crate::raw::sys) fn free_bytes(folder: &Path) -> io::Result<u64> {
 pub(in crate::raw::sys) fn create(path: &Path) -> io::Result<File> {
     let attributes = FILE_ATTRIBUTE_TEMPORARY | FILE_ATTRIBUTE_NOT_CONTENT_INDEXED;
     OpenOptions::new().read(true).write(true).create_new(true).attributes(attributes).open(path)
+}
+
+/// The same file, with locks of its own. It needs no path, which some RAM disks cannot give.
+pub(crate) fn reopen(file: &File) -> io::Result<File> {
+    let sharing = FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE;
+    // SAFETY: it takes no pointer, and the result is invalid or a new handle.
+    let again = unsafe {
+        let handle = ReOpenFile(file.as_raw_handle(), GENERIC_READ | GENERIC_WRITE, sharing, 0);
+        HandleOrInvalid::from_raw_handle(handle)
+    };
+    OwnedHandle::try_from(again).map(File::from).map_err(|_| io::Error::last_os_error())
 }
 
 /// The path that an open file has.
