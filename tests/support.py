@@ -24,11 +24,15 @@ IN_FOLDER = sys.platform != "linux" or "STRIDEVIEW_TEST_AS_MACOS" in os.environ
 # .ci/arm sets this one.
 EMULATED = "STRIDEVIEW_TEST_EMULATED" in os.environ
 
+CAN_FORK = not (WINDOWS or EMULATED)
 # The quickest way to start a process.
-CONTEXT = multiprocessing.get_context("spawn" if WINDOWS else "fork")
-START_METHODS = multiprocessing.get_all_start_methods()
+CONTEXT = multiprocessing.get_context("fork" if CAN_FORK else "spawn")
+START_METHODS = [m for m in multiprocessing.get_all_start_methods() if CAN_FORK or m != "fork"]
 
-needs_fork = pytest.mark.skipif(WINDOWS, reason="Windows has no fork")
+needs_fork = pytest.mark.skipif(
+    not CAN_FORK,
+    reason="Windows has no fork, and qemu-user aborts if a forked child starts a thread",
+)
 needs_rlimits = pytest.mark.skipif(WINDOWS, reason="Windows has no setrlimit")
 needs_memory_limits = pytest.mark.skipif(
     sys.platform != "linux" or EMULATED,

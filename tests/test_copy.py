@@ -8,7 +8,7 @@ import warnings
 import ml_dtypes
 import numpy as np
 import pytest
-from support import EMULATED, NUMBERS, needs_fork, random_shape, run, scattered, twin
+from support import NUMBERS, needs_fork, random_shape, run, scattered, twin
 
 import strideview as sv
 
@@ -341,7 +341,6 @@ def test_threads_copy_at_once():
 
 
 @needs_fork
-@pytest.mark.skipif(EMULATED, reason="qemu-user aborts if a child of threads starts one")
 def test_the_pool_survives_forks_in_the_middle_of_copies():
     code = """
         import threading
