@@ -13,9 +13,9 @@ from multiprocessing.reduction import ForkingPickler
 import numpy as np
 import pytest
 from support import (
+    CAN_FORK,
     CONTEXT,
     START_METHODS,
-    WINDOWS,
     byte_set,
     child,
     descriptors,
@@ -166,7 +166,7 @@ def churn(view, started):
 
 def test_holders_killed_at_any_moment_leave_no_lease(rng):
     view = sv.zeros(8, memory="shared")
-    for _ in range(6 if WINDOWS else 60):
+    for _ in range(60 if CAN_FORK else 6):
         started = CONTEXT.Semaphore(0)
         with child(churn, view, started), child(churn, view, started):
             assert started.acquire(timeout=60) and started.acquire(timeout=60)

@@ -15,12 +15,21 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import probes
 import pytest
-from support import CONTEXT, START_METHODS, WINDOWS, child, descriptors, needs_fork, needs_root, run
+from support import (
+    CAN_FORK,
+    CONTEXT,
+    START_METHODS,
+    child,
+    descriptors,
+    needs_fork,
+    needs_root,
+    run,
+)
 
 import strideview as sv
 
 MB = 1 << 20
-KILLS = int(os.environ.get("STRIDEVIEW_TEST_KILLS", 16 if WINDOWS else 1000))
+KILLS = int(os.environ.get("STRIDEVIEW_TEST_KILLS", 1000 if CAN_FORK else 16))
 RECORD = np.dtype([("a", "u1"), ("b", ">f4", 2)], align=True)
 
 
@@ -407,7 +416,7 @@ def test_killing_and_stopping_at_random_tears_repeats_and_blocks_nothing(kind):
 
     def start(role, who):
         # A process that is spawned would be killed long before it had begun.
-        started = CONTEXT.Semaphore(0) if WINDOWS else None
+        started = None if CAN_FORK else CONTEXT.Semaphore(0)
         process = CONTEXT.Process(target=play, args=(role, stream, who, *views, started))
         process.start()
         assert not started or started.acquire(timeout=60)
