@@ -522,6 +522,26 @@ def test_such_views_stay_in_a_queue_that_another_process_holds():
         assert ours.poll(60) and ours.recv() == [0, 0]
 
 
+def leave_a_deep_queue(name, pipe):
+    q, start = sv.Queue(name=name), time.perf_counter()
+    q.put(sv.zeros(2, memory="shared"))
+    for i in range(100_000):
+        q.put(i)
+    pipe.send(time.perf_counter() - start)
+    q.close()
+
+
+def test_a_last_holder_that_is_leaving_spares_a_newcomers_items(name):
+    ours, theirs = mp.Pipe()
+    with child(leave_a_deep_queue, name, theirs) as holder:
+        # This aims at the time when it discards its items. Any other must do as well.
+        time.sleep(ours.recv() / 10)
+        with sv.Queue(name=name) as q:
+            q.put("new")
+            holder.join(60)
+            assert [q.get_nowait() for _ in range(q.qsize())][-1:] == ["new"]
+
+
 def test_a_queue_that_was_as_deep_as_can_be_still_takes_any_size():
     q, tiny = sv.Queue(), sv.zeros((), "u1")
     with pytest.raises(queue.Full):

@@ -11,7 +11,7 @@ use super::{
     wait::{self, Waiter},
 };
 use crate::{
-    control::Fifo,
+    control::{Fifo, Front},
     error::{Result, error},
     memory::{Arena, Handle, Purpose, Settings},
     view::View,
@@ -137,12 +137,8 @@ impl Queue {
         let attempt = || {
             store.words.check()?;
             while let Some(front) = fifo.front()? {
-                if let Some(opened) = Opened::read(store, front.block, || fifo.has(front))? {
-                    accept(&opened.item)?;
-                    if fifo.take(front) {
-                        store.words.room_bell().ring();
-                        return Ok(Some(opened.received()));
-                    }
+                if let Some(item) = self.take(front, &accept)? {
+                    return Ok(Some(item));
                 }
             }
             Ok(None)
@@ -156,6 +152,35 @@ impl Queue {
         )
     }
 
+    /// `None` if another consumer was first.
+    #[inline]
+    fn take(&self, front: Front, accept: impl Fn(&Item) -> Result<()>) -> Result<Option<Item>> {
+        let (store, fifo) = (&self.arena.0, self.fifo());
+        let Some(opened) = Opened::read(store, front.block, || fifo.has(front))? else {
+            return Ok(None);
+        };
+        accept(&opened.item)?;
+        Ok(fifo.take(front).then(|| {
+            store.words.room_bell().ring();
+            opened.received()
+        }))
+    }
+
+    /// Items that nobody can ever get would keep this process holding their other memories.
+    fn discard_if_last(&self) -> Result<()> {
+        if self.is_empty()? {
+            return Ok(());
+        }
+        // Someone may open the queue by name just after the answer, and what they put must stay.
+        let end = self.fifo().end()?;
+        if self.arena.0.is_last_holder() {
+            while let Some(front) = self.fifo().front()?.filter(|front| front.position() < end) {
+                self.take(front, |_| Ok(()))?;
+            }
+        }
+        Ok(())
+    }
+
     /// Ends the waits of this value's other users.
     #[doc(hidden)]
     pub fn interrupt(&self) {
@@ -166,13 +191,9 @@ impl Queue {
 }
 
 impl Drop for Queue {
-    /// Items that nobody can ever get would keep this process holding their other memories.
     fn drop(&mut self) {
-        if *self.has_sent_handles.get_mut()
-            && matches!(self.is_empty(), Ok(false))
-            && self.arena.0.is_last_holder()
-        {
-            while let Ok(Some(_)) = self.get_item(Some(Duration::ZERO), |_| Ok(())) {}
+        if *self.has_sent_handles.get_mut() {
+            let _ = self.discard_if_last();
         }
     }
 }

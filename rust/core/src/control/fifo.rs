@@ -53,6 +53,13 @@ pub(crate) struct Front {
     at: Cursor,
 }
 
+impl Front {
+    /// How many items were added before it.
+    pub fn position(self) -> u64 {
+        self.at.position()
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct Fifo<'a>(pub &'a [AtomicU64]);
 
@@ -96,10 +103,15 @@ impl<'a> Fifo<'a> {
         }
     }
 
+    /// The position that the next item will have.
+    pub fn end(self) -> Result<u64> {
+        Ok(self.settled(TAIL)?.0.position())
+    }
+
     /// How many items there are.
     pub fn len(self) -> Result<usize> {
         let head = self.settled(HEAD)?.0.position();
-        Ok(self.settled(TAIL)?.0.position().saturating_sub(head) as usize)
+        Ok(self.end()?.saturating_sub(head) as usize)
     }
 
     /// Adds a block that the caller holds, unless that would make more than `most`.
@@ -157,7 +169,7 @@ impl<'a> Fifo<'a> {
         mut visit: impl FnMut(usize, &dyn Fn() -> bool) -> Result<()>,
     ) -> Result<()> {
         let mut at = self.settled(HEAD)?.0;
-        let end = self.settled(TAIL)?.0.position();
+        let end = self.end()?;
         if end.saturating_sub(self.settled(HEAD)?.0.position()) > MAX_BLOCKS as u64 {
             return Err(damaged("its queue is longer than it can be"));
         }
