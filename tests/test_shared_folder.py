@@ -6,7 +6,7 @@ import time
 from multiprocessing.reduction import ForkingPickler
 
 import pytest
-from support import CONTEXT, IN_FOLDER, WINDOWS, child, run, shared_files
+from support import CAN_FORK, CONTEXT, IN_FOLDER, WINDOWS, child, descriptors, run, shared_files
 
 import strideview as sv
 
@@ -48,6 +48,21 @@ def test_what_a_killed_holder_left_is_removed_and_never_revived(next_use):
     else:
         run("sv.zeros(1, memory='shared')")
     assert shared_files() == []
+
+
+def make_and_drop(pipe):
+    views = [sv.zeros(1, memory="shared") for _ in range(40)]
+    pipe.send(None)
+    views.clear()
+
+
+def test_a_removal_that_is_cut_short_is_finished_by_the_next_process():
+    for _ in range(30 if CAN_FORK else 2):
+        ours, theirs = CONTEXT.Pipe()
+        with child(make_and_drop, theirs):
+            ours.recv()
+            time.sleep(0.0003)
+    assert descriptors() == []
 
 
 def test_a_sweep_spares_other_files_and_a_segment_that_is_being_made():

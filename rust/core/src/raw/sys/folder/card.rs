@@ -6,7 +6,8 @@
 //! lock, and an id is never reused, so a process that stops or dies at any step blocks no other.
 //!
 //! A card is the first of its segment's files to be made and the last to be removed. It is empty
-//! until its maker has locked it, and again from when its removal begins.
+//! until its maker has locked it. Its removal begins by cutting it to one byte, which no text is:
+//! so nobody joins it, and if the remover dies, the next one need not wait as for a maker.
 
 use std::{
     fs::File,
@@ -70,9 +71,9 @@ impl Text {
         let mut bytes = Vec::new();
         card.read_to_end(&mut bytes)?;
         match str::from_utf8(&bytes).ok().and_then(|text| text.split_once('\n')) {
+            None | Some(("", "")) => Err(family::not_found()),
             Some(("", path)) => Ok(Self::Path(path.into())),
             Some((label, _)) => Ok(Self::Label(label.into())),
-            None => Err(family::not_found()),
         }
     }
 
@@ -99,7 +100,7 @@ pub(super) fn open_if_held(stem: &Stem) -> io::Result<File> {
         if !try_own_byte(&card, KEEPS)? {
             return Ok(card);
         }
-        let _ = card.set_len(0);
+        let _ = card.set_len(1);
         stem.remove(&[LEDGER, DATA, CARD]);
     }
     Err(family::not_found())
@@ -140,7 +141,7 @@ impl Card {
     pub fn join(stem: Stem) -> io::Result<(Self, Text)> {
         let file = descriptors::stow(open_if_held(&stem)?);
         let card = Self::share(stem, file)?;
-        // If it was a remover that had the lock, the card is empty by now.
+        // If it was a remover that had the lock, the card has no text by now.
         card.with_file(|file| Text::read(file)).map(|text| (card, text))
     }
 
