@@ -58,6 +58,21 @@ def python(*args, timeout=120, **env):
     return done.stdout.strip()
 
 
+def convert(*args, fails=False):
+    """Runs `strideview convert`, and returns what it has said."""
+    command = [sys.executable, "-m", "strideview", "convert", *map(str, args)]
+    environment = os.environ | {"PYTHONIOENCODING": "utf-8"}
+    done = subprocess.run(command, capture_output=True, encoding="utf-8", env=environment)
+    assert done.returncode == fails and "Traceback" not in done.stderr, done.stderr
+    return done.stderr
+
+
+def contents(folder):
+    """Every file under a folder, hidden ones too."""
+    files = [path for path in folder.rglob("*") if path.is_file()]
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
 def run(code, *args, **options):
     """Runs what would crash or hang if it regressed in a process of its own; returns its output."""
     prelude = "import gc, os, sys, numpy as np, strideview as sv\n"

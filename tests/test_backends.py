@@ -5,6 +5,7 @@ import gc
 import mmap
 import os
 import pickle
+import sys
 import threading
 import time
 import weakref
@@ -186,6 +187,14 @@ def test_a_window_dropped_by_an_exception_is_written_back(store, view):
     with pytest.raises(ZeroDivisionError):
         print(filled(), 1 / 0)
     assert store.data == b"\7" * 24
+
+
+def test_a_dropped_window_reports_a_write_back_that_fails(store, view, monkeypatch):
+    reports, window = [], view.map("w")
+    monkeypatch.setattr(sys, "unraisablehook", lambda report: reports.append(str(report.exc_value)))
+    store.map = lambda *_: 1 / 0
+    del window
+    assert len(reports) == 1 and "division by zero" in reports[0]
 
 
 def test_a_window_dropped_during_a_transfer_is_written_back_after_it(store, view):

@@ -5,7 +5,6 @@ Outputs lie among random bytes, which must come through unchanged.
 
 import os
 import threading
-import warnings
 
 import numpy as np
 import pytest
@@ -503,8 +502,8 @@ def test_a_list_that_changes_during_the_call_is_read_as_it_was():
     assert sv.stack(arrays)[:, -1].tolist() == [1, 2, 0]
 
 
-def test_a_masked_source_warns():
-    with warnings.catch_warnings(action="error"), pytest.raises(Warning, match="mask"):
+def test_a_masked_source_is_refused():
+    with pytest.raises(sv.DTypeError, match=r"source 1: .*\.filled\(\)"):
         sv.stack([ROW, np.ma.array(ROW, mask=[0, 1, 0])])
 
 

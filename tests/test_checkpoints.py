@@ -15,7 +15,7 @@ import gguf
 import ml_dtypes
 import numpy as np
 import pytest
-from support import IN_FOLDER, WINDOWS, child, needs_links, needs_rlimits, python, run
+from support import IN_FOLDER, WINDOWS, child, convert, needs_links, needs_rlimits, python, run
 
 import strideview as sv
 
@@ -80,8 +80,6 @@ def reindex(folder, **changes):
         (lambda f: os.truncate(f / INDEX, 70), f"{INDEX}.*not valid"),
         (lambda f: (f / INDEX).write_text("{}"), "no weight_map"),
         (lambda f: (f / INDEX).write_text('{"a":' + "[" * 100_000), "not valid"),
-        (lambda f: reindex(f, z=FIRST), "tensor 'z' in .*does not have it"),
-        (lambda f: reindex(f, steps=None), "tensor 'steps', which it does not list"),
         (lambda f: reindex(f, b=None), f"{SECOND}' is beside it"),
         (lambda f: reindex(f, b=f"../{f.name}/{SECOND}"), "not a file in its folder"),
         (lambda f: reindex(f, b=str(f / SECOND)), "not a file in its folder"),
@@ -97,6 +95,44 @@ def test_a_damaged_checkpoint_is_refused_by_name(folder, damage, message):
     damage(folder)
     with pytest.raises(sv.FormatError, match=message):
         sv.load(folder)
+
+
+def test_the_shards_decide_which_tensors_there_are(folder):
+    reindex(folder, tied=FIRST, steps=None, a=SECOND, b=FIRST)
+    model = sv.load(folder)
+    assert values(folder) == listed(tensors()) and "tied" not in model and not model.get("tied")
+    with pytest.raises(sv.FormatError, match="'tied', but no shard"):
+        model["tied"]
+    # Of two tensors of one name, the index tells which is meant.
+    sv.save(folder / SECOND, {"b": tensors()["b"], "c": np.zeros(1)})
+    assert values(folder) == listed(tensors())
+    reindex(folder, c=None, steps="model-00003-of-00003.safetensors")
+    with pytest.raises(sv.FormatError, match=r"does not say which .* 'c'"):
+        sv.load(folder)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        ["model.fp16.safetensors"],
+        ["model.fp16-00001-of-00001.safetensors", "model.safetensors.index.fp16.json"],
+        ["model-00001-of-00001.fp16.safetensors", "model.safetensors.fp16.index.json"],
+    ],
+)
+@pytest.mark.parametrize("shard_size", [1000, 9000])
+def test_a_variant_loads_alone_or_when_chosen(tmp_path, files, shard_size):
+    sv.save(tmp_path / files[0], tensors(16))
+    for index in files[1:]:
+        (tmp_path / index).write_text(json.dumps({"weight_map": dict.fromkeys("abc", files[0])}))
+    assert values(tmp_path) == listed(tensors(16))
+    for _ in range(2):
+        sv.save(tmp_path, tensors(32), max_shard_size=shard_size)
+    assert values(tmp_path) == listed(tensors(32))
+    assert values(tmp_path, variant="fp16") == listed(tensors(16))
+    with pytest.raises(sv.FormatError, match=r"no variant 'bf16'.*fp16"):
+        sv.load(tmp_path, variant="bf16")
+    with pytest.raises(sv.FormatError, match="variant 'bf16'"):
+        sv.load(tmp_path / files[-1], variant="bf16")
 
 
 def test_saving_again_replaces_the_checkpoint_and_nothing_else(folder):
@@ -136,13 +172,12 @@ def test_a_save_stays_in_its_folder_if_the_working_directory_changes(folder, mon
     assert values(folder) == listed(tensors(2))
 
 
-def test_a_failure_while_replacing_puts_the_old_checkpoint_back(folder):
-    for obstacle in (".strideview-old-2", "model-00009-of-00009.safetensors"):
-        (folder / obstacle).mkdir()
-        with pytest.raises(OSError, match="cannot save"):
-            sv.save(folder, tensors(2), max_shard_size=2000)
-        (folder / obstacle).rmdir()
-        assert len(os.listdir(folder)) == 4 and values(folder) == listed(tensors())
+def test_a_folder_in_a_shards_place_is_refused_and_the_old_checkpoint_stays(folder):
+    (obstacle := folder / "model-00009-of-00009.safetensors").mkdir()
+    with pytest.raises(OSError, match="cannot save"):
+        sv.save(folder, tensors(2), max_shard_size=2000)
+    obstacle.rmdir()
+    assert len(os.listdir(folder)) == 4 and values(folder) == listed(tensors())
 
 
 def test_progress_is_reported_and_may_end_the_save(folder):
@@ -205,7 +240,7 @@ def test_kills_and_concurrent_saves_never_give_a_mixture(folder, rng):
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float8_e4m3fn"])
-def test_save_casts_floats_and_blocks_and_warns_of_overflow(tmp_path, rng, dtype):
+def test_save_casts_floats_and_blocks(tmp_path, rng, dtype):
     kind, weights = gguf.GGMLQuantizationType.Q8_0, rng.standard_normal((3000, 512), "f4")
     raw, path = gguf.quantize(weights, kind), tmp_path / "a.safetensors"
     given = {
@@ -213,12 +248,9 @@ def test_save_casts_floats_and_blocks_and_warns_of_overflow(tmp_path, rng, dtype
         "q": sv.view(raw).reinterpret("q8_0"),
         "odd": np.array([np.inf, np.nan]),
     }
-    with pytest.warns(RuntimeWarning, match="'big' has finite values") as caught:
-        sv.save(
-            path, given | {"ids": np.arange(3), "big": np.array([1, np.inf, 1e300])}, dtype=dtype
-        )
+    sv.save(path, given | {"ids": np.arange(3)}, dtype=dtype)
     saved, numpy = sv.load(path), getattr(ml_dtypes, dtype, dtype)
-    assert len(caught) == 1 and (saved["ids"].dtype, saved["odd"].dtype) == ("int64", dtype)
+    assert (saved["ids"].dtype, saved["odd"].dtype) == ("int64", dtype)
     assert saved["w"].tobytes() == weights.T.astype(numpy).tobytes()
     assert saved["q"].tobytes() == gguf.dequantize(raw, kind).astype(numpy).tobytes()
     with pytest.raises(sv.DTypeError):
@@ -345,6 +377,24 @@ def test_npz_members_are_mapped_or_inflated(tmp_path):
     with pytest.raises(sv.FormatError, match=r"b\.npz.*object array"):
         loaded["objects"]
     assert "6 tensors" in python("-m", "strideview", "ls", packed)
+
+
+@pytest.mark.parametrize("mode", ["r", "c"])
+def test_a_stored_members_checksum_is_checked_when_all_of_it_is_read(tmp_path, mode):
+    np.savez(path := tmp_path / "a.npz", bad=np.zeros(1 << 19), good=np.ones(9000))
+    (whole := sv.load(path, "c"))["good"][0] = 2
+    sv.save(tmp_path / "changed", whole)
+    sv.map_file(path, mode="r+")[3 << 20] = 1
+    with pytest.raises(zipfile.BadZipFile):
+        np.load(path)["bad"]
+    for read in (
+        lambda: sv.load(path, mode, copy=True)["bad"],
+        lambda: sv.save(tmp_path / "b", {"renamed": sv.load(path, mode)["bad"]}),
+    ):
+        with pytest.raises(sv.FormatError, match=r"a\.npz.*'bad\.npy' is damaged"):
+            read()
+    assert "checksum" in convert(path, tmp_path / "b", fails=True) and not (tmp_path / "b").exists()
+    assert sv.load(path, mode, copy=True)["good"][0] == 1
 
 
 def test_an_archive_of_more_members_than_zip_without_zip64_has(tmp_path):

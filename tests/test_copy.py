@@ -83,7 +83,7 @@ def samples(rng, dtype):
     return (values + 1j * values[::-1] if dtype.kind == "c" else values).astype(dtype)
 
 
-@pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning")
+@pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning", "ignore:overflow")
 def test_every_cast_gives_numpys_values_and_refusals(rng):
     dtypes = [np.dtype(code) for code in [*NUMBERS, ">i2", ">f4", ">c16"]]
     for source, target in itertools.product(dtypes, dtypes):
@@ -111,7 +111,7 @@ def test_casts_between_any_layouts_write_no_other_bytes(rng):
         expected, same = twin(memory, dst)
         with np.errstate(over="ignore"):
             same[...] = src
-        sv.view(dst)[...] = src
+            sv.view(dst)[...] = src
         assert (memory == expected).all(), (shape, dst.dtype, src.dtype)
 
 
@@ -162,7 +162,7 @@ def test_frames_too_large_for_the_cache_are_normalised_to_halves(rng, half, star
     expected = memory.copy()
     with np.errstate(all="ignore"):
         np.ndarray(frames.shape, half, expected, start)[...] = frames * scale + np.float32(0.5)
-    sv.copyto(np.ndarray(frames.shape, half, memory, start), frames, scale=scale, bias=0.5)
+        sv.copyto(np.ndarray(frames.shape, half, memory, start), frames, scale=scale, bias=0.5)
     assert (memory == expected).all()
 
 

@@ -124,3 +124,19 @@ def test_the_deleter_is_safe_without_the_gil(call):
         print(alive() is None, sv.lease_stats().leases)
     """
     assert run(code).splitlines() == ["False", "True 0"]
+
+
+def test_a_write_to_an_export_of_a_file_opened_to_read_changes_nothing_else(tmp_path):
+    (values := np.arange(1 << 14, dtype="i4").reshape(128, -1)).tofile(path := tmp_path / "a")
+    part = sv.map_file(path, "i4", values.shape)[9:, 3::2].T
+    first = np.from_dlpack(part)
+    ctypes.memset(first.ctypes.data, 255, 4)
+    assert first[0, 0] == -1 == sv.view(first)[0, 0] and sv.shares_memory(first, part)
+    for other in (part, np.from_dlpack(part), np.fromfile(path, "i4").reshape(128, -1)[9:, 3::2].T):
+        np.testing.assert_array_equal(other, values[9:, 3::2].T)
+
+
+def test_more_rows_of_a_file_can_be_exported_than_a_process_can_have_mappings(tmp_path):
+    np.arange(70_000).tofile(path := tmp_path / "a")
+    rows = [np.from_dlpack(row) for row in sv.map_file(path, "i8", (70_000, 1))]
+    assert np.concatenate(rows).tolist() == list(range(70_000))

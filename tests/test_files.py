@@ -283,13 +283,6 @@ def test_save_shows_one_moment_of_all_tensors(path, memory, count):
         filler.join()
 
 
-@pytest.mark.parametrize("name", ["w.npy", "w.NPZ", "w.gguf", "model.pt", "pytorch_model.bin"])
-def test_save_warns_under_another_formats_suffix(tmp_path, name):
-    with pytest.warns(RuntimeWarning, match="writes safetensors") as caught:
-        sv.save(tmp_path / name, {"a": np.ones(1)})
-    assert caught[0].filename == __file__ and sv.load(tmp_path / name)["a"].item() == 1
-
-
 @needs_links
 def test_save_follows_links_that_lead_nowhere_yet(tmp_path):
     (tmp_path / "blobs").mkdir()

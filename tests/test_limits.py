@@ -136,6 +136,36 @@ def test_a_shared_allocation_takes_few_addresses_and_the_limit_is_named():
 
 
 @needs_memory_limits
+def test_a_copy_goes_on_alone_if_a_thread_could_only_just_start():
+    code = """
+    sv.set_num_threads(4)
+    a, b = np.ones((2000, 2000), "u1"), np.zeros((2000, 2000), "u1")
+    for spare in [*range(2020, 2080, 4), *range(8180, 8240, 4), 3080, 4108, 10260]:
+        if not os.fork():
+            limit(resource.RLIMIT_AS, "VmSize", spare << 10)
+            sv.copyto(b, a.T)
+            time.sleep(0.02)
+            os._exit(int(b.min() != 1))
+        print(os.wait()[1])
+    """
+    assert set(run(LIMIT + "    import time" + code, OPENBLAS_NUM_THREADS="1").split()) == {"0"}
+
+
+@needs_memory_limits
+def test_an_arena_that_has_no_addresses_left_is_out_of_memory():
+    code = """
+    arena, kept = sv.Arena(), []
+    limit(resource.RLIMIT_AS, "VmSize", 100 << 20)
+    try:
+        while True:
+            kept.append(sv.empty(1 << 20, "u1", memory=arena))
+    except MemoryError as error:
+        print("RLIMIT_AS" in str(error))
+    """
+    assert run(LIMIT + code) == "True"
+
+
+@needs_memory_limits
 def test_a_file_opened_to_read_does_not_count_as_data(tmp_path):
     with open(tmp_path / "big", "wb") as file:
         file.truncate(1 << 30)
@@ -144,9 +174,8 @@ def test_a_file_opened_to_read_does_not_count_as_data(tmp_path):
     view = sv.map_file(sys.argv[1])
     # A consumer of DLPack may write all the same.
     import ctypes
-    capsule = view[5000:6000].__dlpack__(max_version=(1, 0))
-    ctypes.memset(view.data_ptr + 5000, 7, 1000)
-    print(view[-1], view[5000])
+    ctypes.memset((part := np.from_dlpack(view[5000:6000])).ctypes.data, 7, 1000)
+    print(view[5000], part[0])
     export = lambda: view.__dlpack__(max_version=(1, 0))
     for call in (export, lambda: sv.map_file(sys.argv[1], mode="c")):
         try:

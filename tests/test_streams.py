@@ -481,7 +481,7 @@ def test_collate_walks_samples_and_applies_options():
     assert batch["ids"].memory.kind == "heap" and sv.collate([image] * 2).shape == (2, 2, 4, 3)
     for call, message in [
         (lambda: sv.collate(samples), r"\['ids'\]: sample 1 differs from sample 0 in keys or"),
-        (lambda: sv.collate([(image,), (image[1:],)]), r"\[0\]: source 1 has shape"),
+        (lambda: sv.collate([(image,), (image[1:],)]), r"\[0\]: sample 1 has shape"),
         (lambda: sv.collate(samples, options | {"imgae": {"pad": 0}}), "'imgae'"),
         (lambda: sv.collate([]), "at least one"),
     ]:

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import operator
-import warnings
 from collections import deque
 
 import ml_dtypes
@@ -44,12 +43,31 @@ def test_text_and_dates_compare_too():
     assert (days > np.datetime64("2020-06")).tolist() == [False, True]
 
 
-def test_a_view_equals_only_itself_and_can_be_a_key():
+@pytest.mark.parametrize("compare", COMPARISONS)
+def test_two_views_compare_by_their_values(compare):
+    a, b = np.array([[1, np.nan, 3]]), np.array([[1], [3]], "u1")
+    for left, right in [(a, b), (a, a), (a, a.copy())]:
+        actual = compare(view := sv.view(left), view if right is left else sv.view(right))
+        np.testing.assert_array_equal(actual, compare(left, right), strict=True)
+
+
+def test_a_view_can_be_a_key():
     view = sv.view(bytearray(b"ab"))
     same = view[:]
-    assert (view == view, view != view, view == same, view != same) == (True, False, False, True)
-    assert {view: 1, same: 2}[same] == 2 and [None, "x", same, view].index(view) == 3
-    assert (view < view[::-1]).tolist() == [True, False] and view == memoryview(b"ab")
+    assert {view: 1, same: 2}[same] == 2 and [None, "x", view].index(view) == 2
+    assert view == memoryview(b"ab")
+
+
+@pytest.mark.parametrize(
+    "value", [False, [False], [[0.5]], [0j], [""], ["a"], [1, 1], [[0], [0]], [], [[]], [np.nan]]
+)
+def test_truth_is_numpys(value):
+    array = np.array(value)
+    if array.size == 1:
+        assert bool(sv.view(array)) is bool(array)
+    else:
+        with pytest.raises(ValueError, match="ambiguous"):
+            bool(sv.view(array))
 
 
 def test_a_comparison_takes_a_lease():
@@ -93,6 +111,10 @@ READERS = {
     "contiguous list": lambda x: sv.ascontiguousarray([x]),
     "contiguous deque": lambda x: sv.ascontiguousarray(deque([x])),
     "read behind __array__": lambda x: sv.copyto(sv.zeros(2), Holder(x)),
+    "contiguous objects": lambda x: sv.ascontiguousarray(x.astype(object), float),
+    "collate": lambda x: sv.collate([x, x]),
+    "take": lambda x: sv.take(x, [0]),
+    "pad": lambda x: sv.pad(x, 1),
     "named": lambda x: sv.NamedView(x, "A"),
     "save": lambda x: sv.save("a.safetensors", {"a": x}),
     "behind __array__": lambda x: sv.view(Holder(x)),
@@ -103,13 +125,9 @@ READERS = {
 def test_masked_elements_are_not_read_in_silence(read, tmp_path):
     hiding = np.ma.masked_equal([1.0, -9999.0], -9999.0)
     with contextlib.chdir(tmp_path):
-        with pytest.warns(RuntimeWarning, match=r"\.filled\(\).*\.data") as caught:
+        with pytest.raises(sv.DTypeError, match=r"\.filled\(\).*\.data"):
             read(hiding)
-        assert {warning.filename for warning in caught} == {__file__}
-        with warnings.catch_warnings(action="error"):
-            read(np.ma.array([1.0, 2.0], mask=False))
-            with pytest.raises(RuntimeWarning):
-                read(hiding)
+        read(np.ma.array([1.0, 2.0], mask=False))
 
 
 @pytest.mark.filterwarnings("error")
@@ -117,7 +135,7 @@ def test_a_mask_is_no_concern_of_what_does_not_read():
     hiding = np.ma.masked_equal([1.0, -9999.0], -9999.0)
     sv.copyto(hiding, 3)
     assert hiding.data.tolist() == [3, 3] and sv.shares_memory(hiding, hiding[1:])
-    with pytest.raises(RuntimeWarning):
+    with pytest.raises(sv.DTypeError):
         sv.view(np.ma.array([(1, 2)], "i1,i1", mask=[(0, 1)]))
 
 

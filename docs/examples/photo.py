@@ -29,11 +29,11 @@ height, width, _ = photo.shape
 # Decoders and cameras pad their rows.
 frame = sv.zeros(photo.shape, "uint8", row_align=4096)
 frame[...] = photo
-print("frame: ", frame)
+print("frame: ", repr(frame))
 
 crop = np.s_[height // 16 : height - height // 16, width // 16 : width - width // 16]
 planes = frame[crop][:, ::-1].transpose(2, 0, 1)
-print("planes:", planes)
+print("planes:", repr(planes))
 array = np.asarray(planes)
 print("shares memory with NumPy's array of the frame:", np.shares_memory(array, frame.numpy()))
 

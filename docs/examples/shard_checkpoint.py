@@ -19,12 +19,12 @@ path = sys.argv[1] if len(sys.argv) > 1 else hf_hub_download(MODEL, "model.safet
 checkpoint = sv.load(path)
 matrices = [name for name, view in checkpoint.items() if view.ndim == 2]
 name = max(matrices, key=lambda name: (checkpoint[name].shape[1], checkpoint[name].size))
-print(f"{len(checkpoint)} tensors; the widest is {name}: {checkpoint[name]}")
+print(f"{len(checkpoint)} tensors; the widest is {name}: {checkpoint[name]!r}")
 
 shard = checkpoint[name].split(4, axis=1)[1]
 # A file's tensors need not be aligned, and PyTorch needs them to be.
 tensor = shard.torch(copy=None)
-print("PyTorch shares the file's pages:", tensor.data_ptr() == shard.data_ptr)
+print("PyTorch shares the file's pages:", sv.shares_memory(tensor, shard))
 
 with tempfile.TemporaryDirectory() as folder:
     sv.save(Path(folder, "shard"), {name: shard}, {"shard": "2 of 4"})

@@ -50,7 +50,6 @@ from strideview._native import (
     overlap,
     pad,
     planes,
-    save,
     set_num_threads,
     shared,
     shares_memory,
@@ -61,6 +60,7 @@ from strideview._native import (
 )
 from strideview._processes import Handle, attach
 from strideview._reports import Conflict, LeaseStats, Overlap
+from strideview._saving import save
 
 __all__ = [
     "AliasError",

@@ -1,14 +1,13 @@
 """The `strideview` command."""
 
 import argparse
-import json
 import os
 import sys
-import warnings
 from typing import Any
 
 import strideview as sv
 from strideview import _native
+from strideview._convert import convert
 
 
 def info() -> None:
@@ -23,9 +22,9 @@ def info() -> None:
             print(f"{memory:<16} missing: {error}")
 
 
-def ls(path: str) -> None:
+def ls(path: str, variant: str | None) -> None:
     rows, total = [], 0
-    for name, entry in sv.load(path, copy=None)._views.items():
+    for name, entry in sv.load(path, copy=None, variant=variant)._views.items():
         about = "unknown", "?", "?"
         if not isinstance(entry, str):
             about, total = (
@@ -40,59 +39,34 @@ def ls(path: str) -> None:
     print(f"{len(rows)} tensors, {total:,} bytes")
 
 
-def as_text(value: Any) -> str:
-    """A GGUF's metadata has numbers and lists, and that of safetensors only text."""
-    if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
-    return value if isinstance(value, str) else json.dumps(value, default=as_text)
-
-
-def show_progress(done: int, total: int) -> None:
-    part = done / total if total else 1
-    print(
-        f"\r[{'#' * int(40 * part):40}] {part:4.0%} of {total / 1e6:,.0f} MB",
-        end="",
-        file=sys.stderr,
-    )
-
-
-def convert(source: str, target: str, dtype: str | None, max_shard_size: str | int | None) -> None:
-    tensors = sv.load(source, copy=None)
-    metadata = {
-        key: as_text(value)
-        for key, value in tensors.metadata.items()
-        if not key.startswith("split.")
-    }
-    if max_shard_size is None and (os.path.isdir(target) or target.endswith((os.sep, "/"))):
-        max_shard_size = sys.maxsize
-    progress = show_progress if sys.stderr.isatty() else None
-    try:
-        sv.save(
-            target, tensors, metadata, dtype=dtype, max_shard_size=max_shard_size, progress=progress
-        )
-    finally:
-        print(end="\n" if progress else "", file=sys.stderr)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(prog="strideview")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("info", help="show the instruction set, threads and backends")
-    commands.add_parser("ls", help="list a checkpoint's tensors").add_argument("path")
+    lister = commands.add_parser("ls", help="list a checkpoint's tensors")
+    lister.add_argument("path")
     converter = commands.add_parser("convert", help="write a checkpoint as safetensors")
     converter.add_argument("source", help="a file or a folder")
-    converter.add_argument("target", help="a file, or with --max-shard-size a folder")
+    converter.add_argument("target", help="a folder, or a .safetensors, .npy or .npz file")
     converter.add_argument("--dtype", help="a float type for the float and quantised tensors")
+    converter.add_argument(
+        "--keep", metavar="GLOB", action="append", default=[], help="tensors that are not cast"
+    )
+    converter.add_argument(
+        "--cast-all", action="store_true", help="cast float32 tensors among narrower ones too"
+    )
+    for reader in (lister, converter):
+        reader.add_argument("--variant", help="such as fp16, for model.fp16.safetensors")
+    converter.add_argument("--force", action="store_true", help="replace an existing checkpoint")
     converter.add_argument("--max-shard-size", metavar="SIZE", help="such as 2GB or 500MiB")
     args = vars(parser.parse_args())
     command: Any = {"info": info, "ls": ls, "convert": convert}[args.pop("command")]
-    warnings.formatwarning = lambda message, *_, **__: f"strideview: warning: {message}\n"
     try:
         command(**args)
     except BrokenPipeError:
         # As with `| head`. Python would complain again as it flushed.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (sv.Error, OSError, MemoryError) as error:
+    except (sv.Error, OSError, MemoryError, OverflowError) as error:
         sys.exit(f"strideview: {error}")
     except KeyboardInterrupt:
         sys.exit(130)

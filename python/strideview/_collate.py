@@ -3,14 +3,15 @@
 import copy
 import functools
 import multiprocessing
-import numbers
 import os
+import re
 import sys
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from strideview import _samples
 from strideview._errors import Error, LayoutError
 from strideview._native import Arena, View, stack, view
 
@@ -97,6 +98,7 @@ class _Walk:
         if "out" not in keywords:
             keywords.setdefault("memory", self.memory)
         try:
+            _samples.check(fields)
             if (axes := keywords.pop("axes", None)) is not None:
                 fields = [_permuted(field, axes) for field in fields]
             # NumPy makes floats of an empty list, which would spread to the others' tokens.
@@ -106,12 +108,13 @@ class _Walk:
                     np.zeros(0, bool) if empty else field
                     for field, empty in zip(fields, is_empty, strict=True)
                 ]
-            if all(isinstance(field, numbers.Number) for field in fields):
-                return stack(np.array(fields), **keywords)
-            return stack(fields, **keywords)
-        except (Error, TypeError, ValueError) as error:
+            batch = stack(fields, **keywords)
+            _samples.check_kept(fields, batch, keywords)
+            return batch
+        except (Error, TypeError, ValueError, BufferError, OverflowError) as error:
             if len(error.args) == 1:
-                error.args = (f"{_where(path)}: {error.args[0]}",)
+                cause = re.sub(r"\bsource (?=\d)", "sample ", str(error.args[0]))
+                error.args = (f"{_where(path)}: {cause}",)
             raise
 
 

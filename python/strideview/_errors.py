@@ -41,6 +41,14 @@ class DTypeBufferError(DTypeError, BufferError):
     """The same, met by a protocol that must refuse with a BufferError."""
 
 
+class CastOverflowError(Error, OverflowError):
+    """A value that the type it is cast to cannot hold."""
+
+
+class MappingError(OSError, MemoryError):
+    """The system's refusal of a mapping, for want of memory or of addresses."""
+
+
 class ReadOnlyError(Error, ValueError):
     """A write through a read-only view."""
 
@@ -92,4 +100,5 @@ def of_source(error: BaseException, number: int) -> BaseException:
 
 # Tracebacks and pickles name a public class by where users import it from.
 for _class in [Error, *Error.__subclasses__()]:
-    _class.__module__ = "strideview"
+    if _class is not CastOverflowError:
+        _class.__module__ = "strideview"

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from strideview import _native, _npy
@@ -16,7 +16,8 @@ Entry = View | _npy.Deflated | str
 class Tensors(Mapping[str, View]):
     """What `load` gives: a checkpoint's views by name, in its files' order, and its `metadata`.
 
-    A tensor of an unknown type is listed last, and looking it up raises FormatError.
+    A tensor of an unknown type is listed last, and looking it up raises FormatError. So does
+    looking up one that an index lists but no shard has, which is not listed here.
     """
 
     def __init__(
@@ -25,17 +26,29 @@ class Tensors(Mapping[str, View]):
         metadata: dict[str, Any],
         _path: str = "",
         _copies: bool = False,
+        _absent: Sequence[str] = (),
     ) -> None:
         self._views, self._path, self._copies = views, _path, _copies
-        self.metadata = metadata
+        self.metadata, self._absent = metadata, list(_absent)
 
     def __getitem__(self, name: str) -> View:
+        if name not in self._views and name in self._absent:
+            raise FormatError(
+                f"{self._path!r} lists tensor {name!r}, but no shard has it. It may be tied to "
+                "another."
+            )
         if isinstance(entry := self._views[name], View):
+            if self._copies:
+                _npy.verify(entry)
             return entry.copy() if self._copies else entry
         with _naming(self._path):
             if isinstance(entry, str):
                 raise FormatError(entry)
             return entry.inflate()
+
+    def get(self, name: str, default: Any = None, /) -> Any:
+        """The tensor, or `default` if it is not listed."""
+        return self[name] if name in self._views else default
 
     def __contains__(self, name: object) -> bool:
         return name in self._views
@@ -60,7 +73,11 @@ def _naming(path: str) -> Iterator[None]:
 
 
 def load(
-    path: str | bytes | os.PathLike[Any], mode: str = "r", *, copy: bool | None = False
+    path: str | bytes | os.PathLike[Any],
+    mode: str = "r",
+    *,
+    copy: bool | None = False,
+    variant: str | None = None,
 ) -> Tensors:
     """Map a checkpoint, and read only its headers.
 
@@ -68,22 +85,26 @@ def load(
     first part of a split GGUF; or a folder with one of those. Returns a read-only mapping of names
     to views, with `metadata`. A .npy file has one entry, "arr_0". `mode` is "r", "r+" or "c", as
     for map_file. copy=None inflates a compressed member each time that it is looked up, and
-    copy=True makes every lookup a copy.
+    copy=True makes every lookup a copy. `variant` chooses among a folder's checkpoints, as in
+    transformers.
     """
     if mode == "w+":
         raise LayoutError("load's mode must be 'r', 'r+' or 'c', not 'w+'")
-    path = _native.find_checkpoint(path)
+    path = _native.find_checkpoint(path, variant)
     whole = _native.map_file(path, mode=mode)
     start = whole[:6].tobytes()
     views: Mapping[str, Entry]
     metadata: dict[str, Any] = {}
+    absent: list[str] = []
     with _naming(path):
         if start == _npy.MAGIC:
             views = {"arr_0": _npy.read_npy(whole)}
         elif start[:4] not in _npy.ZIP_MAGICS or whole[4:9].tobytes() == b"\0\0\0\0{":
-            views, metadata = _native.read_tensors(path, whole, mode)
+            views, metadata, absent = _native.read_tensors(path, whole, mode)
         elif mode == "r+":
             raise FormatError("writing to a zip archive would break its checksums. Use mode 'c'.")
         else:
-            views = _npy.read_npz(whole, copy is None or copy)
-    return Tensors(views, metadata, path, bool(copy))
+            # A write in mode "c" is no damage, so the checksums are of the file itself.
+            original = whole if mode == "r" else _native.map_file(path)
+            views = _npy.read_npz(whole, copy is None or copy, _npy.Checksums(path, original))
+    return Tensors(views, metadata, path, bool(copy), absent)

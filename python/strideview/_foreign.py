@@ -3,6 +3,7 @@
 import re
 import sys
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from strideview import _cuda, _masks, _torch
 from strideview._errors import DTypeError, NeedsCopyError
 
 # Why an object is wrapped, as the native module's `Purpose` numbers it.
-KEEP, READ, WRITE, LOCATE = range(4)
+KEEP, READ, WRITE, LOCATE, SHARE = range(5)
 
 SUB_BYTE = re.compile(r"u?int[124]|float[46]_\w+")
 
@@ -29,7 +30,13 @@ def show(source: Any, purpose: int) -> object:
         array.flags.writeable = False
         return array
     if (torch := sys.modules.get("torch")) and isinstance(source, getattr(torch, "Tensor", ())):
-        return _of_tensor(torch, source, purpose)
+        export = partial(_of_tensor, torch, source, purpose)
+        if _torch.is_old(torch) and torch._C._has_storage(source):
+            return _torch.unmoved(torch, source.untyped_storage(), export)
+        return export()
+    purpose = READ if purpose == SHARE else purpose
+    if purpose == READ:
+        _masks.check_palette(source)
     # DLPack has more types, but its producers differ on negative strides, which CuPy's arrays have.
     has_dlpack, strides = hasattr(type(source), "__dlpack__"), getattr(source, "strides", None)
     if has_dlpack and not (isinstance(strides, tuple) and min(strides, default=0) < 0):
@@ -41,7 +48,7 @@ def show(source: Any, purpose: int) -> object:
     # Pillow packs its pixels anew on each access, so this is the only one.
     if (interface := getattr(source, "__array_interface__", None)) is not None:
         if purpose in (KEEP, READ) and interface.get("mask") is not None:
-            _masks.warn()
+            _masks.refuse()
         return np.asarray(_Interface(interface, source))
     return _of_array_like(source, purpose) if hasattr(type(source), "__array__") else None
 
@@ -85,7 +92,7 @@ def _of_tensor(torch: Any, tensor: Any, purpose: int) -> object:
         if tensor.layout != torch.strided or tensor.is_nested:
             raise BufferError("cannot view a sparse or nested tensor. Make it dense first.")
         export, is_cpu, is_cuda = (
-            _torch.Export(torch, tensor, not is_tracked),
+            _torch.Export(torch, tensor, not is_tracked, purpose in (KEEP, SHARE)),
             tensor.is_cpu,
             tensor.is_cuda,
         )
@@ -93,9 +100,12 @@ def _of_tensor(torch: Any, tensor: Any, purpose: int) -> object:
         # PyTorch exports only from its current device.
         with torch.cuda.device(tensor.device) if is_cuda else nullcontext():
             export.capsule = _exported(tensor) if is_cpu else _capsule(tensor)
-    except (RuntimeError, ValueError, BufferError):
-        export.explain()
-        raise
+    except (RuntimeError, ValueError, TypeError, BufferError) as error:
+        export.explain(error)
+        # Older versions export no float8, whose bytes will do.
+        if not str(tensor.dtype).startswith("torch.float8"):
+            raise
+        export.capsule, export.dtype = _capsule(tensor.view(torch.uint8)), tensor.dtype
     return export
 
 

@@ -39,11 +39,16 @@ def to_torch(view: View, copy: bool | None, writes_are_harmless: bool) -> Any:
     import torch
 
     name = view.dtype.name
-    if name.startswith("float8") and not hasattr(torch, name):
+    if name.startswith(("float8", "float4")) and not hasattr(torch, name):
         raise DTypeError(f"PyTorch has no {name}. Use .copy(dtype='float32').")
     unsafe = view.readonly and not writes_are_harmless
     refusal = "it is read-only, which PyTorch would ignore" if unsafe else None
-    return torch.from_dlpack(_Producer(_shareable(view, copy, "PyTorch", refusal)))
+    shared = _shareable(view, copy, "PyTorch", refusal)
+    # Older versions have these types, but do not take them by DLPack.
+    if name.startswith("float8") or name == "float4_e2m1fn_x2":
+        as_bytes = torch.from_dlpack(_Producer(shared.reinterpret("uint8")))
+        return as_bytes.view(getattr(torch, name))
+    return torch.from_dlpack(_Producer(shared))
 
 
 def to_jax(view: View, copy: bool | None) -> Any:

@@ -8,6 +8,7 @@ import math
 import struct
 import tokenize
 import warnings
+import weakref
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -157,7 +158,42 @@ def _fill(data: View, member: IO[bytes]) -> int:
     return done
 
 
-def read_npz(whole: View, may_inflate: bool) -> dict[str, View | Deflated | str]:
+class Checksums(NamedTuple):
+    """An archive whose stored members are checked only when all of one is about to be read."""
+
+    path: str
+    whole: View
+
+    def defer(self, member: View, info: zipfile.ZipInfo, start: int) -> None:
+        key = id(member)
+        alive = weakref.ref(member, lambda _: _unverified.pop(key, None))
+        _unverified[key] = alive, self, info, start
+
+    def verify(self, info: zipfile.ZipInfo, start: int) -> None:
+        data, crc = self.whole[start:][: info.file_size], 0
+        for at in range(0, len(data), INFLATED_AT_ONCE):
+            crc = zlib.crc32(data[at : at + INFLATED_AT_ONCE].numpy().data, crc)
+        if crc != info.CRC:
+            raise FormatError(
+                f"cannot load {self.path!r}: its member {info.filename!r} is damaged: it does not "
+                "match its CRC-32 checksum"
+            )
+
+
+_unverified: dict[int, tuple[object, Checksums, zipfile.ZipInfo, int]] = {}
+"""By the id of each member's view, which takes its entry with it."""
+
+
+def verify(tensor: object) -> None:
+    """Raises if it is a damaged member of an archive."""
+    if entry := _unverified.get(id(tensor)):
+        entry[1].verify(*entry[2:])
+        _unverified.pop(id(tensor), None)
+
+
+def read_npz(
+    whole: View, may_inflate: bool, checksums: Checksums
+) -> dict[str, View | Deflated | str]:
     """A string says why a member has no view."""
     with _blaming("it is not a whole zip archive"):
         archive = zipfile.ZipFile(_Reader(whole))
@@ -181,9 +217,10 @@ def read_npz(whole: View, may_inflate: bool) -> dict[str, View | Deflated | str]
             start = info.header_offset + 30 + sum(lengths)
             spans.append((info.header_offset, start + info.compress_size, what))
             try:
-                members[name] = _member(
-                    archive, info, whole[start:][: info.compress_size], may_inflate
-                )
+                member = _member(archive, info, whole[start:][: info.compress_size], may_inflate)
+                members[name] = member
+                if isinstance(member, View):
+                    checksums.defer(member, info, start)
             except _PickleError as error:
                 members[name] = f"{what}: {error}"
     # Shared bytes would make a write to one array change another, and a small file inflate hugely.

@@ -4,16 +4,25 @@ DLPack holds the tensor, not its bytes. `Module.half()` and `set_` give it anoth
 `resize_` reallocates the storage, and `share_memory_` moves it. So while a storage is viewed, its
 allocation is swapped into one that only this module has, and the tensor's borrows the same address.
 PyTorch refuses to resize a borrowed storage, and frees nothing when it moves one.
+
+That swap came in 2.12. Before it, a viewed storage is marked as not resizable, as `Tensor.numpy`
+does, and the calls that would move it are intercepted, to keep its allocation by a lazy clone.
 """
 
 import os
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
-from strideview._errors import DeviceError, LayoutError
+from strideview._errors import DeviceError, LayoutError, NeedsCopyError
 from strideview._native import drain_cuda
+
+T = TypeVar("T")
+
+MOVERS = "_share_fd_cpu_", "_share_filename_cpu_"
 
 
 def exchange_table(kind: type) -> object:
@@ -28,6 +37,35 @@ def has_gil() -> bool:
 
 def _refuse_resize(_: int) -> None:
     raise RuntimeError("Trying to resize storage that is not resizable: a strideview.View has it")
+
+
+def _can_swap(storage: Any) -> bool:
+    return hasattr(storage, "_swap_data_ptr_")
+
+
+def _bytes_of(torch: Any, storage: Any) -> Any:
+    return torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
+
+
+def unmoved(torch: Any, storage: Any, work: Callable[[], T]) -> T:
+    """Runs `work` while no other thread shares the storage, which moves it without the GIL."""
+    result: T = torch.storage._share_memory_lock_protected(lambda _: work())(storage)
+    return result
+
+
+def is_old(torch: Any) -> bool:
+    return not _can_swap(torch.UntypedStorage)
+
+
+def _forbid_resizing(torch: Any, storage: Any) -> None:
+    if storage.device.type == "cpu" and hasattr(torch.Tensor, "_lazy_clone"):
+        if storage.resizable():
+            _bytes_of(torch, storage).numpy()
+    elif storage.resizable() or storage.device.type == "cpu":
+        raise NeedsCopyError(
+            f"cannot view this tensor in PyTorch {torch.__version__}, which could free its memory "
+            "under the view. That needs PyTorch 2.12. It can be copied from and to, with sv.copyto."
+        )
 
 
 def _wait(torch: Any, device: int | None) -> None:
@@ -45,36 +83,55 @@ class _Guard:
 
     users = 0
     keeper: Any = None
+    clone: Any = None
     hooks: dict[str, Any] | None = None
     claimed = 0
     """The bytes that a tensor was left claiming by a refused resize."""
 
     def __init__(self, storage: Any, key: tuple[int, int]) -> None:
         self.storage, self.key, self.torch = storage, key, sys.modules["torch"]
-        if not storage.is_shared() or storage.device.type != "cpu":
-            self.take()
+        is_host = storage.device.type == "cpu"
+        if not (is_host and storage.is_shared()):
+            if _can_swap(storage):
+                self.take()
+            elif is_host:
+                self.hook(*MOVERS)
             return
         # A borrowed storage would no longer count as shared, and sending it would copy it. So the
         # two calls that can free a shared one are intercepted: resizing, and sharing another way.
         try:
             storage._get_shared_fd()
-            mover = "_share_filename_cpu_"
+            self.hook(MOVERS[1])
         except RuntimeError:
-            mover = "_share_fd_cpu_"
-        self.hooks = {"resize_": _refuse_resize, mover: lambda: self.move(mover)}
-        vars(storage).update(self.hooks)
+            self.hook(MOVERS[0])
+
+    def hook(self, *movers: str) -> None:
+        self.hooks = {
+            mover: partial(unmoved, self.torch, self.storage, partial(self.move, mover))
+            for mover in movers
+        }
+        self.hooks["resize_"] = _refuse_resize
+        vars(self.storage).update(self.hooks)
 
     def take(self) -> None:
-        # Without this call, which older versions lack, the storage is only kept alive.
-        if self.keeper is None and hasattr(self.storage, "_swap_data_ptr_"):
+        if self.keeper is None:
             # This is `storage[:]`, without a check that takes longer than all the rest.
             keeper = self.torch._C.StorageBase.__getitem__(self.storage, slice(None))
             self.storage._swap_data_ptr_(keeper)
             self.keeper = keeper
 
     def move(self, mover: str) -> Any:
+        if _can_swap(self.storage):
+            self.take()
+        else:
+            try:
+                self.clone = _bytes_of(self.torch, self.storage)._lazy_clone()
+            except RuntimeError:
+                raise RuntimeError(
+                    f"PyTorch {self.torch.__version__} cannot share this tensor while a "
+                    "strideview.View has it. Share a .clone(), or use PyTorch 2.12."
+                ) from None
         self.unhook()
-        self.take()
         return getattr(self.storage, mover)()
 
     def unhook(self) -> None:
@@ -125,14 +182,16 @@ class _Guards:
 
 
 class Hold:
-    """The guard on a storage. `tensor` is given if that lasts for more than one call."""
+    """The guard on a storage. It `lasts` if that is for more than one call."""
 
     _guards = _Guards()
     _guard: _Guard | None = None
     _sizes: tuple[tuple[Any, int], ...] = ()
 
-    def __init__(self, storage: Any, tensor: Any = None) -> None:
+    def __init__(self, storage: Any, tensor: Any = None, lasts: bool = False) -> None:
         if storage.nbytes() and (address := storage.data_ptr()):
+            if lasts and not _can_swap(storage):
+                _forbid_resizing(sys.modules["torch"], storage)
             if tensor is not None:
                 self._sizes = ((tensor, tensor.numel()),)
                 if (base := tensor._base) is not None:
@@ -156,8 +215,10 @@ class Export(Hold):
     """Any tensor's DLPack capsule, and the guard on its storage. The view's memory holds it."""
 
     capsule: object
+    dtype: object = None
+    """The tensor's, if the capsule is of its bytes."""
 
-    def __init__(self, torch: Any, tensor: Any, writable: bool) -> None:
+    def __init__(self, torch: Any, tensor: Any, writable: bool, lasts: bool) -> None:
         self._writable = writable
         self._first, self._size = tensor.storage_offset() * tensor.element_size(), tensor.numel()
         try:
@@ -171,7 +232,7 @@ class Export(Hold):
             self._address = 0
         self._nbytes = storage.nbytes() if self._address else 0
         if self._nbytes:
-            super().__init__(storage, tensor)
+            super().__init__(storage, tensor, lasts)
 
     def _refusal(self) -> LayoutError:
         return LayoutError(
@@ -179,9 +240,9 @@ class Export(Hold):
             "freed or shrunk, as sharding and offloading do, or the tensor's class holds no data."
         )
 
-    def explain(self) -> None:
-        """Called when the export has failed. If there is no data, that is the cause."""
-        if self._size and not self._nbytes:
+    def explain(self, error: object = None) -> None:
+        """Called when the export has failed. If there is too little data, that is the cause."""
+        if self._size and (not self._nbytes or "out of bounds for storage" in str(error)):
             raise self._refusal()
 
     def accept(self, owner: object, start: int, end: int) -> bool:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from strideview import _masks, _native
 from strideview._errors import AxisError, DTypeError, Error, LayoutError
-from strideview._native import View, ascontiguousarray
+from strideview._native import View
 
 # In the order of CPython's numbers for them.
 COMPARISONS = operator.lt, operator.le, operator.eq, operator.ne, operator.gt, operator.ge
@@ -22,9 +22,16 @@ LISTED_AT_ONCE = 1 << 17
 
 def as_array(value: Any, dtype: Any = None) -> NDArray[Any]:
     array = np.asanyarray(value, dtype)
-    if not isinstance(value, np.ndarray) and not array.dtype.hasobject:
-        _masks.check(value if isinstance(value, Sequence) else array)
+    is_nest = isinstance(value, Sequence) and not array.dtype.hasobject
+    _masks.check(value if is_nest else array)
     return np.asarray(array)
+
+
+def as_unsigned(value: Any) -> NDArray[Any] | None:
+    """Sequences of integers that all fit uint64, which NumPy makes floats of if some fit int64."""
+    items = np.array(value, object)
+    fit = all(isinstance(item, numbers.Integral) and 0 <= int(item) < 2**64 for item in items.flat)
+    return items.astype(np.uint64) if fit else None
 
 
 def contiguous(value: Any, dtype: Any) -> NDArray[Any]:
@@ -124,7 +131,7 @@ def compared(view: View, other: Any, number: int) -> Any:
     elif isinstance(other, View):
         other = _snapshot(other)
     elif hasattr(other, "__dlpack__") and not isinstance(other, np.ndarray):
-        other = ascontiguousarray(other).reshape(getattr(other, "shape", -1))
+        other = _snapshot(_native.stack([other])[0, ...])
     elif not (isinstance(other, VALUES) or hasattr(type(other), "__array__")):
         other = _shown(other)
         if other is None:

@@ -5,6 +5,7 @@ import threading
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import strideview as sv
 
@@ -65,3 +66,25 @@ def test_a_tensor_over_leased_memory_conflicts():
     rows = list(shared.torch())
     with shared[1].map("w"), pytest.raises(sv.AliasError, match="source 1"):
         sv.stack(rows)
+
+
+def test_collate_does_not_cut_a_graph():
+    samples = [{"x": torch.ones(2)}, {"x": torch.ones(2, requires_grad=True) * 2}]
+    with pytest.raises(BufferError, match=r"\['x'\]: sample 1 .*\.detach\(\)"):
+        sv.collate(samples)
+    with torch.no_grad():
+        assert sv.collate(samples)["x"].tolist() == [[1, 1], [2, 2]]
+
+
+def test_a_palette_images_indices_are_not_taken_for_pixels():
+    grey = Image.new("L", (3, 2), 200)
+    indexed = grey.convert("RGB").quantize()
+    for call in (
+        lambda: sv.collate([grey, indexed]),
+        lambda: sv.collate([grey, indexed], {(): {"axes": (1, 0)}}),
+        lambda: sv.stack([grey, indexed]),
+        lambda: sv.stack([[grey], [indexed]]),
+    ):
+        with pytest.raises(sv.DTypeError, match=r"(sample|source) 1: .*palette.*convert"):
+            call()
+    assert sv.collate([np.asarray(indexed)]).tolist() == [sv.view(indexed).tolist()]

@@ -66,8 +66,11 @@ def test_what_crashes_pytorch_today_does_not(tmp_path):
             torch.from_dlpack(sv.zeros((3, 4))[:, ::-1])
         except BufferError:
             print("refused")
-        tensor = sv.map_file(sys.argv[1]).torch()
+        view = sv.map_file(sys.argv[1])
+        tensor, other = view.torch(), torch.from_dlpack(view)
         tensor += 1
+        other += 2
+        assert view.tolist() == view.torch().tolist() == [0] * 8
         kept = torch.frombuffer(sv.zeros(1 << 22, memory="shared"), dtype=torch.uint8)
         gc.collect()
         print(int(tensor.sum()), int(kept.sum()))

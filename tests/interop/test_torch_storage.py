@@ -6,9 +6,12 @@ import pytest
 import safetensors.torch
 import torch
 from support import run
-from torch.utils.dlpack import ReadOnlyTensorWrapper
 
 import strideview as sv
+
+# .ci/old-torch runs this file on the oldest version that is supported.
+IS_OLD = not hasattr(torch.UntypedStorage, "_swap_data_ptr_")
+needs_swap = pytest.mark.skipif(IS_OLD, reason="it needs PyTorch 2.12")
 
 CHANGES = """
     import contextlib, copy, multiprocessing.reduction, tempfile, torch, torch.multiprocessing
@@ -61,6 +64,46 @@ def test_a_view_keeps_its_values_whatever_is_done_to_the_tensor():
     assert run(CHANGES, PYTHONWARNINGS="ignore").split() == ["7.0"] * 76
 
 
+def test_a_tensor_that_was_only_copied_can_be_resized():
+    source, target = torch.arange(1 << 16), torch.zeros(1 << 16)
+    sv.copyto(target, source)
+    assert sv.stack([source, source])[1, -1] == target[-1] == (1 << 16) - 1
+    assert source.resize_(1 << 20)[5] == target.resize_(1 << 20)[5] == 5
+
+
+def test_results_that_share_a_tensor_are_guarded_as_views_are():
+    code = """
+        import contextlib, torch
+        for keep in (sv.ascontiguousarray, lambda t: sv.concatenate([t.clone()], out=t)):
+            kept = keep(tensor := torch.full([10 << 20], 7.0))
+            with contextlib.suppress(RuntimeError):
+                tensor.resize_(20 << 20)
+            tensor.share_memory_()
+            print(kept[-1])
+    """
+    assert run(code).split() == ["7.0"] * 2
+
+
+def test_a_viewed_tensor_reaches_a_worker():
+    code = """
+        import torch, torch.multiprocessing as mp
+        view = sv.view(tensor := torch.full([10 << 20], 7.0))
+        with mp.get_context("fork").Pool(1) as pool:
+            print(pool.apply(len, (tensor,)), view[-1], tensor.is_shared())
+    """
+    assert run(code).split() == [str(10 << 20), "7.0", "True"]
+
+
+def test_float8_crosses_both_ways():
+    tensor = torch.arange(6.0).reshape(2, 3).to(torch.float8_e4m3fn).T
+    view = sv.view(tensor)
+    view[0, 0] = 8
+    assert view.dtype == "float8_e4m3fn" and view.tolist() == [[8, 3], [1, 4], [2, 5]]
+    assert (view.torch().dtype, view.torch().data_ptr()) == (tensor.dtype, tensor.data_ptr())
+    assert sv.stack([tensor], dtype="float32").tolist() == [tensor.float().tolist()]
+
+
+@needs_swap
 def test_a_tensor_can_be_resized_again_once_no_view_lives():
     tensor = torch.arange(4.0)
     address, views = tensor.data_ptr(), [sv.view(tensor), sv.view(tensor[2:])]
@@ -112,8 +155,9 @@ def test_a_tensor_whose_storage_does_not_hold_it_is_refused(tmp_path):
         print(sv.view(shrunk(4096, slice(1024))).size, sv.view(shrunk(0, slice(5, 5))).size)
         try:
             sv.view(freed[1].__dlpack__())
-        except sv.LayoutError as error:
-            print("no memory" in str(error))
+        # Older versions refuse to make the capsule.
+        except (sv.LayoutError, RuntimeError) as error:
+            print("no memory" in str(error) or "out of bounds" in str(error))
     """
     assert run(code, tmp_path / "a").split() == [*["True"] * 24, "1024", "0", "True"]
 
@@ -130,9 +174,10 @@ def test_parameters_are_read_without_their_gradient(tmp_path):
         sv.copyto(model.weight, 0)
 
 
+@pytest.mark.skipif(IS_OLD, reason="that class is newer")
 def test_a_read_only_wrapper_gives_a_read_only_view():
     tensor = torch.arange(6).reshape(2, 3).T
-    view = sv.view(ReadOnlyTensorWrapper(tensor))
+    view = sv.view(torch.utils.dlpack.ReadOnlyTensorWrapper(tensor))
     assert view.readonly and (view.data_ptr, view.tolist()) == (tensor.data_ptr(), tensor.tolist())
 
 
@@ -143,6 +188,7 @@ def test_a_view_compares_with_a_tensor_from_either_side():
     assert (sv.view(tensor).copy(dtype=">i4") < torch.tensor(2.0, requires_grad=True)).sum() == 1
 
 
+@needs_swap
 @pytest.mark.parametrize("part", [..., slice(1, 3)])
 def test_a_refused_resize_can_be_tried_again_once_the_view_has_gone(part):
     tensor = torch.ones(4)
@@ -153,6 +199,7 @@ def test_a_refused_resize_can_be_tried_again_once_the_view_has_gone(part):
     assert tensor.resize_(1 << 20).untyped_storage().nbytes() == 4 << 20 and tensor[:4].sum() == 4
 
 
+@needs_swap
 def test_a_pinned_tensor_outlives_its_view_where_the_gpu_is_not_nvidias():
     code = """
         import torch

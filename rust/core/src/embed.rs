@@ -4,6 +4,8 @@ use std::{mem::MaybeUninit, ops::Range, time::Duration};
 
 #[cfg(feature = "shared")]
 pub use crate::channel::Item;
+#[cfg(feature = "formats")]
+pub use crate::io::NewFile;
 use crate::{
     dtype::DType,
     error::Result,
@@ -19,6 +21,7 @@ pub use crate::{
     lease::Hold,
     plan::tuning::MAX_RUNS,
     raw::{
+        Faults,
         allocator::WithReserve,
         blocking::{Blocking, set_blocking},
     },
@@ -66,9 +69,14 @@ pub fn hold(view: &View) -> Result<Hold> {
 
 // Addresses that have been handed to other libraries, and that come back.
 
-/// Makes it harmless to write a view of a file that was opened to read.
-pub fn tolerate_writes(view: &View) -> Result<()> {
-    view.memory().tolerate_writes(view.layout().span())
+/// The same elements in pages of their own, if the view is of a file that was opened to read. A write
+/// to those reaches neither the file nor any other view.
+pub fn apart_from_file(view: &View) -> Result<Option<View>> {
+    let (layout, span) = (view.layout(), view.layout().span());
+    let Some(memory) = view.memory().private_pages(span.clone())? else { return Ok(None) };
+    let (shape, strides) = (layout.shape(), Some(layout.strides()));
+    let layout = view.dtype().layout(shape, strides, layout.offset() - span.start)?;
+    View::new(memory, view.dtype().clone(), layout).map(Some)
 }
 
 /// Waits for a CUDA device, or for all that are in use, in a way that suits a release: it spoils no

@@ -26,6 +26,8 @@ pub enum ErrorKind {
     NeedsCopy,
     /// An unknown type, the wrong type, or a refused cast.
     DType,
+    /// A cast would have lost a tensor's values.
+    Overflow,
     /// Typed access to items that are not aligned for their type.
     Misaligned,
     /// Safe typed access to memory that code outside Rust's rules could be writing.

@@ -48,10 +48,11 @@ mod batch;
 mod channel;
 mod small;
 
-#[doc(hidden)]
-pub mod embed;
 #[cfg(feature = "formats")]
 mod io;
+
+#[doc(hidden)]
+pub mod embed;
 mod lend;
 mod named;
 
@@ -66,7 +67,7 @@ pub use error::{Error, ErrorKind, Result};
 #[cfg(feature = "formats")]
 pub use formats::Value;
 #[cfg(feature = "formats")]
-pub use io::{Save, Tensors};
+pub use io::{Existing, Save, Tensors};
 pub use layout::{Index, Layout, MAX_RANK, Order, Slice, Tiles};
 pub use lease::{Conflict, LeaseStats, Mode, lease_stats};
 #[cfg(feature = "ndarray")]

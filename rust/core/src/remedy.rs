@@ -33,6 +33,7 @@ pub enum Remedy {
     ShareWithWorkers,
     LoadZipElsewhere,
     SaveAsFloats,
+    KeepTensor,
 }
 
 impl fmt::Display for Remedy {
@@ -63,6 +64,7 @@ impl fmt::Display for Remedy {
             Self::MapToReadAndCopy => ". Use FileMode::Read, and copy(Order::C).",
             Self::WriteACopy | Self::ShareWithWorkers => ". Write to a copy(Order::C).",
             Self::SaveAsFloats => ". Use Save::dtype to dequantise it.",
+            Self::KeepTensor => ". Use Save::keep to leave it as it is.",
             Self::LoadZipElsewhere => ", which this crate does not read",
         })
     }

@@ -84,6 +84,16 @@ impl Float8 {
         f32::from_bits(sign | magnitude.to_bits())
     }
 
+    /// Whether the byte stands for an infinity or a NaN.
+    #[inline(always)]
+    pub fn is_special(self, byte: u8) -> bool {
+        let overflow = self.overflow() as u8;
+        match self.specials {
+            Specials::Ieee | Specials::Finite => byte & 0x7f >= overflow,
+            _ => byte == overflow,
+        }
+    }
+
     #[inline(always)]
     pub fn encode(self, value: f32) -> u8 {
         let (sign, bits) = (value.to_bits() >> 24 & 0x80, value.abs().to_bits());
@@ -97,8 +107,8 @@ impl Float8 {
             // The addition itself rounds.
             (value.abs() + self.subnormal_magic()).to_bits() - self.subnormal_magic().to_bits()
         } else {
-            let rebiased = bits - ((127 - self.bias) << 23);
-            (rebiased + (1 << (dropped - 1)) - 1 + (rebiased >> dropped & 1)) >> dropped
+            let shift = ((127 - self.bias) << 23) - (1 << (dropped - 1)) + 1;
+            (bits - shift + (bits >> dropped & 1)) >> dropped
         };
         let quiet = u32::from(self.specials == Specials::Ieee) << (self.mantissa - 1);
         let code = code.min(self.overflow()) | if bits > F32_INFINITY { quiet } else { 0 };

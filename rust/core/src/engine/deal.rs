@@ -5,17 +5,20 @@
 
 use std::{
     ops::Range,
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed},
 };
 
 use smallvec::SmallVec;
 
+use super::worker;
 use crate::{
     error::Result,
     plan::tuning::{HANDS, MAX_HAND},
     raw::{
+        Faults,
         blocking::{self, Stop},
         pool,
+        sync::this_thread,
     },
 };
 
@@ -32,7 +35,7 @@ pub(super) fn deal(count: usize, threads: usize, work: impl Fn(&mut Hands) + Syn
     let share = count.div_ceil(threads);
     let (hand, stop) = (share.div_ceil(HANDS).min(MAX_HAND), Stop::current());
     let taken: SmallVec<[_; 32]> = (0..threads).map(|_| Alone(AtomicUsize::new(0))).collect();
-    let arrived = AtomicUsize::new(0);
+    let (arrived, faults, caller) = (AtomicUsize::new(0), AtomicU8::new(0), this_thread());
     let from_share = |owner: usize| {
         let (end, taken, stop) = (count.min((owner + 1) * share), &taken[owner].0, &stop);
         std::iter::from_fn(move || {
@@ -42,9 +45,14 @@ pub(super) fn deal(count: usize, threads: usize, work: impl Fn(&mut Hands) + Syn
         })
     };
     pool::run(threads - 1, &|| {
+        if this_thread() != caller && worker::prepare_thread().is_err() {
+            return;
+        }
         let first = std::iter::once_with(|| arrived.fetch_add(1, Relaxed));
         let owners = first.flat_map(|first| (first..first + threads).map(|i| i % threads));
         work(&mut owners.flat_map(from_share));
+        faults.fetch_or(Faults::take().0, Relaxed);
     });
+    Faults(faults.into_inner()).note();
     blocking::check_stop().map(|()| arrived.into_inner() > 0)
 }

@@ -10,8 +10,6 @@ mod tests;
 mod threads;
 mod worker;
 
-use std::cell::Cell;
-
 use smallvec::SmallVec;
 
 pub(crate) use operand::Operand;
@@ -30,7 +28,6 @@ use crate::{
         blocking,
         kernel::{Background, Isa, Measured, Runner, items},
     },
-    reserve,
 };
 
 /// When a geometry gets a plan that is kept.
@@ -144,7 +141,7 @@ fn copy_planned(operands: &[Operand], isa: Isa, remember: Remember) -> Result<()
         Remember::Piece { .. } => true,
     };
     if remembers || !is_small {
-        prepare_thread()?;
+        worker::prepare_thread()?;
     }
     let thorough = || Plan::new(operands, isa, streams, Effort::Thorough);
     let known = remembers
@@ -162,18 +159,6 @@ fn copy_planned(operands: &[Operand], isa: Isa, remember: Remember) -> Result<()
         explain::print(operands, isa, threads.min(plan.job.tiles()), &plan.job);
     }
     copy_tiled(&plan, operands, isa, threads)
-}
-
-/// Sets up what a thread keeps between copies, while a failure can still be an error.
-#[inline]
-fn prepare_thread() -> Result<()> {
-    thread_local!(static IS_PREPARED: Cell<bool> = const { Cell::new(false) });
-    if !IS_PREPARED.get() {
-        reserve::require_for_thread()?;
-        let _ = (plans::RECENT.try_with(|_| ()), worker::SCRATCH.try_with(|_| ()));
-        IS_PREPARED.set(true);
-    }
-    Ok(())
 }
 
 /// Whether the items along the last axis follow each other.

@@ -2,18 +2,32 @@
 
 use std::{cell::Cell, ops::Range};
 
-use super::plans::Plan;
+use super::plans::{self, Plan};
 use crate::{
+    error::Result,
     plan::{Buffer, LINE, SCRATCH_BYTES, Tile, tuning::ALIASED},
     raw::{
         Region,
         kernel::{Background, Cursor, Isa, Runner},
     },
+    reserve,
 };
 
 thread_local! {
     /// Kept between copies. Only the pages that have been used are resident.
-    pub(super) static SCRATCH: Cell<Option<Region>> = const { Cell::new(None) };
+    static SCRATCH: Cell<Option<Region>> = const { Cell::new(None) };
+}
+
+/// Sets up what a thread keeps between copies, while a failure can still be an error.
+#[inline]
+pub(super) fn prepare_thread() -> Result<()> {
+    thread_local!(static IS_PREPARED: Cell<bool> = const { Cell::new(false) });
+    if !IS_PREPARED.get() {
+        reserve::require_for_thread()?;
+        let _ = (plans::RECENT.try_with(|_| ()), SCRATCH.try_with(|_| ()));
+        IS_PREPARED.set(true);
+    }
+    Ok(())
 }
 
 pub(super) struct Worker<'a> {
@@ -31,7 +45,14 @@ pub(super) struct Worker<'a> {
 impl<'a> Worker<'a> {
     pub fn new(plan: &'a Plan, operands: &'a [Cursor<'a>], isa: Isa) -> Option<Self> {
         let kept = SCRATCH.try_with(Cell::take).ok().flatten();
-        let scratch = Some(kept.or_else(|| Region::sparse(SCRATCH_BYTES).ok())?);
+        // Where addresses are short, what this copy needs may still fit.
+        let least = || {
+            let needs =
+                (0..plan.job.tiles()).map(|number| plan.program(plan.job.tile(number)).scratch);
+            // The second half of a double buffer lies beyond that.
+            Region::sparse(2 * needs.max()? + ALIASED).ok()
+        };
+        let scratch = Some(kept.or_else(|| Region::sparse(SCRATCH_BYTES).ok()).or_else(least)?);
         let runner = Runner::new(isa);
         Some(Self { plan, operands, runner, scratch, previous: None, waiting: None })
     }
@@ -113,6 +134,7 @@ fn start<'a>(operands: &[Cursor<'a>], i: usize, tile: Tile) -> Cursor<'a> {
 
 impl Drop for Worker<'_> {
     fn drop(&mut self) {
-        let _ = SCRATCH.try_with(|kept| kept.set(self.scratch.take()));
+        let _ = SCRATCH
+            .try_with(|kept| kept.set(self.scratch.take().filter(|it| it.len() >= SCRATCH_BYTES)));
     }
 }

@@ -1,4 +1,4 @@
-//! The JSON file that says which safetensors shard has each tensor, and the names of such files.
+//! The JSON file that says which safetensors shard has each tensor.
 
 use std::{
     collections::BTreeMap,
@@ -13,8 +13,6 @@ use crate::{
     error::{Result, bail, error},
     reserve,
 };
-
-pub(crate) const SUFFIX: &str = ".safetensors.index.json";
 
 /// Bytes: room for about a million tensors.
 const MAX_INDEX: usize = 100_000_000;
@@ -67,27 +65,4 @@ pub(crate) fn read(mut file: impl Read, len: usize) -> Result<Option<Index>> {
 pub(crate) fn write<'a>(shards: impl Iterator<Item = (&'a str, &'a str)>, total: usize) -> String {
     let map: BTreeMap<_, _> = shards.collect();
     format!("{:#}\n", json!({ "metadata": { "total_size": total }, "weight_map": map }))
-}
-
-/// The parts of a name such as `model-00001-of-00003.safetensors`.
-#[derive(Clone, Copy)]
-pub(crate) struct Shard<'a> {
-    pub stem: &'a str,
-    /// It counts from 1.
-    pub number: usize,
-    pub count: usize,
-    pub extension: &'a str,
-}
-
-impl<'a> Shard<'a> {
-    pub fn parse(name: &'a str) -> Option<Self> {
-        let (rest, extension) = name.rsplit_once('.')?;
-        let (rest, count) = rest.rsplit_once("-of-")?;
-        let (stem, number) = rest.rsplit_once('-')?;
-        Some(Self { stem, number: number.parse().ok()?, count: count.parse().ok()?, extension })
-    }
-
-    pub fn name(self) -> String {
-        format!("{}-{:05}-of-{:05}.{}", self.stem, self.number, self.count, self.extension)
-    }
 }

@@ -2,6 +2,7 @@
 
 mod gguf;
 pub(crate) mod index;
+pub(crate) mod names;
 pub(crate) mod safetensors;
 
 use std::io::Read;

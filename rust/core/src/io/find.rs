@@ -6,8 +6,11 @@ use std::{
 };
 
 use crate::{
-    error::{Error, Result, error},
-    formats::index::{self, Index, Shard},
+    error::{Error, Result, bail, error},
+    formats::{
+        index::{self, Index},
+        names::{Name, Role, Shard},
+    },
     raw::sys,
 };
 
@@ -31,35 +34,67 @@ pub(super) fn listed(path: &Path) -> Index {
     read().unwrap_or_default()
 }
 
-pub(super) fn checkpoint(folder: &Path) -> Result<PathBuf> {
-    let failed = |cause| Error::os(format_args!("cannot list '{}'", folder.display()), cause);
-    let all = names(folder).map_err(failed)?;
+pub(super) fn name_of(path: &Path) -> Option<(Name, Role)> {
+    Name::of(path.file_name()?.to_str()?)
+}
+
+/// The file that a load of `path` begins with.
+pub(super) fn checkpoint(path: &Path, variant: Option<&str>) -> Result<PathBuf> {
+    if path.is_dir() {
+        let failed = |cause| Error::os(format_args!("cannot list '{}'", path.display()), cause);
+        return match choose(path, &names(path).map_err(failed)?, variant) {
+            Ok(file) => Ok(path.join(file)),
+            Err(why) => {
+                Err(why.within(format_args!("cannot load the folder '{}'", path.display())))
+            }
+        };
+    }
+    let own = name_of(path).and_then(|(name, _)| name.variant);
+    if let Some(variant) = variant.filter(|&it| own.as_deref() != Some(it) && path.exists()) {
+        let path = path.display();
+        bail!(Format, "cannot load '{path}' as the variant '{variant}'. Give its folder.");
+    }
+    Ok(path.into())
+}
+
+fn choose<'a>(folder: &Path, all: &'a [String], variant: Option<&str>) -> Result<&'a str> {
     let ending = |ends: &[&str]| {
-        Vec::from_iter(
-            all.iter()
-                .filter(|name| ends.iter().any(|end| name.to_ascii_lowercase().ends_with(end)))
-                .map(String::as_str),
-        )
+        let fits = |name: &&String| ends.iter().any(|end| name.to_ascii_lowercase().ends_with(end));
+        Vec::from_iter(all.iter().filter(fits).map(String::as_str))
     };
-    let refuse =
-        |why: String| Err(error!(Format, "cannot load the folder '{}': {why}", folder.display()));
-    let mut found = ending(&[index::SUFFIX]);
+    let every = Vec::from_iter(all.iter().filter_map(|file| Some((&file[..], Name::of(file)?))));
+    let plain = Vec::from_iter(every.iter().filter(|(_, (name, _))| name.variant.is_none()));
+    let is_wanted = |name: &Name| match variant {
+        Some(_) => name.variant.as_deref() == variant,
+        None => name.variant.is_none() || !plain.iter().any(|(_, (it, _))| it.stem == name.stem),
+    };
+    let with_role = |wanted: Role| {
+        let files = every.iter().filter(|(_, (name, role))| *role == wanted && is_wanted(name));
+        Vec::from_iter(files.map(|&(file, _)| file))
+    };
+    let mut found = with_role(Role::Index);
     if let [only] = found[..] {
         // transformers would take the single file, so one of the two is stale unless the index lists it.
-        found.extend(
-            all.iter()
-                .map(String::as_str)
-                .find(|name| only.strip_suffix(".index.json") == Some(name))
-                .filter(|&name| !listed(&folder.join(only)).contains_key(name)),
-        );
+        let name = |file: &str| Name::of(file).map(|(name, _)| name);
+        let is_rival = |file: &&str| {
+            name(file) == name(only) && !listed(&folder.join(only)).contains_key(*file)
+        };
+        found.extend(with_role(Role::Single).into_iter().filter(is_rival));
     } else if found.is_empty() {
-        found = ending(&[".safetensors", ".gguf"]);
-        if let Some(name) = found
-            .iter()
-            .find(|name| Shard::parse(name).is_some_and(|shard| shard.extension != "gguf"))
-        {
-            return refuse(format!("it has the shard '{name}', but no *{}", index::SUFFIX));
+        if let Some(file) = with_role(Role::Shard).first() {
+            bail!(Format, "it has the shard '{file}', but no *.safetensors.index.json");
         }
+        found = with_role(Role::Single);
+        if let Some(variant) = variant.filter(|_| found.is_empty()) {
+            let known = every.iter().filter_map(|(_, (name, _))| name.variant.as_deref());
+            let known = std::collections::BTreeSet::from_iter(known);
+            bail!(
+                Format,
+                "it has no variant '{variant}'. Its variants are {:?}.",
+                Vec::from_iter(known)
+            );
+        }
+        found.extend(ending(&[".gguf"]).into_iter().filter(|_| variant.is_none()));
         // The parts of a split GGUF are one model, and the lowest stands for them.
         found.dedup_by(|a, b| {
             Shard::parse(a)
@@ -70,19 +105,21 @@ pub(super) fn checkpoint(folder: &Path) -> Result<PathBuf> {
     if found.is_empty() {
         found = ending(&[".npz", ".npy"]);
     }
-    match found[..] {
-        [only] => Ok(folder.join(only)),
+    Err(match found[..] {
+        [only] => return Ok(only),
         [] => match ending(&[".bin", ".pt", ".pth"]).first() {
-            Some(name) => refuse(format!(
+            Some(name) => error!(
+                Format,
                 "it has no safetensors or GGUF. For '{name}', use torch.load(mmap=True)."
-            )),
+            ),
             None => {
-                refuse("it has no safetensors, GGUF or NumPy file, and no index of shards".into())
+                error!(Format, "it has no safetensors, GGUF or NumPy file, and no index of shards")
             }
         },
-        _ => refuse(format!(
+        _ => error!(
+            Format,
             "it has several checkpoints: '{}'. Give the path of one.",
             found.join("', '")
-        )),
-    }
+        ),
+    })
 }

@@ -1,111 +1,223 @@
-//! Replaces the checkpoint in a folder, and leaves its other files alone.
+//! Replaces one checkpoint in a folder, and leaves its other files alone.
 //!
-//! Shards with no index do not load. So the old index goes first and the new one comes last, and
-//! at no moment is there a checkpoint that mixes the two.
+//! The old shards have the names that the new ones need. So the new ones first get *interim* names,
+//! and an index of those replaces the old index, in one step. Then the old shards go, the new ones get
+//! their own names as second links, and the final index takes over. At every moment the index lists a
+//! whole checkpoint. Where a file system has no links the shards are renamed, and for that moment it
+//! lists one that does not load.
 
-use std::{fs, io, path::Path};
-
-use super::find;
-use crate::{
-    formats::index::Shard,
-    raw::sys::{self, Draft, Turn, descriptors},
+use std::{
+    collections::HashSet,
+    fs,
+    io::{self, Write},
+    path::{Path, PathBuf},
+    thread,
+    time::Duration,
 };
 
-/// What `transformers` calls a checkpoint's files.
-const STEM: &str = "model";
-const SINGLE: &str = "model.safetensors";
-const INDEX: &str = "model.safetensors.index.json";
+use super::{Tensors, file::Existing, find};
+use crate::{
+    error::{Error, Result, bail},
+    formats::names::{Name, Role},
+    memory::FileMode,
+    raw::{
+        blocking,
+        sys::{self, Draft, Turn, descriptors},
+    },
+};
 
-/// Starts the hidden name that an old file has until the new checkpoint is in place.
-const ASIDE: &str = ".strideview-old-";
+/// The stems under which transformers and diffusers look for a whole model.
+const STEMS: [&str; 2] = ["model", "diffusion_pytorch_model"];
 
-/// The names of that many shards, and then of their index if they need one.
-pub(super) fn file_names(count: usize) -> Vec<String> {
-    if count == 1 {
-        return vec![SINGLE.into()];
+/// The text of an index, given the names of the shards.
+pub(super) type Listing<'a> = &'a (dyn Fn(&[String]) -> String + Sync);
+
+/// A checkpoint's place in a folder.
+pub(super) struct Place<'a> {
+    folder: &'a Path,
+    name: Name,
+    existing: Existing,
+    /// The file that the tensors were loaded from, if it is in this folder.
+    source: Option<&'a Path>,
+}
+
+impl<'a> Place<'a> {
+    /// A converted checkpoint has the stem of its `source`. Any other takes over that of the same model.
+    pub fn new(
+        folder: &'a Path,
+        existing: Existing,
+        source: Option<&'a Path>,
+        tensors: &HashSet<&str>,
+    ) -> Self {
+        let real = |path: &Path| std::path::absolute(path).ok()?.canonicalize().ok();
+        let home = source.and_then(|source| real(&source.with_file_name(".")));
+        let inside = source.filter(|_| home.is_some() && home == real(folder));
+        let name = match source.and_then(find::name_of) {
+            // Elsewhere a variant is the only model there is, and must load as such.
+            Some((name, _)) if inside.is_none() && STEMS.contains(&&name.stem[..]) => {
+                Name::plain(&name.stem)
+            }
+            Some((name, _)) => name,
+            None => name_of_same_model(folder, tensors),
+        };
+        Self { folder, name, existing, source: inside }
     }
-    let shard = |number| Shard { stem: STEM, number, count, extension: "safetensors" }.name();
-    (1..=count).map(shard).chain([INDEX.into()]).collect()
-}
 
-/// The files of the checkpoint that is there, with its index first.
-fn old_names(folder: &Path) -> io::Result<Vec<String>> {
-    let listed = find::listed(&folder.join(INDEX));
-    let is_shard = |shard: Shard| (shard.stem, shard.extension) == (STEM, "safetensors");
-    let mut old = find::names(folder)?;
-    old.retain(|name| {
-        [INDEX, SINGLE].contains(&name.as_str())
-            || Shard::parse(name).is_some_and(is_shard)
-            || (listed.contains_key(name) && name.ends_with(".safetensors"))
-    });
-    old.sort_by_key(|name| name != INDEX);
-    match old.iter().find(|name| folder.join(name).is_dir()) {
-        Some(name) => {
-            Err(io::Error::new(io::ErrorKind::IsADirectory, format!("'{name}' is a folder")))
-        }
-        None => Ok(old),
+    fn failed(&self, cause: io::Error) -> Error {
+        Error::os(format_args!("cannot save '{}'", self.folder.display()), cause)
     }
-}
 
-/// A draft for each name, with the permissions of the old checkpoint. The folder is made if need be.
-pub(super) fn drafts(folder: &Path, names: &[String]) -> io::Result<Vec<Draft>> {
-    fs::create_dir_all(folder)?;
-    let old = old_names(folder)?.pop().map(|name| folder.join(name));
-    // A folder's files may be links into a cache, whose contents are not this save's to change.
-    let draft = |name: &String| {
-        let target = folder.join(name);
-        descriptors::with_room(|| Draft::like(&target, old.as_ref().unwrap_or(&target)))
-    };
-    names.iter().map(draft).collect()
-}
+    /// The files of the checkpoint that is there, with its index first, if they may be replaced.
+    fn old_files(&self) -> Result<Vec<PathBuf>> {
+        let all = find::names(self.folder).map_err(|cause| self.failed(cause))?;
+        let role = |file: &str| Some(Name::of(file).filter(|(name, _)| *name == self.name)?.1);
+        let indexes = all.iter().filter(|file| role(file) == Some(Role::Index));
+        let listed: HashSet<_> =
+            indexes.flat_map(|file| find::listed(&self.folder.join(file)).into_keys()).collect();
+        let is_old = |file: &&String| {
+            role(file).is_some() || (listed.contains(*file) && Name::of(file).is_some())
+        };
+        let mut old = Vec::from_iter(all.iter().filter(is_old));
+        old.sort_by_key(|file| role(file) != Some(Role::Index));
+        self.check_all_read(&old)?;
+        let checked = |file: &&String| {
+            let path = self.folder.join(file);
+            if path.is_dir() {
+                let why = format!("'{file}' is a folder");
+                return Err(self.failed(io::Error::new(io::ErrorKind::IsADirectory, why)));
+            }
+            self.existing.check(&path).map(|()| path)
+        };
+        old.iter().map(checked).collect()
+    }
 
-/// Puts the drafts in place of the old checkpoint. If that fails, the old one is put back.
-pub(super) fn replace(folder: &Path, names: &[String], mut drafts: Vec<Draft>) -> io::Result<()> {
-    let turn = descriptors::with_room(|| Turn::wait(folder))?;
-    let swap = || {
-        drafts.iter_mut().try_for_each(Draft::prepare)?;
-        let mut old = old_names(folder)?;
-        // One file replaces another in one step.
-        old.retain(|name| names != [SINGLE] || name != SINGLE);
-        let first = first_aside(folder)?;
-        let aside = |number: usize| folder.join(format!("{ASIDE}{}", first + number));
-        let (mut moved, mut published) = (0, 0);
-        let swapped = old
-            .iter()
-            .try_for_each(|name| fs::rename(folder.join(name), aside(moved)).map(|()| moved += 1))
-            .and_then(|()| {
-                turn.sync();
-                drafts.into_iter().try_for_each(|draft| draft.publish().map(|()| published += 1))
-            });
-        if swapped.is_err() {
-            names[..published].iter().try_for_each(|name| sys::remove(&folder.join(name)))?;
-            (0..moved).rev().try_for_each(|i| fs::rename(aside(i), folder.join(&old[i])))?;
+    /// Converting one shard in place would delete the others.
+    fn check_all_read(&self, old: &[&String]) -> Result<()> {
+        let Some(source) = self.source else { return Ok(()) };
+        let (own, listed) = (source.file_name().unwrap_or_default(), find::listed(source));
+        let unread = old.iter().find(|&&file| own != &file[..] && !listed.contains_key(file));
+        if let Some(file) = unread.filter(|_| old.iter().any(|file| own == &file[..])) {
+            bail!(
+                Format,
+                "cannot save '{}': it would replace '{file}', which is not part of '{}'. Give \
+                 another target.",
+                self.folder.display(),
+                own.display()
+            );
         }
-        swapped
-    };
-    swap().inspect(|()| {
-        turn.sync();
-        sweep(folder);
-    })
-}
+        Ok(())
+    }
 
-/// The number after those of the files that are aside already. On Windows, one keeps its name for as
-/// long as it is mapped.
-fn first_aside(folder: &Path) -> io::Result<usize> {
-    let next = |entry: fs::DirEntry| {
-        let number: u32 = entry.file_name().to_str()?.strip_prefix(ASIDE)?.parse().ok()?;
-        entry.file_type().ok()?.is_file().then_some(number as usize + 1)
-    };
-    Ok(folder.read_dir()?.flatten().filter_map(next).max().unwrap_or(0))
-}
+    /// A draft for each of `count` shards, with the permissions of the old checkpoint. The folder is
+    /// made if need be.
+    pub fn drafts(&self, count: usize) -> Result<Vec<Draft>> {
+        fs::create_dir_all(self.folder).map_err(|cause| self.failed(cause))?;
+        let old = self.old_files()?;
+        let draft = |file: &String| self.draft(file, &old).map_err(|cause| self.failed(cause));
+        self.name.files(count)[..count].iter().map(draft).collect()
+    }
 
-/// Removes the old files, and whatever a save that was killed has left.
-fn sweep(folder: &Path) {
-    for entry in folder.read_dir().into_iter().flatten().flatten() {
-        if entry.file_name().as_encoded_bytes().starts_with(ASIDE.as_bytes()) {
-            let _ = sys::remove(&entry.path());
+    /// A folder's files may be links into a cache, whose contents are not this save's to change.
+    fn draft(&self, file: &str, old: &[PathBuf]) -> io::Result<Draft> {
+        let target = self.folder.join(file);
+        descriptors::with_room(|| Draft::like(&target, old.last().unwrap_or(&target)))
+    }
+
+    /// Puts the drafts in place of the old checkpoint.
+    pub fn replace(&self, shards: Vec<Draft>, listing: Listing) -> Result<()> {
+        let _turn = loop {
+            let taken = descriptors::with_room(|| Turn::try_take(self.folder));
+            if let Some(turn) = taken.map_err(|cause| self.failed(cause))? {
+                break turn;
+            }
+            blocking::detached(|| thread::sleep(Duration::from_millis(2)));
+            blocking::poll()?;
+        };
+        // The turn ends before this thread next needs the interpreter, whose signal handlers may save.
+        blocking::detached(move || {
+            let (_turn, old) = (_turn, self.old_files()?);
+            self.swap(shards, &old, listing).map_err(|cause| self.failed(cause))?;
+            self.sweep();
+            Ok(())
+        })
+    }
+
+    fn swap(&self, shards: Vec<Draft>, old: &[PathBuf], listing: Listing) -> io::Result<()> {
+        let (count, files) = (shards.len(), self.name.files(shards.len()));
+        // The file that a load begins with.
+        let first = self.folder.join(&files[files.len() - 1]);
+        let remove_old = || {
+            sys::sync_folder(self.folder);
+            old.iter().filter(|&path| *path != first).try_for_each(|path| sys::unlink(path))
+        };
+        if count == 1 {
+            return shards.into_iter().try_for_each(Draft::publish).and_then(|()| remove_old());
+        }
+        let index = |shards: &[String]| {
+            let mut draft = self.draft(&files[count], old)?;
+            draft.file().write_all(listing(shards).as_bytes())?;
+            sys::sync(draft.file()).and_then(|()| draft.prepare()).map(|()| draft)
+        };
+        let publish = |index: Draft| {
+            sys::sync_folder(self.folder);
+            index.publish()
+        };
+        let (prefix, token) = (self.interim_prefix(), sys::random_id()? as u32);
+        let interim =
+            Vec::from_iter((0..count).map(|i| format!("{prefix}{token:x}-{i}.safetensors")));
+        let (names, last) =
+            (if old.is_empty() { &files[..count] } else { &interim }, index(&files)?);
+        let paths = Vec::from_iter(names.iter().map(|file| self.folder.join(file)));
+        let stage =
+            || shards.into_iter().zip(&paths).try_for_each(|(it, path)| it.publish_as(path));
+        let undo = |_: &io::Error| paths.iter().for_each(|path| _ = sys::unlink(path));
+        if old.is_empty() {
+            stage().and_then(|()| publish(last)).inspect_err(undo)?;
         } else {
-            Draft::remove_if_abandoned(&entry.path());
+            stage().and_then(|()| publish(index(&interim)?)).inspect_err(undo)?;
+            remove_old()?;
+            for (path, file) in paths.iter().zip(&files) {
+                sys::link_or_rename(path, &self.folder.join(file))?;
+            }
+            publish(last)?;
+        }
+        sys::sync_folder(self.folder);
+        Ok(())
+    }
+
+    fn interim_prefix(&self) -> String {
+        format!(".{}.strideview-", self.name.files(1)[0])
+    }
+
+    /// Removes the interim names, and whatever a save that was killed has left.
+    fn sweep(&self) {
+        let prefix = self.interim_prefix();
+        for entry in self.folder.read_dir().into_iter().flatten().flatten() {
+            if entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()) {
+                let _ = sys::unlink(&entry.path());
+            } else {
+                Draft::remove_if_abandoned(&entry.path());
+            }
         }
     }
+}
+
+/// The name that the folder's model is loaded by, so that no older weights stay in the way.
+fn name_of_same_model(folder: &Path, tensors: &HashSet<&str>) -> Name {
+    let all = find::names(folder).unwrap_or_default();
+    let is_used = |stem: &&str| {
+        let after = |file: &String| Some(file.strip_prefix(*stem)?.to_owned());
+        all.iter().any(|file| {
+            Name::of(file).is_some_and(|(name, _)| name.stem == *stem)
+                || after(file).is_some_and(|rest| rest.starts_with(".bin"))
+        })
+    };
+    // A lone file of other tensors, such as an optimiser's state, is not this checkpoint's to replace.
+    let only = || {
+        let first = find::checkpoint(folder, None).ok()?;
+        let name = find::name_of(&first)?.0;
+        let old = Tensors::load(&first, FileMode::Read).ok()?;
+        old.views.iter().any(|(tensor, _)| tensors.contains(&tensor[..])).then_some(name)
+    };
+    STEMS.into_iter().find(is_used).map(Name::plain).or_else(only).unwrap_or(Name::plain(STEMS[0]))
 }

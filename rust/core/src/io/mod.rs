@@ -1,5 +1,7 @@
 //! Checkpoints as views.
 
+mod cast;
+mod file;
 mod find;
 mod folder;
 mod save;
@@ -11,6 +13,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+pub use file::{Existing, NewFile};
 pub use save::Save;
 
 use crate::{
@@ -36,7 +39,7 @@ use crate::{
 /// assert_eq!((&name[..], loaded.to_vec::<f32>()?), ("weight", vec![1.0, 3.0, 2.0, 4.0]));
 /// # Ok::<(), strideview::Error>(())
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Tensors {
     /// Each tensor, in the file's order. Shapes are in C order.
@@ -45,6 +48,8 @@ pub struct Tensors {
     pub metadata: Vec<(String, Value)>,
     /// The name of each tensor that is not among `views` because its type is unknown, and why.
     pub unreadable: Vec<(String, String)>,
+    /// The tensors that an index lists but no shard has, as is usual for tied weights.
+    pub absent: Vec<String>,
 }
 
 /// The bytes of a view from some position on.
@@ -66,9 +71,9 @@ impl Tensors {
     /// Maps a checkpoint and reads its headers, and none of its data. The content tells the format.
     ///
     /// `path` is a file, an index of safetensors shards, the first part of a split GGUF, or a folder
-    /// that has one of those. A shard or a tensor that is missing or surplus is an error.
+    /// that has one of those. A shard that is missing or surplus is an error.
     pub fn load(path: impl AsRef<Path>, mode: FileMode) -> Result<Self> {
-        let path = Self::find(path.as_ref())?;
+        let path = Self::find(path.as_ref(), None)?;
         Self::load_mapped(&path, Memory::map_file(&path, mode)?, mode).map_err(|why| {
             match why.kind() {
                 ErrorKind::Format => why.within(format_args!("cannot load '{}'", path.display())),
@@ -77,10 +82,10 @@ impl Tensors {
         })
     }
 
-    /// The file that [`load`](Self::load) begins with.
-    #[doc(hidden)]
-    pub fn find(path: &Path) -> Result<PathBuf> {
-        if path.is_dir() { find::checkpoint(path) } else { Ok(path.into()) }
+    /// The file that [`load`](Self::load) begins with. Of a folder's checkpoints, `variant` chooses one
+    /// such as `model.fp16.safetensors`; without it, the plain one comes first.
+    pub fn find(path: &Path, variant: Option<&str>) -> Result<PathBuf> {
+        find::checkpoint(path, variant)
     }
 
     /// The rest of [`load`](Self::load), once that file is mapped.
@@ -100,7 +105,7 @@ impl Tensors {
         for (name, dtype, layout) in header.tensors {
             reserve::push(&mut views, (name, View::new(memory.clone(), dtype, layout)?))?;
         }
-        Ok(Self { views, metadata: header.metadata, unreadable: header.unreadable })
+        Ok(Self { views, metadata: header.metadata, unreadable: header.unreadable, absent: vec![] })
     }
 
     /// Writes views of any strides as one safetensors file. [`Save`] has the details and the options.
@@ -109,6 +114,6 @@ impl Tensors {
         views: &[(&str, &View)],
         metadata: &[(&str, &str)],
     ) -> Result<()> {
-        Save::new().write(path, views, metadata).map(drop)
+        Save::new().write(path, views, metadata)
     }
 }

@@ -1,26 +1,19 @@
 //! Writes checkpoints.
 
-use std::{
-    cmp::Reverse,
-    collections::HashSet,
-    fmt,
-    fs::File,
-    io::{self, Write},
-    ops::Range,
-    path::Path,
-    sync::Arc,
-};
+use std::{cmp::Reverse, collections::HashSet, fmt, io::Write, ops::Range, path::Path};
 
-use super::{folder, writer::Writer};
+use super::{
+    cast::Cast,
+    file::{self, Existing, NewFile},
+    folder::Place,
+    writer::Writer,
+};
 use crate::{
     dtype::DType,
-    error::{Error, Result, bail},
-    formats::{index, safetensors},
-    raw::{
-        blocking,
-        sys::{Draft, descriptors},
-    },
-    transfer::{self, Elements, Packed},
+    error::{Result, bail},
+    formats::{index, names, safetensors},
+    raw::sys::Draft,
+    transfer::{self, Entry, Packed},
     view::View,
 };
 
@@ -29,31 +22,30 @@ type Progress<'a> = &'a mut (dyn FnMut(u64, u64) -> Result<()> + Send);
 /// Writes views of any strides as safetensors, through a buffer of a few megabytes.
 ///
 /// All are read at one moment. An older checkpoint is replaced only once the new one is whole and on
-/// the disk, so views of it, which may be among those saved, keep their values.
+/// the disk, so views of it, which may be among those saved, keep their values. A cast that would spoil
+/// the model is an error, and leaves the older one.
 ///
 /// ```
-/// use strideview::{DType, FileMode, Save, Tensors, View};
+/// use strideview::{ErrorKind, FileMode, Save, Tensors, View};
 ///
 /// # let folder = tempfile::tempdir().unwrap();
 /// let weight = View::from_vec(vec![1_f32, 1e9], &[2])?;
-/// let save = Save::new().dtype("float16".parse()?).max_shard_size(4);
-/// assert_eq!(save.write(&folder, &[("a", &weight), ("b", &weight)], &[])?, ["a", "b"]);
+/// let views = [("a", &weight), ("b", &weight)];
+/// let save = || Ok::<_, strideview::Error>(Save::new().dtype("float16".parse()?).max_shard_size(4));
+/// assert_eq!(save()?.write(&folder, &views, &[]).unwrap_err().kind(), ErrorKind::Overflow);
+/// save()?.keep(&|name| ["a", "b"].contains(&name)).write(&folder, &views, &[])?;
 /// assert_eq!(Tensors::load(&folder, FileMode::Read)?.views.len(), 2);
 /// # Ok::<(), strideview::Error>(())
 /// ```
 #[derive(Default)]
 pub struct Save<'a> {
     dtype: Option<DType>,
+    keep: Option<&'a (dyn Fn(&str) -> bool + Sync)>,
+    spares_wide: bool,
     max_shard_size: Option<usize>,
+    existing: Existing,
+    source: Option<&'a Path>,
     progress: Option<Progress<'a>>,
-}
-
-/// A tensor, and what it is stored as.
-struct Entry<'a> {
-    name: &'a str,
-    elements: &'a Elements,
-    dtype: DType,
-    nbytes: usize,
 }
 
 impl<'a> Save<'a> {
@@ -63,12 +55,38 @@ impl<'a> Save<'a> {
     }
 
     /// Casts the tensors of floats and of blocks to this float type, and leaves the others.
+    ///
+    /// It is an error if a finite value overflows, if all of a tensor's values become zero, or if
+    /// quantised codes lie beside what is named like their scale.
     pub fn dtype(self, dtype: DType) -> Self {
         Self { dtype: Some(dtype), ..self }
     }
 
+    /// Leaves out of the cast the tensors whose names pass `test`.
+    pub fn keep(self, test: &'a (dyn Fn(&str) -> bool + Sync)) -> Self {
+        Self { keep: Some(test), ..self }
+    }
+
+    /// Also leaves out float32 and float64 tensors, if most of the checkpoint's bytes are of narrower
+    /// types: its authors kept those wide on purpose.
+    pub fn spare_wide(self) -> Self {
+        Self { spares_wide: true, ..self }
+    }
+
+    /// Says what to do about a checkpoint that is in the way.
+    pub fn existing(self, existing: Existing) -> Self {
+        Self { existing, ..self }
+    }
+
+    /// Names the file that the views were loaded from. Shards then keep its stem, and do not replace a
+    /// checkpoint that it is only a part of.
+    pub fn converted_from(self, source: &'a Path) -> Self {
+        Self { source: Some(source), ..self }
+    }
+
     /// Writes a folder as `transformers` does: shards of at most this many bytes of data and their
-    /// index, or `model.safetensors` if one is enough. A larger tensor gets a shard of its own.
+    /// index, or one file if that is enough. A larger tensor gets a shard of its own. Their stem is that
+    /// of the same model if the folder has it, and otherwise `model`.
     pub fn max_shard_size(self, nbytes: usize) -> Self {
         Self { max_shard_size: Some(nbytes), ..self }
     }
@@ -78,125 +96,146 @@ impl<'a> Save<'a> {
         Self { progress: Some(report), ..self }
     }
 
-    /// Returns the names of the tensors in which the cast made a finite value infinite or NaN.
+    /// Saves the views, by their names. One file must not be named like another format's.
     pub fn write(
         self,
         path: impl AsRef<Path>,
         views: &[(&str, &View)],
         metadata: &[(&str, &str)],
-    ) -> Result<Vec<String>> {
+    ) -> Result<()> {
         let path = path.as_ref();
-        let failed =
-            |cause: io::Error| Error::os(format_args!("cannot save '{}'", path.display()), cause);
+        match self.max_shard_size {
+            Some(0) => bail!(Layout, "max_shard_size must be at least 1"),
+            Some(most) => self.write_folder(path, views, metadata, most),
+            None => {
+                names::check_extension(path)?;
+                let mut entries = self.entries(views)?;
+                let header = header(&mut entries, metadata)?;
+                let mut new = NewFile::create(path, self.existing)?;
+                let mut drafts = vec![new.draft];
+                let written = self.fill(&drafts, &[(0..entries.len(), header)], &entries, path);
+                new.draft =
+                    file::abandon_on_error(written, &mut drafts).map(|()| drafts.remove(0))?;
+                new.publish()
+            }
+        }
+    }
+
+    fn write_folder(
+        self,
+        path: &Path,
+        views: &[(&str, &View)],
+        metadata: &[(&str, &str)],
+        most: usize,
+    ) -> Result<()> {
         let (mut entries, mut metadata) = (self.entries(views)?, metadata.to_vec());
-        let is_folder = self.max_shard_size.is_some();
-        if is_folder && !metadata.iter().any(|&(key, _)| key == "format") {
+        if !metadata.iter().any(|&(key, _)| key == "format") {
             // `transformers` refuses metadata that does not have it.
             metadata.push(("format", "pt"));
         }
-        let (shards, mut headers) =
-            (shards(&entries, self.max_shard_size.unwrap_or(usize::MAX)), Vec::new());
-        for shard in &shards {
-            // With the widest items first, every tensor is aligned.
-            entries[shard.clone()].sort_by_key(|entry| Reverse(entry.dtype.alignment()));
-            let described = entries[shard.clone()]
-                .iter()
-                .map(|entry| (entry.name, &entry.dtype, entry.elements.layout.shape()));
-            headers.push(safetensors::write(described, &metadata)?);
+        let mut shards = Vec::new();
+        for run in runs(&entries, most) {
+            shards.push((run.clone(), header(&mut entries[run], &metadata)?));
         }
-
         // The working directory may change while this runs.
-        let (place, names) =
-            (std::path::absolute(path).map_err(failed)?, folder::file_names(shards.len()));
-        let drafts = match is_folder {
-            true => folder::drafts(&place, &names),
-            false => descriptors::with_room(|| Draft::new(&place)).map(|draft| vec![draft]),
+        let folder = std::path::absolute(path).map_err(|cause| file::failure(path, cause))?;
+        let names = entries.iter().map(|entry| entry.name).collect();
+        let place = Place::new(&folder, self.existing, self.source, &names);
+        let mut drafts = place.drafts(shards.len())?;
+        let written =
+            self.fill(&drafts, &shards, &entries, path).and_then(|()| file::sync(&drafts, path));
+        file::abandon_on_error(written, &mut drafts)?;
+        place.replace(drafts, &|files| {
+            let pairs = shards.iter().zip(files).flat_map(|((run, _), file)| {
+                entries[run.clone()].iter().map(|entry| (entry.name, &file[..]))
+            });
+            index::write(pairs, total(&entries))
+        })
+    }
+
+    /// For another format's writer: calls `sink` with each view's number and the next of its
+    /// bytes in C order. It gets each view that has any in one go, and stays on this thread.
+    #[doc(hidden)]
+    pub fn pack(
+        self,
+        views: &[(&str, &View)],
+        sink: &mut (dyn FnMut(usize, &[u8]) -> Result<()> + Send),
+    ) -> Result<()> {
+        let entries = self.entries(views)?;
+        self.stream(&entries, true, &mut |i, run| sink(i, run.bytes))
+    }
+
+    /// The type that each view is stored as.
+    #[doc(hidden)]
+    pub fn dtypes(&self, views: &[(&str, &View)]) -> Result<Vec<DType>> {
+        Ok(self.entries(views)?.into_iter().map(|entry| entry.dtype).collect())
+    }
+
+    fn entries<'v>(&self, views: &[(&'v str, &'v View)]) -> Result<Vec<Entry<'v>>> {
+        let keep = |name: &str| self.keep.is_some_and(|test| test(name));
+        let cast = |to| Cast { to, keep: &keep, spares_wide: self.spares_wide }.choose(views);
+        let (is_cast, mut names) = (self.dtype.as_ref().map(cast).transpose()?, HashSet::new());
+        let entry = |(i, &(name, view)): (usize, &(&'v str, &'v View))| {
+            if !names.insert(name) {
+                bail!(Format, "a checkpoint cannot have another tensor named '{name}'");
+            }
+            let to = self.dtype.as_ref().filter(|_| is_cast.as_ref().is_some_and(|all| all[i]));
+            let dtype = to.unwrap_or(view.dtype()).little_endian();
+            let nbytes = dtype.layout(view.shape(), None, 0)?.nbytes();
+            Ok(Entry { name, elements: view.elements(), dtype, nbytes })
         };
-        let drafts = drafts.map_err(failed)?;
-        let mut places = Vec::new();
-        for ((shard, header), draft) in shards.iter().zip(&headers).zip(&drafts) {
+        views.iter().enumerate().map(entry).collect()
+    }
+
+    /// Writes to each draft its header, and its run of `entries`.
+    fn fill(
+        self,
+        drafts: &[Draft],
+        shards: &[(Range<usize>, Vec<u8>)],
+        entries: &[Entry],
+        path: &Path,
+    ) -> Result<()> {
+        let (failed, mut places) = (|cause| file::failure(path, cause), Vec::new());
+        for ((run, header), draft) in shards.iter().zip(drafts) {
             draft.file().write_all(header).map_err(failed)?;
             let mut end = header.len() as u64;
-            for entry in &entries[shard.clone()] {
+            for entry in &entries[run.clone()] {
                 places.push((draft.file(), end));
                 end = end.saturating_add(entry.nbytes as u64);
             }
         }
-        if let Some(draft) = drafts.get(shards.len()) {
-            let pairs = shards.iter().zip(&names).flat_map(|(shard, name)| {
-                entries[shard.clone()].iter().map(|entry| (entry.name, &name[..]))
-            });
-            draft
-                .file()
-                .write_all(index::write(pairs, total(&entries)).as_bytes())
-                .map_err(failed)?;
-        }
-        let written = self.write_data(&entries, places, &failed).and_then(|overflowed| {
-            drafts
-                .iter()
-                .try_for_each(|draft| sync(draft.file())?.map_err(failed))
-                .map(|()| overflowed)
-        });
-        match written {
-            Ok(_) if is_folder => {
-                blocking::detached(|| folder::replace(&place, &names, drafts)).map_err(failed)?
-            }
-            Ok(_) => blocking::detached(|| drafts.into_iter().try_for_each(Draft::publish))
-                .map_err(failed)?,
-            Err(_) => {
-                // Freeing gigabytes takes the file system a while, and the caller need not wait.
-                let files = Vec::from_iter(drafts.into_iter().map(Draft::abandon));
-                let _ = blocking::builder().spawn(move || drop(files));
-            }
-        }
-        written
+        let mut writer = Writer::default();
+        self.stream(entries, false, &mut |i, run| {
+            let (file, start) = places[i];
+            writer.write(file, start + run.at as u64, run.bytes).map_err(failed)
+        })?;
+        writer.flush().map_err(failed)
     }
 
-    fn entries<'v>(&self, views: &[(&'v str, &'v View)]) -> Result<Vec<Entry<'v>>> {
-        if let Some(dtype) = self.dtype.as_ref().filter(|dtype| !dtype.is_float()) {
-            bail!(DType, "a checkpoint can be cast to a float type, but not to {dtype}");
-        }
-        if self.max_shard_size == Some(0) {
-            bail!(Layout, "max_shard_size must be at least 1");
-        }
-        let mut names = HashSet::new();
-        let entry = |&(name, view): &(&'v str, &'v View)| {
-            if !names.insert(name) {
-                bail!(Format, "a checkpoint cannot have another tensor named '{name}'");
-            }
-            let is_cast = view.dtype().is_float() || view.dtype().block_size() > 1;
-            let dtype =
-                self.dtype.as_ref().filter(|_| is_cast).unwrap_or(view.dtype()).little_endian();
-            let nbytes = dtype.layout(view.shape(), None, 0)?.nbytes();
-            Ok(Entry { name, elements: view.elements(), dtype, nbytes })
-        };
-        views.iter().map(entry).collect()
-    }
-
-    /// Writes each tensor at its place, which is a file and an offset.
-    fn write_data(
+    fn stream(
         mut self,
         entries: &[Entry],
-        places: Vec<(&File, u64)>,
-        failed: &(dyn Fn(io::Error) -> Error + Sync),
-    ) -> Result<Vec<String>> {
-        let sources =
-            Vec::from_iter(entries.iter().map(|entry| (entry.elements, entry.dtype.clone())));
-        let (mut overflowed, mut done, total) = (Vec::new(), 0, total(entries) as u64);
-        let calls_back = self.progress.is_some();
+        in_order: bool,
+        sink: &mut (dyn FnMut(usize, Packed) -> Result<()> + Send),
+    ) -> Result<()> {
+        let (mut done, total) = (0, total(entries) as u64);
+        let calls_back = in_order || self.progress.is_some();
         let mut report = |done| self.progress.as_mut().map_or(Ok(()), |report| report(done, total));
         report(0)?;
-        let mut writer = Writer::default();
-        transfer::stream(&sources, calls_back, &mut |i, run: Packed| {
-            let (file, start) = places[i];
-            writer.write(file, start + run.at as u64, run.bytes).map_err(failed)?;
-            overflowed.extend(run.overflowed.then(|| entries[i].name.to_owned()));
+        transfer::stream(entries, calls_back, in_order, &mut |i, run| {
+            sink(i, run)?;
             done += run.bytes.len() as u64;
             report(done)
-        })?;
-        overflowed.dedup();
-        writer.flush().map_err(failed).map(|()| overflowed)
+        })
     }
+}
+
+/// Orders the entries of one file, and describes them.
+fn header(entries: &mut [Entry], metadata: &[(&str, &str)]) -> Result<Vec<u8>> {
+    // With the widest items first, every tensor is aligned.
+    entries.sort_by_key(|entry| Reverse(entry.dtype.alignment()));
+    let described = entries.iter().map(|it| (it.name, &it.dtype, it.elements.layout.shape()));
+    safetensors::write(described, metadata)
 }
 
 impl fmt::Debug for Save<'_> {
@@ -210,7 +249,7 @@ fn total(entries: &[Entry]) -> usize {
 }
 
 /// Runs of `entries`, at least one, each of at most `most` bytes or of one tensor.
-fn shards(entries: &[Entry], most: usize) -> Vec<Range<usize>> {
+fn runs(entries: &[Entry], most: usize) -> Vec<Range<usize>> {
     let (mut shards, mut start, mut bytes) = (Vec::new(), 0, 0_usize);
     for (i, entry) in entries.iter().enumerate() {
         bytes = bytes.saturating_add(entry.nbytes);
@@ -221,11 +260,4 @@ fn shards(entries: &[Entry], most: usize) -> Vec<Range<usize>> {
     }
     shards.push(start..entries.len());
     shards
-}
-
-fn sync(file: &File) -> Result<io::Result<()>> {
-    match descriptors::with_room(|| file.try_clone()).map(Arc::new) {
-        Ok(file) => blocking::abandonable(move || file.sync_all()),
-        Err(error) => Ok(Err(error)),
-    }
 }

@@ -1,13 +1,18 @@
 //! Checkpoints of several files, each checked against what the first says of it.
 
-use std::{collections::HashSet, io, path::Path};
+use std::{
+    collections::{HashMap, HashSet},
+    io,
+    path::Path,
+};
 
 use super::{Tensors, find};
 use crate::{
     error::{ErrorKind, Result, bail, error},
     formats::{
         Value,
-        index::{self, Index, Shard},
+        index::Index,
+        names::{Name, Role, Shard},
     },
     memory::{FileMode, Memory},
 };
@@ -54,35 +59,44 @@ fn check_no_surplus(first: &Path, is_surplus: impl Fn(&str, Shard) -> bool) -> R
 }
 
 /// `file` is the index itself. Of equal keys in the shards' metadata, the first is kept.
+///
+/// As in transformers, the checkpoint is what the shards have, and not what the index says of them. It
+/// only decides between two tensors of one name.
 pub(super) fn of_index(
     path: &Path,
     file: &Memory,
     index: Index,
     mode: FileMode,
 ) -> Result<Tensors> {
-    let (mut all, mut keys) =
-        (Tensors { views: vec![], metadata: vec![], unreadable: vec![] }, HashSet::new());
-    for (name, listed) in &index {
-        let shard = load(path, name, mode)?;
-        let (has, wanted) = (
-            HashSet::<_>::from_iter(shard.names()),
-            HashSet::<_>::from_iter(listed.iter().map(String::as_str)),
-        );
-        if let Some(tensor) = listed.iter().find(|tensor| !has.contains(tensor.as_str())) {
-            bail!(Format, "it puts tensor '{tensor}' in '{name}', which does not have it");
-        }
-        if let Some(tensor) = shard.names().find(|tensor| !wanted.contains(tensor)) {
-            bail!(Format, "its shard '{name}' has tensor '{tensor}', which it does not list there");
-        }
-        all.views.extend(shard.views);
-        all.unreadable.extend(shard.unreadable);
+    let shards = index.keys().map(|name| load(path, name, mode)).collect::<Result<Vec<_>>>()?;
+    let listed: HashMap<&str, &str> = index
+        .iter()
+        .flat_map(|(name, tensors)| tensors.iter().map(move |tensor| (&tensor[..], &name[..])))
+        .collect();
+    let mut homes = HashMap::<String, Vec<&str>>::new();
+    for (name, shard) in index.keys().zip(&shards) {
+        shard.names().for_each(|tensor| homes.entry(tensor.into()).or_default().push(name));
+    }
+    for (tensor, found) in homes.iter_mut().filter(|(_, found)| found.len() > 1) {
+        let Some(&home) = listed.get(&tensor[..]).filter(|home| found.contains(home)) else {
+            let found = found.join("', '");
+            bail!(Format, "it does not say which of '{found}' has the real tensor '{tensor}'");
+        };
+        *found = vec![home];
+    }
+    let (mut all, mut keys) = (Tensors::default(), HashSet::new());
+    for (name, shard) in index.keys().zip(shards) {
+        all.views.extend(shard.views.into_iter().filter(|(tensor, _)| homes[tensor] == [name]));
+        all.unreadable.extend(shard.unreadable.into_iter().filter(|(it, _)| homes[it] == [name]));
         all.metadata.extend(shard.metadata.into_iter().filter(|(key, _)| keys.insert(key.clone())));
     }
-    let stem = path.file_name().and_then(|name| name.to_str()?.strip_suffix(index::SUFFIX));
-    check_no_surplus(path, |name, shard| {
-        Some(shard.stem) == stem && shard.extension == "safetensors" && !index.contains_key(name)
-    })?;
-    // A save removes the index before it touches a shard.
+    all.absent.extend(index.values().flatten().filter(|&it| !homes.contains_key(it)).cloned());
+    let own = find::name_of(path).map(|(name, _)| (name, Role::Shard));
+    let is_own = |file: &str| own.is_some() && Name::of(file) == own;
+    if index.keys().any(|file| is_own(file)) {
+        check_no_surplus(path, |file, _| is_own(file) && !index.contains_key(file))?;
+    }
+    // A save replaces the index before it touches a shard.
     if !file.is_file_at(path) {
         bail!(Format, "it was replaced while it was being loaded. Load it again.");
     }

@@ -5,7 +5,7 @@
 
 use std::{cell::RefCell, mem::ManuallyDrop};
 
-use crate::error::Result;
+use crate::{error::Result, raw::blocking};
 
 /// Ends the CPU's side of a window: writes its copy back, or ends its pin.
 pub(crate) type Finish = Box<dyn FnOnce() -> Result<()> + Send>;
@@ -26,7 +26,7 @@ pub(crate) fn transferring<T>(work: impl FnOnce() -> T) -> T {
                 .with(|queue| queue.take())
                 .into_iter()
                 .flatten()
-                .for_each(|finish| _ = finish());
+                .for_each(|finish| blocking::report(finish()));
         }
     }
 

@@ -242,7 +242,7 @@ impl Scope {
             postponed::postpone(|| self.endings().own.take());
         }
         if !*self.tenure.unmapped.get_mut() {
-            let _ = self.unmap();
+            blocking::report(self.unmap());
         }
     }
 }

@@ -1,12 +1,18 @@
 //! Mapped files.
 
-use std::{fs::File, path::Path, sync::Arc};
+use std::{
+    fs::File,
+    ops::Range,
+    path::Path,
+    sync::{Arc, LazyLock},
+};
 
-use super::{FileMode, Memory, Site, Storage, dmabuf, mapping::Mapping};
+use super::{FileMode, Inner, Memory, Storage, dmabuf, mapping::Mapping};
 use crate::{
     error::{Error, Result},
+    lease::Location,
     raw::{
-        blocking,
+        Region, blocking,
         sys::{self, Draft, descriptors},
     },
 };
@@ -65,8 +71,28 @@ impl Memory {
             .is_some_and(|own| sys::identity_at(path).is_ok_and(|other| other == own.identity))
     }
 
-    /// Makes it harmless to write these bytes, if they are of a file that was opened to read.
-    pub(crate) fn tolerate_writes(&self, bytes: std::ops::Range<usize>) -> Result<()> {
-        if let Site::Host(region) = self.site() { region.tolerate_writes(bytes) } else { Ok(()) }
+    /// These bytes in pages of their own, if they are of a file that was opened to read.
+    pub(crate) fn private_pages(&self, bytes: Range<usize>) -> Result<Option<Self>> {
+        /// Linux allows a process 65,530 mappings, and `malloc` fails without any. So beyond this many,
+        /// a small span is copied.
+        const MANY: usize = 8 << 10;
+        const SMALL: usize = 1 << 20;
+        static MAPPED: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
+
+        let Storage::File(mapping) = &self.0.storage else { return Ok(None) };
+        if mapping.mode != FileMode::Read || bytes.is_empty() {
+            return Ok(None);
+        }
+        if bytes.len() <= SMALL && Arc::strong_count(&MAPPED) > MANY {
+            let copy = Region::unwritten(bytes.len())?;
+            copy.span().move_from(0, self.span(), bytes.start, bytes.len());
+            return Ok(Some(Self::owned(copy)));
+        }
+        let region = Region::map_private(&mapping.file, bytes.clone(), MAPPED.clone())?;
+        let mut inner = Inner::new(Storage::Foreign(region));
+        // Pages that nobody has written still show the file, so a copy to that may overlap them.
+        inner.home.location = Location { base: bytes.start, ..self.home().location };
+        inner.writable = false;
+        Ok(Some(inner.into()))
     }
 }

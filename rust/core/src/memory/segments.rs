@@ -93,7 +93,7 @@ impl Segments {
 
     fn watch(&mut self) {
         // If the system refuses the thread, the next call asks again.
-        self.watched = self.watched || blocking::builder().spawn(watch).is_ok();
+        self.watched = self.watched || blocking::spawn(watch).is_ok();
     }
 
     /// Makes a new mapping of `segment` this process's. Only shared memory has leases in the ledger.

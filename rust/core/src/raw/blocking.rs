@@ -6,6 +6,7 @@
 
 use std::{
     cell::{Cell, RefCell},
+    io,
     mem::ManuallyDrop,
     sync::{
         Arc, Mutex, OnceLock, PoisonError,
@@ -16,8 +17,11 @@ use std::{
     time::Duration,
 };
 
-use super::sys::{self, fork};
-use crate::error::{Result, bail};
+use super::{
+    Faults, Region,
+    sys::{self, fork},
+};
+use crate::error::{Error, Result, bail};
 
 /// How the embedding program wants slow work run.
 pub struct Blocking {
@@ -25,6 +29,8 @@ pub struct Blocking {
     pub detach: fn(&mut (dyn FnMut() + Send)),
     /// Runs pending signal handlers. An error ends the operation that asked.
     pub poll: fn() -> Result<()>,
+    /// Tells the user of a failure in a destructor, which has no caller to return it to.
+    pub report: fn(Error),
 }
 
 /// The longest that a signal waits for its handler.
@@ -89,6 +95,13 @@ pub(crate) fn poll() -> Result<()> {
     hooks().map_or_else(check_stop, |hooks| (hooks.poll)())
 }
 
+/// Passes on a failure in a destructor, if there is a program to tell.
+pub(crate) fn report(outcome: Result<()>) {
+    if let (Err(error), Some(hooks)) = (outcome, HOOKS.get()) {
+        (hooks.report)(error);
+    }
+}
+
 /// Runs `work` on another thread while this one answers signals. If a handler raises, [`check_stop`]
 /// fails there, and the handler's error is returned once the work has given up.
 #[cold]
@@ -148,11 +161,11 @@ fn elsewhere<T: Send>(work: impl FnOnce() -> Result<T> + Send, polls: bool) -> R
         STOP.with(|own| own.replace(Some(stop.clone())));
         let result = run();
         STOP.with(|own| own.take());
-        result
+        (result, Faults::take())
     };
     // SAFETY: `Borrower` joins the thread before anything that `job` borrows is dropped. A forked
     // child skips that, and has no thread to outlive them.
-    let Ok(thread) = (unsafe { builder().spawn_unchecked(job) }) else {
+    let Ok(thread) = start(job, |builder, job| unsafe { builder.spawn_unchecked(job) }) else {
         if !polls {
             bail!(OutOfMemory, "this thread's stack is too small to copy, and no other can start");
         }
@@ -163,7 +176,10 @@ fn elsewhere<T: Send>(work: impl FnOnce() -> Result<T> + Send, polls: bool) -> R
     stop.0.store(waited.is_err(), Relaxed);
     let joined = if polls { detached(|| thread.join()) } else { thread.join() };
     let result = joined.map(|ended| ended.unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-    waited.and_then(|()| result.expect("a forked child's wait has failed"))
+    waited?;
+    let (result, faults) = result.expect("a forked child's wait has failed");
+    faults.note();
+    result
 }
 
 /// Runs `work`, a system call that cannot be cut short. If a signal handler raises meanwhile, the
@@ -173,15 +189,44 @@ pub(crate) fn abandonable<T: Send + 'static>(
 ) -> Result<T> {
     let (sender, receiver) = mpsc::channel();
     let job = work.clone();
-    if hooks().is_none() || builder().spawn(move || sender.send(job())).is_err() {
+    if hooks().is_none() || spawn(move || _ = sender.send(job())).is_err() {
         return Ok(detached(work));
     }
     Ok(receive(receiver)?.expect("the work does not panic"))
 }
 
-/// The builder of every thread that the library starts.
-pub(crate) fn builder() -> thread::Builder {
-    thread::Builder::new().name("strideview".into())
+/// Starts a thread that nobody joins.
+pub(crate) fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    start(work, |builder, work| builder.spawn(work)).map(drop)
+}
+
+/// Starts every thread of the library's.
+///
+/// The C library allocates a new thread's own variables, and aborts if it cannot. So where addresses are
+/// rationed there must be room to spare, and the caller uses none of it until the thread has them.
+fn start<'a, T: 'a, H>(
+    work: impl FnOnce() -> T + Send + 'a,
+    spawn: impl FnOnce(thread::Builder, Box<dyn FnOnce() -> T + Send + 'a>) -> io::Result<H>,
+) -> io::Result<H> {
+    const STACK: usize = 2 << 20;
+    /// Also enough for the caller's own scratch, which matters more than a helper.
+    const SPARE: usize = 6 << 20;
+    let builder = thread::Builder::new().name("strideview".into()).stack_size(STACK);
+    if !sys::has_mapping_limit() {
+        return spawn(builder, Box::new(work));
+    }
+    Region::sparse(STACK + SPARE).map_err(|_| sys::out_of_memory())?;
+    let has_started = Arc::new(AtomicBool::new(false));
+    let started = has_started.clone();
+    let work = move || {
+        started.store(true, Relaxed);
+        work()
+    };
+    let handle = spawn(builder, Box::new(work))?;
+    while !has_started.load(Relaxed) {
+        thread::yield_now();
+    }
+    Ok(handle)
 }
 
 /// Answers signals until the sender has gone.

@@ -18,6 +18,7 @@ pub(crate) mod allocator;
 pub(crate) mod blocking;
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
+mod faults;
 mod heap;
 pub(crate) mod kernel;
 pub(crate) mod pool;
@@ -27,5 +28,6 @@ mod spares;
 pub(crate) mod sync;
 pub(crate) mod sys;
 
+pub use faults::Faults;
 pub(crate) use heap::Contents;
 pub(crate) use region::{Region, Span, Words};

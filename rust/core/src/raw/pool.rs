@@ -81,7 +81,7 @@ fn offer(helpers: usize, work: &(dyn Fn() + Sync)) -> Option<Offer> {
         return None;
     }
     // If the system refuses a thread, the copy is merely slower.
-    while pool.threads < helpers && blocking::builder().spawn(help).is_ok() {
+    while pool.threads < helpers && blocking::spawn(help).is_ok() {
         pool.threads += 1;
     }
     // SAFETY: helpers copy the reference only under the lock, counting themselves in `WORKING` as

@@ -27,8 +27,6 @@ pub(crate) struct Region {
     /// At most `isize::MAX`.
     len: usize,
     writable: bool,
-    /// Whether it is a private mapping whose pages are not writable yet.
-    is_guarded: bool,
     owner: Box<dyn Any + Send + Sync>,
 }
 
@@ -58,7 +56,7 @@ impl Region {
         owner: impl Send + Sync + 'static,
     ) -> Self {
         let ptr = NonNull::new(ptr).unwrap_or(NonNull::<u128>::dangling().cast());
-        Self { ptr, len, writable, is_guarded: false, owner: Box::new(owner) }
+        Self { ptr, len, writable, owner: Box::new(owner) }
     }
 
     pub fn zeroed(len: usize) -> Result<Self> {
@@ -69,7 +67,7 @@ impl Region {
     pub fn allocate(len: usize, contents: Contents) -> Result<Self> {
         let (ptr, owner) = heap::allocate(len, contents)
             .ok_or_else(|| error!(OutOfMemory, "cannot allocate {len} bytes"))?;
-        Ok(Self { ptr, len, writable: true, is_guarded: false, owner: Box::new(owner) })
+        Ok(Self { ptr, len, writable: true, owner: Box::new(owner) })
     }
 
     /// Bytes that the caller writes in full before anything reads them.
@@ -88,19 +86,19 @@ impl Region {
     pub fn inherited(len: usize) -> Result<Self> {
         let (ptr, owner) = sys::map_inherited(len)
             .map_err(|cause| refusal(format_args!("map {len} bytes"), cause))?;
-        Ok(Self { ptr, len, writable: true, is_guarded: false, owner: Box::new(owner) })
+        Ok(Self { ptr, len, writable: true, owner: Box::new(owner) })
     }
 
     fn mapped(map: io::Result<MmapRaw>, len: usize, writable: bool) -> Result<Self> {
         let map = map.map_err(|cause| refusal(format_args!("map {len} bytes"), cause))?;
         let ptr = NonNull::new(map.as_mut_ptr()).expect("a mapping is not at address 0");
-        Ok(Self { ptr, len: map.len(), writable, is_guarded: false, owner: Box::new(map) })
+        Ok(Self { ptr, len: map.len(), writable, owner: Box::new(map) })
     }
 
     pub fn from_vec<T: Pod + Send + Sync>(mut items: Vec<T>) -> Self {
         let len = size_of_val(items.as_slice());
         let ptr = NonNull::new(items.as_mut_ptr().cast()).expect("a Vec's pointer is not null");
-        Self { ptr, len, writable: true, is_guarded: false, owner: Box::new(items) }
+        Self { ptr, len, writable: true, owner: Box::new(items) }
     }
 
     /// Takes back the vector that [`from_vec`](Self::from_vec) took, and is left empty.
@@ -143,28 +141,29 @@ impl Region {
 
     /// Maps the first `len` bytes of `file` privately, for a view that only reads.
     ///
-    /// The pages are writable, so that a consumer that ignores the read-only flag cannot crash.
-    /// Where the system rations such pages, they are so only after [`Self::tolerate_writes`].
+    /// The pages are writable, so that a consumer that ignores the read-only flag cannot crash, unless
+    /// the system rations such pages.
     pub fn map_to_read(file: &File, len: usize) -> Result<Self> {
         if (len == 0 || !sys::rations_private_pages())
             && let Ok(region) = Self::map(file, len, false)
         {
             return Ok(region);
         }
-        Ok(Self { is_guarded: true, ..Self::mapped(sys::map_guarded(file, len), len, false)? })
+        Self::map_read_only(file, len)
     }
 
-    /// Makes a stray write to these bytes of a [`Self::map_to_read`] harmless.
-    pub fn tolerate_writes(&self, bytes: Range<usize>) -> Result<()> {
-        if !self.is_guarded || bytes.is_empty() {
-            return Ok(());
-        }
-        let len = bytes.len();
-        let start = self.span().pointer(bytes.start as isize, &(0..len as i128), false);
-        // SAFETY: `pointer` checked that the bytes are this region's, which is a guarded mapping.
-        unsafe { sys::allow_writes(start, len) }.map_err(|cause| {
-            refusal(format_args!("lend {len} bytes of a file to code that might write them"), cause)
-        })
+    /// Maps `bytes` of `file` privately and writably, and keeps `token` for as long as it does.
+    pub fn map_private(
+        file: &File,
+        bytes: Range<usize>,
+        token: impl Send + Sync + 'static,
+    ) -> Result<Self> {
+        let mut options = MmapOptions::new();
+        options.offset(bytes.start as u64).len(bytes.len()).no_reserve_swap();
+        // SAFETY: the hazard is a reference into a file that changes, and `MmapRaw` forms none.
+        let map = unsafe { options.map_copy(file) }.map(MmapRaw::from);
+        let region = Self::mapped(map, bytes.len(), true)?;
+        Ok(Self { owner: Box::new((region.owner, token)), ..region })
     }
 
     /// Waits until a shared mapping's pages are on the disk.

@@ -72,7 +72,7 @@ pub(super) fn keep(mut buffer: Buffer) {
     let bytes = size + spares.shelf.bytes();
     if bytes > UNWATCHED && spares.room.is_none() {
         let room = Some(room()).filter(|&room| room > UNWATCHED);
-        spares.room = room.filter(|_| blocking::builder().spawn(watch).is_ok());
+        spares.room = room.filter(|_| blocking::spawn(watch).is_ok());
     } else if bytes > UNWATCHED && !buffer.was_spare && sys::has_mapping_limit() {
         spares.room = Some(UNWATCHED);
     }

@@ -28,7 +28,7 @@ pub(crate) use rows::Rows;
 use smallvec::SmallVec;
 pub use sources::Sources;
 #[cfg(feature = "formats")]
-pub(crate) use stream::{Packed, stream};
+pub(crate) use stream::{Entry, Packed, stream};
 
 use crate::{
     dtype::DType,

@@ -4,11 +4,11 @@ use super::{Elements, Route, backend};
 use crate::{
     dtype::{Casting, DType, Scalar},
     engine::{self, Operand},
-    error::Result,
+    error::{Result, bail},
     layout::{Dims, Layout, Order},
     lease::{self, Mode, Pace},
     plan::{LINE, Side},
-    raw::{Span, blocking},
+    raw::{Faults, Span, blocking},
     reserve,
 };
 
@@ -24,30 +24,40 @@ pub(crate) struct Packed<'a> {
     pub bytes: &'a [u8],
     /// Where they start among all of its bytes.
     pub at: usize,
-    /// Whether the cast made a finite value infinite or NaN.
-    pub overflowed: bool,
+}
+
+/// A tensor, and what it is stored as.
+pub(crate) struct Entry<'a> {
+    pub name: &'a str,
+    pub elements: &'a Elements,
+    pub dtype: DType,
+    pub nbytes: usize,
 }
 
 type Sink<'a> = dyn FnMut(Packed) -> Result<()> + Send + 'a;
 
-/// Hands `sink` each source's number and its elements, as its `dtype`. All show one moment. If it
-/// `calls_back`, `sink` runs the user's code, and so stays on this thread.
+/// Hands `sink` each entry's number and its elements, as its `dtype`. All show one moment. If it
+/// `calls_back`, `sink` runs the user's code, and so stays on this thread. An entry's runs come
+/// `in_order`, or else in whichever is quickest.
 pub(crate) fn stream(
-    sources: &[(&Elements, DType)],
+    entries: &[Entry],
     calls_back: bool,
+    in_order: bool,
     sink: &mut (dyn FnMut(usize, Packed) -> Result<()> + Send),
 ) -> Result<()> {
     let group = |remote: bool| {
         let belongs = move |src| (Route::of(src, &[]) == Route::Backend) == remote;
-        sources.iter().enumerate().filter(move |(_, (src, _))| belongs(src))
+        entries.iter().enumerate().filter(move |(_, entry)| belongs(entry.elements))
     };
-    let [local, remote] = [false, true]
-        .map(|remote| Vec::from_iter(group(remote).map(|(_, (src, _))| src.request(Mode::Read))));
-    sources.iter().try_for_each(|(src, _)| src.memory.settle())?;
+    let [local, remote] = [false, true].map(|remote| {
+        Vec::from_iter(group(remote).map(|(_, entry)| entry.elements.request(Mode::Read)))
+    });
+    entries.iter().try_for_each(|entry| entry.elements.memory.settle())?;
     let mut buffer = Vec::new();
     let mut pack_all = |remote: bool| {
-        group(remote).try_for_each(|(i, (src, dtype))| {
-            pack(src, dtype, &mut buffer, &mut |bytes| sink(i, bytes))
+        group(remote).try_for_each(|(i, entry)| {
+            let packer = Packer { entry, buffer: &mut buffer, in_order, zeros: Zeros::Before };
+            packer.pack(&mut |bytes| sink(i, bytes))
         })
     };
     // A sink may be as slow as a disk, so even a few chunks are a long operation.
@@ -64,29 +74,91 @@ pub(crate) fn stream(
     lease::transferring(|| lease::briefly(&remote, Pace::OnThisThread, both))
 }
 
-/// Streams elements that the caller has leased.
-fn pack(src: &Elements, dtype: &DType, buffer: &mut Vec<u8>, sink: &mut Sink) -> Result<()> {
-    match Route::of(src, &[]) {
-        _ if src.layout.is_empty() => Ok(()),
-        Route::Host => pack_chunks(src, dtype, buffer, sink),
-        #[cfg(feature = "cuda")]
-        Route::Device => {
-            let shape = chunk_shape(src, dtype, Dims::from_elem(1, src.layout.ndim()));
-            chunks(src, dtype, &shape)?.try_for_each(|(part, place)| {
-                let (part, staged) =
-                    (src.with(part.clone()), src.with(part).room_on_heap(Order::C)?);
-                super::copy_leased(&staged, &part)?;
-                let moved = &mut |run: Packed| sink(Packed { at: place.offset() + run.at, ..run });
-                pack_chunks(&staged, dtype, buffer, moved)
-            })
+/// Whether a tensor's values have all been zeros so far.
+#[derive(PartialEq)]
+enum Zeros {
+    /// They were before the cast, too.
+    Before,
+    /// Only after it.
+    After,
+    No,
+}
+
+/// Streams one entry, which the caller has leased, and fails if the cast loses its values.
+struct Packer<'a> {
+    entry: &'a Entry<'a>,
+    buffer: &'a mut Vec<u8>,
+    in_order: bool,
+    zeros: Zeros,
+}
+
+impl Packer<'_> {
+    fn pack(mut self, sink: &mut Sink) -> Result<()> {
+        let src = self.entry.elements;
+        match Route::of(src, &[]) {
+            _ if src.layout.is_empty() => {}
+            Route::Host => self.pack_chunks(src, sink)?,
+            #[cfg(feature = "cuda")]
+            Route::Device => {
+                let dtype = &self.entry.dtype;
+                let shape = chunk_shape(src, dtype, Dims::from_elem(1, src.layout.ndim()));
+                for (part, place) in chunks(src, dtype, &shape)? {
+                    let (part, staged) =
+                        (src.with(part.clone()), src.with(part).room_on_heap(Order::C)?);
+                    super::copy_leased(&staged, &part)?;
+                    let moved = |run: Packed| sink(Packed { at: place.offset() + run.at, ..run });
+                    self.pack_chunks(&staged, &mut { moved })?;
+                }
+            }
+            Route::Backend => {
+                let (host, pin) = backend::pinned_apart(src, Mode::Read)?;
+                let work = || self.pack_chunks(&host, sink);
+                lease::briefly(&[host.request(Mode::Read)], Pace::Quick, work)?;
+                drop(host);
+                pin.end()?;
+            }
         }
-        Route::Backend => {
-            let (host, pin) = backend::pinned_apart(src, Mode::Read)?;
-            let work = || pack_chunks(&host, dtype, buffer, sink);
-            lease::briefly(&[host.request(Mode::Read)], Pace::Quick, work)?;
-            drop(host);
-            pin.end()
+        match self.zeros {
+            Zeros::After => self.refuse("all of its values would be zero"),
+            _ => Ok(()),
         }
+    }
+
+    fn refuse(&self, why: &str) -> Result<()> {
+        let Entry { name, dtype, .. } = self.entry;
+        bail!(Overflow + KeepTensor, "cannot cast tensor '{name}' to {dtype}: {why}")
+    }
+
+    fn pack_chunks(&mut self, src: &Elements, sink: &mut Sink) -> Result<()> {
+        let dtype = &self.entry.dtype;
+        let narrows = Casting::Safe.check(&src.dtype, dtype).is_err();
+        let least = match self.in_order {
+            true => Dims::from_elem(1, src.layout.ndim()),
+            false => source_run(&src.layout),
+        };
+        let shape = chunk_shape(src, dtype, least);
+        // The packed elements have a chunk's axes in one run as far as the first that is cut.
+        let cut = shape.iter().zip(src.layout.shape()).rposition(|(len, whole)| len < whole);
+        let mut run = shape.clone();
+        run[..cut.unwrap_or(0)].fill(1);
+        for (part, place) in chunks(src, dtype, &shape)? {
+            blocking::check_stop()?;
+            let src = Operand { layout: &part, ..src.operand() };
+            Faults::take();
+            let bytes = packed(src, dtype, self.buffer)?;
+            if Faults::take().has(Faults::OVERFLOW) {
+                return self.refuse("it has finite values that would be infinite or NaN");
+            }
+            if narrows && self.zeros != Zeros::No && !are_zeros(bytes, dtype) {
+                self.zeros = Zeros::No;
+            } else if narrows && self.zeros == Zeros::Before && !is_all_zero(src)? {
+                self.zeros = Zeros::After;
+            }
+            let runs = place.tiles(&run)?;
+            let mut pieces = bytes.chunks(bytes.len() / runs.len()).zip(runs);
+            pieces.try_for_each(|(bytes, run)| sink(Packed { bytes, at: run.offset() }))?;
+        }
+        Ok(())
     }
 }
 
@@ -133,60 +205,16 @@ fn packed<'a>(src: Operand, dtype: &DType, buffer: &'a mut Vec<u8>) -> Result<&'
     engine::copy(&[Operand { span: Span::of_mut(bytes), layout, dtype }, src]).map(|()| &*bytes)
 }
 
-fn pack_chunks(src: &Elements, dtype: &DType, buffer: &mut Vec<u8>, sink: &mut Sink) -> Result<()> {
-    let mut narrows = Casting::Safe.check(&src.dtype, dtype).is_err();
-    let shape = chunk_shape(src, dtype, source_run(&src.layout));
-    // The packed elements have a chunk's axes in one run as far as the first that is cut.
-    let cut = shape.iter().zip(src.layout.shape()).rposition(|(len, whole)| len < whole);
-    let mut run = shape.clone();
-    run[..cut.unwrap_or(0)].fill(1);
-    chunks(src, dtype, &shape)?.try_for_each(|(part, place)| {
-        blocking::check_stop()?;
-        let src = Operand { layout: &part, ..src.operand() };
-        let bytes = packed(src, dtype, buffer)?;
-        let overflowed = narrows && has_overflowed(src, dtype, bytes)?;
-        narrows &= !overflowed;
-        let runs = place.tiles(&run)?;
-        let mut pieces = bytes.chunks(bytes.len() / runs.len()).zip(runs);
-        pieces.try_for_each(|(bytes, run)| sink(Packed { bytes, at: run.offset(), overflowed }))
-    })
+fn is_all_zero(src: Operand) -> Result<bool> {
+    let wide = if src.dtype.scalar() == Some(Scalar::F64) { Scalar::F64 } else { Scalar::F32 };
+    let wide = DType::from(wide).little_endian();
+    Ok(are_zeros(packed(src, &wide, &mut Vec::new())?, &wide))
 }
 
-/// A cast keeps what is not finite so. Any more such values in `bytes` than in `src` are overflows.
-fn has_overflowed(src: Operand, dtype: &DType, bytes: &[u8]) -> Result<bool> {
-    let after = not_finite(bytes, dtype)?;
-    let wide = DType::from(if src.dtype.scalar() == Some(Scalar::F64) {
-        Scalar::F64
-    } else {
-        Scalar::F32
-    })
-    .little_endian();
-    Ok(after > 0 && after > not_finite(packed(src, &wide, &mut Vec::new())?, &wide)?)
-}
-
-/// How many of some little-endian floats are infinite or NaN.
-fn not_finite(bytes: &[u8], dtype: &DType) -> Result<usize> {
-    macro_rules! count {
-        ($type:ty, $exponent:literal) => {{
-            let is_odd = |item: &[u8; size_of::<$type>()]| <$type>::from_le_bytes(*item) & $exponent == $exponent;
-            let items = bytes.as_chunks().0;
-            // Nearly always there are none, which is several times quicker to find than their number.
-            let any = items.iter().fold(false, |any, item| any | is_odd(item));
-            if any { items.iter().filter(|item| is_odd(item)).count() } else { 0 }
-        }};
-    }
-    Ok(match dtype.scalar() {
-        Some(Scalar::F16) => count!(u16, 0x7c00),
-        Some(Scalar::Bf16) => count!(u16, 0x7f80),
-        Some(Scalar::F32) => count!(u32, 0x7f80_0000),
-        Some(Scalar::F64) => count!(u64, 0x7ff0_0000_0000_0000),
-        _ => {
-            let (layout, wider) =
-                (&Layout::bytes(0, bytes.len())?, DType::from(Scalar::Bf16).little_endian());
-            not_finite(
-                packed(Operand { span: Span::of(bytes), layout, dtype }, &wider, &mut Vec::new())?,
-                &wider,
-            )?
-        }
-    })
+/// Whether some little-endian floats are all zeros, of either sign.
+fn are_zeros(bytes: &[u8], dtype: &DType) -> bool {
+    let is_last = |i: usize| (i + 1).is_multiple_of(dtype.itemsize());
+    let unsigned: [u8; LINE] = std::array::from_fn(|i| if is_last(i) { 0x7f } else { 0xff });
+    let bits = |line: &[u8]| line.iter().zip(&unsigned).fold(0, |all, (a, b)| all | a & b);
+    bytes.chunks(LINE).all(|line| bits(line) == 0)
 }

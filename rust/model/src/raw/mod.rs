@@ -30,8 +30,10 @@ pub mod blocking {
 
     pub use poll as check_stop;
 
-    pub fn builder() -> shuttle::thread::Builder {
-        shuttle::thread::Builder::new()
+    pub fn report(_: Result<()>) {}
+
+    pub fn spawn(work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
+        shuttle::thread::Builder::new().spawn(work).map(drop)
     }
 }
 

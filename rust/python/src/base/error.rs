@@ -3,7 +3,7 @@
 use std::io;
 
 use pyo3::{
-    exceptions::{PyBufferError, PyIndexError, PyOSError, PyWarning},
+    exceptions::{PyBufferError, PyIndexError, PyOSError},
     prelude::*,
     types::{PyList, PyTuple},
 };
@@ -29,13 +29,6 @@ macro_rules! bail {
 }
 
 pub(crate) use bail;
-
-impl Error {
-    /// Whether it is a warning that a filter has made an error.
-    pub fn is_warning(&self, py: Python) -> bool {
-        self.0.is_instance_of::<PyWarning>(py)
-    }
-}
 
 impl From<PyErr> for Error {
     #[cold]
@@ -122,6 +115,9 @@ fn os_error(py: Python, cause: Option<&io::Error>, message: &str) -> PyResult<Py
     // it knows of none that means a folder.
     let class = imported!(py, "builtins", "OSError");
     let made = match kind {
+        io::ErrorKind::OutOfMemory if cfg!(unix) => {
+            return Ok(named(py, "MappingError", (code, message)));
+        }
         _ if cfg!(unix) => class.call1((code, message)),
         io::ErrorKind::IsADirectory => class.call1((imported!(py, "errno", "EISDIR").0, message)),
         _ => class.call1((0, message, py.None(), code)),
@@ -144,6 +140,7 @@ fn exception(py: Python, error: &strideview::Error) -> PyResult<PyErr> {
         }
         ErrorKind::NeedsCopy => "NeedsCopyError",
         ErrorKind::DType => "DTypeError",
+        ErrorKind::Overflow => "CastOverflowError",
         ErrorKind::ReadOnly => "ReadOnlyError",
         ErrorKind::Closed => "ClosedError",
         ErrorKind::Format => "FormatError",

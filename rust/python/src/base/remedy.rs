@@ -29,6 +29,7 @@ pub(super) fn words(remedy: &Remedy) -> String {
             ". A worker can write views that were allocated with memory=\"shared\", and sent by \
              multiprocessing, joblib or a handle. Otherwise write to a .copy()."
         }
+        KeepTensor => ". Name it in keep to leave it as it is, or choose a wider dtype.",
         LoadZipElsewhere => ". Use torch.load(mmap=True).",
         SaveAsFloats => {
             ". Give a dtype to dequantise it, or use .reinterpret('uint8') for the bytes."

@@ -13,6 +13,7 @@ use super::{
 use crate::base::{
     args::{Any, Dims},
     error::{Result, bail},
+    faults::reported,
     glue::imported,
     index,
 };
@@ -81,12 +82,13 @@ pub(crate) fn assign(dst: &View, key: &Any, value: &Any) -> Result<()> {
     // Unlike a slice, an array takes lists of any depth that broadcasts.
     source::assigned_as(value, &part, &[1; MAX_RANK], |source| {
         let put = |rows: &View| part.put(&indices, axis as isize, rows, Casting::Unsafe);
-        Ok(match source {
+        let write = || match source {
             Source::View(rows, _) => put(rows),
             Source::Item(item) => {
                 let one = View::zeros(&[], part.dtype().clone())?;
                 one.fill_bytes(item).and_then(|()| put(&one))
             }
-        }?)
+        };
+        reported(py, || Ok(write()?))
     })
 }

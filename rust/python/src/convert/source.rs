@@ -9,11 +9,11 @@ use strideview::{Casting, DType, Order, Scalar, View, embed::Contiguous};
 
 use super::{
     array::{plain_numpy, snapshot},
-    scalar,
+    integers, scalar,
     wrap::{Purpose::Read, Wrapped, try_wrap, wrap},
 };
 use crate::{
-    base::{args::Any, error::Result, glue::imported},
+    base::{args::Any, error::Result, faults::reported, glue::imported},
     classes::{dtype, view::PyView},
     protocols::Array,
 };
@@ -60,6 +60,7 @@ pub(crate) fn copied<T>(
     }
     let args = (value, plain_numpy(py, dst.dtype())?, rule.to_string());
     let array = imported!(py, "strideview._values", "copied").call1(args)?;
+    integers::check(value, dst.dtype(), true)?;
     viewed(py, &*wrap(&array, Read)?, dst.dtype(), Casting::Unsafe, then)
 }
 
@@ -126,9 +127,8 @@ fn as_view<'a, 'py>(value: &'a Any<'py>, dst: &View) -> Result<Option<Wrapped<'a
     }
     match try_wrap(value, Read) {
         // An array of objects.
-        Err(error)
-            if !error.is_warning(value.py())
-                && Array::of(value)?.is_some()
+        Err(_)
+            if Array::of(value)?.is_some()
                 && value
                     .getattr(pyo3::intern!(value.py(), "dtype"))?
                     .getattr(pyo3::intern!(value.py(), "hasobject"))?
@@ -151,7 +151,7 @@ pub(crate) fn item(value: &Any, dtype: &DType) -> Result<SmallVec<[u8; 8]>> {
     }
     plain_numpy(value.py(), dtype)?;
     let (one, mut item) = (View::zeros(&[], dtype.clone())?, smallvec![0; dtype.itemsize()]);
-    assigned(value, &one, |source| source.write_to(&one))?;
+    reported(value.py(), || assigned(value, &one, |source| source.write_to(&one)))?;
     Ok(one.read_into(&mut item).map(|()| item)?)
 }
 
@@ -169,8 +169,7 @@ pub(crate) fn values<'a, 'py>(value: &'a Any<'py>) -> Result<Wrapped<'a, 'py>> {
     if let Some(view) = try_wrap(value, Read)? {
         return Ok(view);
     }
-    let array = imported!(value.py(), "strideview._values", "as_array").call1((value,))?;
-    Ok(Wrapped::New(wrap(&array, Read)?.clone(), None))
+    Ok(Wrapped::New(wrap(&integers::exact_array(value)?, Read)?.clone(), None))
 }
 
 /// A scale and a bias, of which one may be missing.

@@ -11,6 +11,7 @@ use pyo3::{
 use strideview::{Casting, DType, View, embed};
 
 use super::{
+    integers,
     source::{self, prepared},
     wrap::trace,
 };
@@ -52,7 +53,11 @@ pub(crate) fn items<'py>(arrays: &Any<'py>) -> Result<Vec<Any<'py>>> {
 
 /// Calls `then` with a view of source `number`. An error says which it was.
 fn viewed<T>(item: &Any, number: usize, then: impl FnOnce(&View) -> Result<T>) -> Result<T> {
-    source::values(item).and_then(|view| then(&view)).map_err(|error| {
+    named(item, number, source::values(item).and_then(|view| then(&view)))
+}
+
+fn named<T>(item: &Any, number: usize, outcome: Result<T>) -> Result<T> {
+    outcome.map_err(|error| {
         let error = PyErr::from(error).into_value(item.py());
         let named =
             || imported!(item.py(), "strideview._errors", "of_source").call1((error, number));
@@ -60,13 +65,28 @@ fn viewed<T>(item: &Any, number: usize, then: impl FnOnce(&View) -> Result<T>) -
     })
 }
 
-/// The sources, and the CUDA device of the first.
+/// Fails if a Python integer in one of the sources would change as `dtype`.
+pub(crate) fn check_integers(items: &[Any], dtype: &DType, chose: bool) -> Result<()> {
+    let check = |(number, item)| named(item, number, integers::check(item, dtype, chose));
+    items.iter().enumerate().try_for_each(check)
+}
+
+/// What [`gather`] found out on the way.
+#[derive(Default)]
+pub(crate) struct Survey {
+    /// The CUDA device of the first source.
+    pub device: Option<usize>,
+    /// Whether any was not a plain array, view or tensor, and so may have Python's integers.
+    pub has_others: bool,
+}
+
 #[inline]
 pub(crate) fn gather<'a, 'py>(
     items: &'a [Any<'py>],
     guards: bool,
-) -> Result<(Gathering<'a, 'py>, Option<usize>)> {
+) -> Result<(Gathering<'a, 'py>, Survey)> {
     let (mut all, mut device) = (Gathering::new(items.len(), guards)?, None);
+    let mut has_others = false;
     // The last dtype that was parsed, and the last owner whose bytes were found to be no view's.
     let (mut known, mut plain) = (None, None);
     for (number, item) in items.iter().enumerate() {
@@ -90,13 +110,14 @@ pub(crate) fn gather<'a, 'py>(
             None => all.push_tensor(item).unwrap_or(false),
         };
         if !is_lent {
+            has_others = true;
             viewed(item, number, |view| {
                 device = if number == 0 { view.memory().cuda_device() } else { device };
                 all.push_view(view)
             })?;
         }
     }
-    Ok((all, device))
+    Ok((all, Survey { device, has_others }))
 }
 
 /// The type that NumPy would join the sources as.

@@ -65,6 +65,8 @@ pub(crate) enum Purpose {
     Write,
     /// For its addresses alone.
     Locate,
+    /// As `Read`, but the user may get an array of the same memory.
+    Share,
 }
 
 #[inline]
@@ -108,7 +110,9 @@ fn of_array<'a, 'py>(
     array: &Array<'_, 'py>,
     purpose: Purpose,
 ) -> Result<Wrapped<'a, 'py>> {
-    if matches!(purpose, Purpose::Keep | Purpose::Read) && array.is_of_subclass()? {
+    if matches!(purpose, Purpose::Keep | Purpose::Read | Purpose::Share)
+        && array.is_of_subclass()?
+    {
         imported!(object.py(), "strideview._masks", "check").call1((object,))?;
     }
     let loan = array.loan()?;
@@ -133,7 +137,9 @@ fn borrow<'a, 'py>(object: &Any<'py>, purpose: Purpose) -> Result<Option<Wrapped
             loan => return settle(object, loan?).map(Some),
         }
     }
-    if let Some(loan) = protocols::tensor_loan(object) {
+    if let Some(loan) =
+        protocols::tensor_loan(object, matches!(purpose, Purpose::Keep | Purpose::Share))
+    {
         return settle(object, loan).map(Some);
     }
     let shown = imported!(py, "strideview._foreign", "show").call1((object, purpose as u8))?;
@@ -142,11 +148,11 @@ fn borrow<'a, 'py>(object: &Any<'py>, purpose: Purpose) -> Result<Option<Wrapped
     } else if shown.is_none() {
         return Ok(None);
     } else if protocols::is_capsule(&shown) {
-        protocols::dlpack_loan(&shown)?
+        protocols::dlpack_loan(&shown, false)?
     } else if shown.is_instance_of::<PyTuple>() {
         Loan::of_interface(&shown)?
     } else {
-        let loan = protocols::dlpack_loan(&shown.getattr(intern!(py, "capsule"))?);
+        let loan = protocols::dlpack_loan(&shown.getattr(intern!(py, "capsule"))?, true);
         if loan.is_err() {
             calls::method(&shown, intern!(py, "explain"))?;
         }

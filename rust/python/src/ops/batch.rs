@@ -7,15 +7,16 @@ use crate::{
     base::{
         args::{self, Any, Dims, Leading},
         error::{Result, bail},
+        faults::reported,
         glue::imported,
     },
     classes::{dtype, view::PyView},
     convert::{
         allocation::allocation,
-        indices,
+        indices, integers,
         source::{self, is_complex, is_numpys, prepared},
         sources,
-        wrap::{Purpose::Write, Wrapped, wrap},
+        wrap::{Purpose::Keep, Wrapped, wrap},
     },
     protocols::small,
 };
@@ -43,7 +44,7 @@ impl<'a, 'py> Common<'a, 'py> {
         }
         Ok(Self {
             py,
-            out: out.map(|out| wrap(out, Write)).transpose()?,
+            out: out.map(|out| wrap(out, Keep)).transpose()?,
             dtype,
             memory: memory.map(|_| allocation(memory, "C")).transpose()?,
             casting: casting.parse()?,
@@ -84,12 +85,13 @@ impl<'a, 'py> Common<'a, 'py> {
             batch = batch.scale(scale, bias);
         }
         if let Some(out) = &self.out {
-            let result = make(&batch.out(out))?;
+            let result = reported(self.py, || make(&batch.out(out)))?;
             return self.out.expect("it was just used").keep(self.py, result);
         }
         let beside = || device.map(|device| Allocation::default().cuda(Some(device)));
         let allocation = self.memory.or_else(beside).unwrap_or_default();
-        PyView::new(self.py, make(&batch.dtype(dtype).allocation(allocation))?, None)
+        let result = reported(self.py, || make(&batch.dtype(dtype).allocation(allocation)))?;
+        PyView::new(self.py, result, None)
     }
 
     #[inline(always)]
@@ -101,7 +103,7 @@ impl<'a, 'py> Common<'a, 'py> {
         pad: Option<&Any>,
     ) -> Result<PyView> {
         let items = sources::items(arrays)?;
-        let (mut all, device) = sources::gather(&items, false)?;
+        let (mut all, survey) = sources::gather(&items, false)?;
         if all.needs_guards() {
             all = sources::gather(&items, true)?.0;
         }
@@ -112,6 +114,9 @@ impl<'a, 'py> Common<'a, 'py> {
             dtype => Ok(dtype?),
         };
         let to = self.dtype(own)?;
+        if survey.has_others {
+            sources::check_integers(&items, &to, self.out.is_some() || self.dtype.is_some())?;
+        }
         let is_special = |from: &DType| {
             is_numpys(from) || is_numpys(&to) || (is_complex(from) && !is_complex(&to))
         };
@@ -119,7 +124,7 @@ impl<'a, 'py> Common<'a, 'py> {
             all = sources::converted(&items, &to, self.casting)?;
         }
         let axis = axis.map(|axis| args::axis(axis, strideview::MAX_RANK)).transpose()?;
-        self.finish(to, device, pad, |batch| match all.join(batch, stacks, axis)? {
+        self.finish(to, survey.device, pad, |batch| match all.join(batch, stacks, axis)? {
             Some(joined) => Ok(joined),
             None => Ok(sources::gather(&items, true)?
                 .0
@@ -151,7 +156,7 @@ fn if_small(
     (keywords.iter().all(Option::is_none) && casting == "same_kind").then_some(())?;
     Some(match job()? {
         Some(new) => PyView::new(py, new, None),
-        None => wrap(out?, Write).and_then(|out| out.kept(py)),
+        None => wrap(out?, Keep).and_then(|out| out.kept(py)),
     })
 }
 
@@ -252,7 +257,7 @@ pub(crate) fn take<'py>(
         return result;
     }
     let common = Common::new(x.py(), [out, dtype, memory, scale, bias], casting)?;
-    let (x, indices) = (source::values(x)?, indices::parse(indices, false)?);
+    let (given, x, indices) = (x, source::values(x)?, indices::parse(indices, false)?);
     let ndim = x.shape().len();
     if axis.is_none() && ndim != 1 {
         bail!(
@@ -261,6 +266,9 @@ pub(crate) fn take<'py>(
         );
     }
     let (axis, to) = (args::axis_or(axis, 0, ndim)?, common.dtype(|| Ok(x.dtype().clone()))?);
+    if *x.dtype() != to {
+        integers::check(given, &to, true)?;
+    }
     if *x.dtype() != to && (is_numpys(x.dtype()) || is_numpys(&to)) {
         // NumPy makes this cast, and only of the picked rows. Padding by nothing then delivers them.
         let rows = common
@@ -297,9 +305,12 @@ pub(crate) fn pad<'py>(
 ) -> Result<PyView> {
     let (py, zero) = (x.py(), PyInt::new(x.py(), 0).into_any());
     let common = Common::new(py, [out, dtype, memory, scale, bias], casting)?;
-    let (x, border) = (source::values(x)?, mode.parse()?);
+    let (given, x, border) = (x, source::values(x)?, mode.parse()?);
     let (widths, to) =
         (widths(pad_width, x.shape().len())?, common.dtype(|| Ok(x.dtype().clone()))?);
+    if *x.dtype() != to {
+        integers::check(given, &to, true)?;
+    }
     if border != Border::Constant && constant_values.is_some_and(|value| !value.is(&zero)) {
         bail!(Layout, "constant_values goes only with mode 'constant', not '{mode}'");
     }

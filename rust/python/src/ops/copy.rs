@@ -7,6 +7,7 @@ use crate::{
     base::{
         args::Any,
         error::{Result, bail},
+        faults::reported,
         glue::imported,
     },
     capi::objects,
@@ -17,7 +18,7 @@ use crate::{
         scalar,
         source::{self, prepared, target},
         wrap::{
-            Purpose::{Read, Write},
+            Purpose::{Share, Write},
             try_wrap, wrap,
         },
     },
@@ -42,13 +43,13 @@ pub(crate) fn copyto(
     if scale.or(bias).is_none() && small::copy(dst, src).is_some() {
         return Ok(());
     }
-    let dst = wrap(dst, Write)?;
+    let (py, dst) = (dst.py(), wrap(dst, Write)?);
     if scale.or(bias).is_some() {
         let (src, [scale, bias]) = (source::numbers(src)?, source::factors(scale, bias)?);
         rule.check(src.dtype(), dst.dtype())?;
-        return Ok(dst.scale_from(&src, &scale, &bias)?);
+        return reported(py, || Ok(dst.scale_from(&src, &scale, &bias)?));
     }
-    source::copied(src, &dst, rule, |source| source.write_to(&dst))
+    source::copied(src, &dst, rule, |source| reported(py, || source.write_to(&dst)))
 }
 
 /// np.ascontiguousarray on the copy engine: a C-contiguous ndarray of at least one axis.
@@ -65,19 +66,16 @@ pub(crate) fn ascontiguousarray<'py>(x: &Any<'py>, dtype: Option<&Any<'py>>) -> 
         return Ok(x.clone());
     }
     let is_array = array.is_some();
-    let src = match try_wrap(x, Read) {
+    let src = match try_wrap(x, Share) {
         Ok(Some(src))
             if !x.is_instance_of::<PyBytes>()
                 && !x.is_instance(&*imported!(py, "numpy", "generic"))? =>
         {
             src
         }
-        Err(error) if !is_array || error.is_warning(py) => return Err(error),
+        Err(error) if !is_array => return Err(error),
         // Lists, text and arrays of objects.
-        _ if !is_array => {
-            return Ok(imported!(py, "strideview._values", "contiguous").call1((x, dtype))?);
-        }
-        _ => return Ok(imported!(py, "numpy", "ascontiguousarray").call1((x, dtype))?),
+        _ => return Ok(imported!(py, "strideview._values", "contiguous").call1((x, dtype))?),
     };
     let Ok(to) = target(dtype, src.dtype()) else {
         return Ok(imported!(py, "numpy", "ascontiguousarray").call1((snapshot(py, &src)?, dtype))?);
@@ -91,7 +89,11 @@ pub(crate) fn ascontiguousarray<'py>(x: &Any<'py>, dtype: Option<&Any<'py>>) -> 
     }
     let shape = if src.shape().is_empty() { &[1] } else { src.shape() };
     let out = imported!(py, "numpy", "empty").call1((shape, dtype::to_numpy(py, &to)?))?;
-    source::viewed(py, &src, &to, Casting::Unsafe, |source| source.write_to(&*wrap(&out, Write)?))?;
+    let dst = wrap(&out, Write)?;
+    source::viewed(py, &src, &to, Casting::Unsafe, |source| {
+        reported(py, || source.write_to(&dst))
+    })?;
+    drop(dst);
     Ok(out)
 }
 
@@ -124,11 +126,8 @@ impl PyView {
         let allocation =
             if memory.is_none() { beside(&self.inner, allocation) } else { allocation };
         let to = target(dtype, self.inner.dtype())?;
-        Self::new(
-            py,
-            prepared(py, &self.inner, &to, Casting::Unsafe)?.copy_as(to, allocation)?,
-            None,
-        )
+        let src = prepared(py, &self.inner, &to, Casting::Unsafe)?;
+        Self::new(py, reported(py, || Ok(src.copy_as(to, allocation)?))?, None)
     }
 
     fn __copy__(&self, py: Python) -> Result<Self> {

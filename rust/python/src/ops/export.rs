@@ -39,7 +39,8 @@ impl PyView {
     /// A PyTorch tensor of the same memory, or NeedsCopyError saying why there is none.
     ///
     /// copy=None copies if need be, and copy=True always. PyTorch ignores read-only flags, so a
-    /// read-only view is shared only if it is a file opened "r", which a write cannot harm.
+    /// read-only view is shared only if it is a file opened "r". The tensor then has a private
+    /// mapping, and a write to it changes nothing else.
     #[pyo3(signature = (*, copy=Some(false)), text_signature = "($self, *, copy=False)")]
     fn torch<'py>(slf: &Bound<'py, Self>, copy: Option<bool>) -> PyResult<Any<'py>> {
         let memory = slf.get().inner.memory();

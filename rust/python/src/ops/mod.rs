@@ -11,6 +11,7 @@ mod geometry;
 mod layout;
 pub(crate) mod make;
 pub(crate) mod named;
+pub(crate) mod save;
 pub(crate) mod settings;
 pub(crate) mod share;
 mod view;

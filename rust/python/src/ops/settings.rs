@@ -5,7 +5,7 @@ use strideview::{ErrorKind, embed};
 
 use crate::base::{
     args::{self, Any},
-    error::Result,
+    error::{Error, Result},
 };
 
 /// Set how many threads a large copy may use, the caller's included: 1 to 1024.
@@ -49,6 +49,14 @@ pub(crate) fn release_the_gil_when_blocking() {
                     .with_detail(signal))
             }
             _ => Ok(()),
+        },
+        report: |error| {
+            Python::try_attach(|py| {
+                // The destructor may run while another exception is on its way.
+                let pending = PyErr::take(py);
+                PyErr::from(Error::from(error)).write_unraisable(py, None);
+                pending.into_iter().for_each(|raised| raised.restore(py));
+            });
         },
     });
 }

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use pyo3::{
-    IntoPyObjectExt, PyTraverseError, PyVisit,
+    PyTraverseError, PyVisit,
     basic::CompareOp,
     exceptions::PyTypeError,
     prelude::*,
@@ -17,7 +17,8 @@ use strideview::{
 use crate::{
     base::{
         args::{self, Any},
-        error::Result,
+        error::{Result, bail},
+        faults::reported,
         glue::{Imported, imported},
         index,
         layout::PyLayout,
@@ -107,8 +108,9 @@ impl PyView {
     }
 
     fn __setitem__(&self, key: &Any, value: &Any) -> Result<()> {
-        let assign =
-            |dst: &View, value| source::assigned(value, dst, |source| source.write_to(dst));
+        let assign = |dst: &View, value| {
+            source::assigned(value, dst, |source| reported(key.py(), || source.write_to(dst)))
+        };
         match key.cast_exact::<PyString>() {
             Ok(name) => assign(&self.inner.field(name.to_str()?)?, value),
             Err(_) if key.is_exact_instance_of::<PyEllipsis>() => self
@@ -160,19 +162,17 @@ impl PyView {
         imported!(slf.py(), "strideview._values", "printed").call1((slf,))
     }
 
+    /// By identity, as a tensor's is.
     fn __hash__(slf: &Bound<Self>) -> usize {
         slf.as_ptr().addr().rotate_right(4)
     }
 
-    /// NumPy's comparison of the values, except that a view equals only the same view.
+    /// NumPy's comparison of the values.
     fn __richcmp__<'py>(
         slf: &Bound<'py, Self>,
         other: &Any<'py>,
         op: CompareOp,
     ) -> PyResult<Any<'py>> {
-        if matches!(op, CompareOp::Eq | CompareOp::Ne) && other.is_instance_of::<Self>() {
-            return (slf.is(other) == matches!(op, CompareOp::Eq)).into_bound_py_any(slf.py());
-        }
         imported!(slf.py(), "strideview._values", "compared").call1((slf, other, op as u8))
     }
 
@@ -251,11 +251,18 @@ impl PyView {
         self.converted(py.get_type::<PyComplex>())
     }
 
-    /// As for any sequence, whether it has a length; a 0-d view is its element.
+    /// As NumPy's: the truth of the only element.
     fn __bool__(&self, py: Python) -> Result<bool> {
-        match self.inner.shape() {
-            [] => Ok(scalar::read(py, &self.inner)?.is_truthy()?),
-            [len, ..] => Ok(*len > 0),
+        match self.geometry().size() {
+            1 if self.inner.dtype().scalar().is_some() => {
+                Ok(scalar::read(py, &self.inner)?.is_truthy()?)
+            }
+            1 => Ok(snapshot(py, &self.inner)?.is_truthy()?),
+            size => bail!(
+                Layout,
+                "the truth value of a view of {size} elements is ambiguous. Use np.any(v), \
+                 np.all(v) or v.size > 0."
+            ),
         }
     }
 

@@ -111,7 +111,9 @@ impl Capsule {
             return Err(buffer_error(why));
         }
         // Consumers ignore the read-only flag.
-        strideview::embed::tolerate_writes(view)?;
+        if let Some(apart) = strideview::embed::apart_from_file(view)? {
+            return self.of(&Bound::new(py, PyView::new(py, apart.as_readonly(), None)?)?);
+        }
         let (layout, ndim) = (view.layout(), view.layout().ndim());
         let mut geometry: Vec<i64> = layout.shape().iter().map(|&len| len as i64).collect();
         geometry.last_mut().into_iter().for_each(|last| *last /= layout.block_size() as i64);

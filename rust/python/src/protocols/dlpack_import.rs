@@ -47,7 +47,8 @@ fn take<'py, T: Managed>(capsule: &Any<'py>) -> PyResult<Option<(*mut T, Any<'py
     Ok(Some((managed, owner.into_any())))
 }
 
-pub(crate) fn dlpack_loan<'py>(capsule: &Any<'py>) -> Result<Loan<'py>> {
+/// A capsule of DLPack before 1.0 cannot say whether it may be written: `legacy_writable` does.
+pub(crate) fn dlpack_loan<'py>(capsule: &Any<'py>, legacy_writable: bool) -> Result<Loan<'py>> {
     if let Some((managed, owner)) = take::<Versioned>(capsule)? {
         // SAFETY: the owner keeps it live, and every version starts with its number.
         let [major, minor] = unsafe { (*managed).version };
@@ -66,8 +67,8 @@ pub(crate) fn dlpack_loan<'py>(capsule: &Any<'py>) -> Result<Loan<'py>> {
         };
     }
     match take::<Legacy>(capsule)? {
-        // SAFETY: it is a live tensor. It cannot say whether it may be written, so it is not.
-        Some((managed, owner)) => unsafe { loan((*managed).tensor, false, owner) },
+        // SAFETY: it is a live tensor. The caller knows its producer if it lets it be written.
+        Some((managed, owner)) => unsafe { loan((*managed).tensor, legacy_writable, owner) },
         None => Err(buffer_error("the capsule is not a DLPack tensor, or has been used")),
     }
 }

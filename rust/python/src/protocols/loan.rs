@@ -111,7 +111,11 @@ impl<'py> Loan<'py> {
         let Range { start, end } = self.addresses();
         let accept = guard.getattr(pyo3::intern!(guard.py(), "accept"))?;
         let writable = Imported(&accept).call1((self.lender, start, end))?.is_truthy()?;
-        Ok(Self { writable: self.writable && writable, lender: guard, ..self })
+        let real =
+            Some(guard.getattr(pyo3::intern!(guard.py(), "dtype"))?).filter(|it| !it.is_none());
+        let dtype = real.map_or(Ok(self.dtype), |real| dtype::parse(&real))?;
+        assert_eq!(dtype.itemsize(), self.layout.itemsize());
+        Ok(Self { writable: self.writable && writable, dtype, lender: guard, ..self })
     }
 
     /// Refuses an offset from a null pointer, which is what a tensor with no storage exports.

@@ -131,15 +131,16 @@ pub(super) fn holds(storage: &Any, bytes: &Range<usize>) -> bool {
     extent.is_some_and(|(start, len)| 0 < start && start <= bytes.start && bytes.end - start <= len)
 }
 
-/// The elements of a plain tensor, and a guard that keeps them valid.
-pub(crate) fn tensor_loan<'py>(object: &Any<'py>) -> Option<Loan<'py>> {
+/// The elements of a plain tensor, and a guard that keeps them valid. It `lasts` if that is for more
+/// than one call.
+pub(crate) fn tensor_loan<'py>(object: &Any<'py>, lasts: bool) -> Option<Loan<'py>> {
     let (py, class) = (object.py(), Class::of(object)?);
     if object.getattr(intern!(py, "requires_grad")).ok()?.is_truthy().ok()? {
         return None;
     }
     let (Described { first, dtype, shape, strides }, storage) =
         (class.describe(object)?, storage(object)?);
-    let hold = || imported!(py, "strideview._torch", "Hold").call1((&storage, object));
+    let hold = || imported!(py, "strideview._torch", "Hold").call1((&storage, object, lasts));
     // SAFETY: the loan is kept only if its bytes lie in the storage, which the guard then holds still.
     let loan = unsafe { Loan::new(first, dtype, (&shape, Some(&strides)), true, hold().ok()?) };
     loan.ok().filter(|loan| holds(&storage, &loan.addresses()))

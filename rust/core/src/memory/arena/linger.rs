@@ -57,7 +57,7 @@ fn extend(store: Arc<Store>, is_new: bool) {
     if known.is_none() && !is_new {
         return;
     }
-    all.is_watched = all.is_watched || blocking::builder().spawn(watch).is_ok();
+    all.is_watched = all.is_watched || blocking::spawn(watch).is_ok();
     match known {
         Some(i) => all.stores[i].1 = Instant::now(),
         None if all.is_watched => all.stores.push((store.clone(), Instant::now())),

@@ -49,7 +49,7 @@ pub(crate) struct Program<P = Pass> {
     /// Each has room to be moved on by less than [`ALIASED`].
     pub double_buffer: Option<[usize; 2]>,
     /// The bytes of scratch taken so far.
-    scratch: usize,
+    pub scratch: usize,
 }
 
 impl<P> Program<P> {

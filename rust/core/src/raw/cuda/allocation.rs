@@ -109,7 +109,7 @@ impl Drop for Allocation {
         let (device, size) = (block.device, block.size);
         let mut spares = spares(device);
         if !spares.is_watched && spares.shelf.bytes() + size > UNWATCHED && size <= spares.room {
-            spares.is_watched = blocking::builder().spawn(move || watch(device)).is_ok();
+            spares.is_watched = blocking::spawn(move || watch(device)).is_ok();
         }
         let room = if spares.is_watched { spares.room.max(UNWATCHED) } else { UNWATCHED };
         let evicted = spares.shelf.put(block, size, room);

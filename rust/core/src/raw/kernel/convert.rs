@@ -8,12 +8,13 @@ use std::ops::{Add, Mul};
 
 use super::{
     Background, Places,
-    element::{Bfloat, Half, Number, Odd, Truth},
+    element::{Bfloat, Half, Misfit, Number, Odd, Truth},
     vector::{Portable, Vector},
 };
 use crate::{
     dtype::{Scalar, float8::Float8},
     plan::{Convert, Factors, LINE, tuning::TURN},
+    raw::Faults,
 };
 
 /// Evaluates `$body` with `$T` as the [`Number`] of a scalar that is not a one-byte float.
@@ -29,6 +30,19 @@ macro_rules! with_number {
             other => unreachable!("{other:?} converts only to and from F32"),
         }
     };
+}
+
+/// The fault of this conversion, if any, that only the CPU's flags show.
+pub(super) fn flagged<V: Vector>(row: &Convert) -> Option<Faults> {
+    use Scalar::*;
+    match (row.from, row.to) {
+        _ if row.factors.is_some() => Some(Faults::OVERFLOW),
+        (F64 | C128, F32 | C64) | (_, F16) => Some(Faults::OVERFLOW),
+        (F16 | Bf16 | F32 | F64, U8 | I8 | U16 | I16 | I32) if V::TRUNCATES => {
+            Some(Faults::INVALID)
+        }
+        _ => None,
+    }
 }
 
 /// # Safety
@@ -58,28 +72,30 @@ pub(super) unsafe fn run<V: Vector>(
         match (from, to, Float8::of(from), Float8::of(to)) {
             (_, F32, Some(format), _) => rows.run::<V>(
                 #[inline(always)]
-                move |dst, src, count, _| map(dst, src, 0..count, |_, x| format.decode(x)),
+                move |dst, src, count, _| {
+                    map::<_, f32, f32>(dst, src, 0..count, |_, x| format.decode(x))
+                },
             ),
             (F32, _, _, Some(format)) => rows.run::<V>(
                 #[inline(always)]
-                move |dst, src, count, _| map(dst, src, 0..count, |_, x| format.encode(x)),
+                move |dst, src, count, _| encode_row(format, dst, src, count),
             ),
             (F32, F16, ..) => rows.run::<V>(
                 #[inline(always)]
                 move |dst, src, count, _| {
-                    map(dst, src, V::narrow_halves(dst, src, count)..count, cast::<f32, Half>)
+                    map::<f32, _, Half>(dst, src, V::narrow_halves(dst, src, count)..count, same)
                 },
             ),
             (F32, Bf16, ..) => rows.run::<V>(
                 #[inline(always)]
                 move |dst, src, count, _| {
-                    map(dst, src, V::narrow_bfloats(dst, src, count)..count, cast::<f32, Bfloat>)
+                    map::<f32, _, Bfloat>(dst, src, V::narrow_bfloats(dst, src, count)..count, same)
                 },
             ),
             (F16, F32, ..) => rows.run::<V>(
                 #[inline(always)]
                 move |dst, src, count, _| {
-                    map(dst, src, V::widen_halves(dst, src, count)..count, cast::<Half, f32>)
+                    map::<Half, _, f32>(dst, src, V::widen_halves(dst, src, count)..count, same)
                 },
             ),
             _ => {
@@ -104,6 +120,11 @@ pub(super) unsafe fn run<V: Vector>(
 #[inline(always)]
 fn cast<S: Number, D: Number>(_index: usize, x: S) -> D {
     D::narrow(x.widen())
+}
+
+#[inline(always)]
+fn same<S>(_index: usize, x: S) -> S {
+    x
 }
 
 struct Rows<'a, 'b> {
@@ -154,24 +175,31 @@ impl Rows<'_, '_> {
     }
 }
 
+/// Computes a value from each element in `range`, and casts it to `D`.
+///
 /// # Safety
 ///
-/// The elements in `range` are valid at both pointers.
+/// Those elements are valid at both pointers.
 #[inline(always)]
-unsafe fn map<S: Number, D: Number>(
+unsafe fn map<S: Number, F: Number, D: Number>(
     dst: *mut u8,
     src: *const u8,
     range: std::ops::Range<usize>,
-    convert: impl Fn(usize, S) -> D,
+    mut compute: impl FnMut(usize, S) -> F,
 ) {
+    let mut lost = Misfit::default();
     for i in range {
         // SAFETY: the caller's promise, and any bytes are a valid `Number`.
         unsafe {
-            dst.cast::<D>()
-                .add(i)
-                .write_unaligned(convert(i, src.cast::<S>().add(i).read_unaligned()))
+            let wide = compute(i, src.cast::<S>().add(i).read_unaligned()).widen();
+            // A `bfloat16` is never too small for a `float16`.
+            if const { !matches!((F::HALF, D::HALF), (Some(Scalar::F16), Some(_))) } {
+                lost.add(D::misfit(wide));
+            }
+            dst.cast::<D>().add(i).write_unaligned(D::narrow(wide))
         }
     }
+    lost.note(D::FAULT);
 }
 
 unsafe fn cast_row<V: Vector, S: Number, D: Number>(dst: *mut u8, src: *const u8, count: usize) {
@@ -180,12 +208,83 @@ unsafe fn cast_row<V: Vector, S: Number, D: Number>(dst: *mut u8, src: *const u8
         V::enter(
             #[inline(always)]
             move || {
-                let is_slow = const { V::LANES > 1 && S::IS_BINARY_FLOAT && D::TRUNCATES_WIDE };
-                if !(is_slow && truncate_row::<S, D>(dst, src, count)) {
-                    map(dst, src, 0..count, cast::<S, D>)
+                let truncates = const { V::TRUNCATES && S::IS_BINARY_FLOAT };
+                let is_half = const { V::HAS_HALVES && matches!(D::HALF, Some(Scalar::F16)) };
+                let is_float = S::IS_BINARY_FLOAT || S::HALF.is_some();
+                if is_half && (S::IS_BINARY_FLOAT || size_of::<S>() > 8) {
+                    narrowed::<V, S, Odd, D>(dst, src, count, false, cast)
+                } else if is_half {
+                    narrowed::<V, S, f32, D>(dst, src, count, false, cast)
+                } else if V::TRUNCATES
+                    && is_float
+                    && D::FAULT == Faults::INVALID
+                    && !D::TRUNCATES_WIDE
+                {
+                    truncate_narrow_row::<V, S, D>(dst, src, count)
+                } else if !(truncates && D::TRUNCATES_WIDE && truncate_row::<S, D>(dst, src, count))
+                {
+                    map::<S, S, D>(dst, src, 0..count, same)
                 }
             },
         )
+    }
+}
+
+/// Casts `f32`s to a one-byte float. It then looks for overflows among the results, which are fewer bytes.
+///
+/// # Safety
+///
+/// `count` elements are valid at both pointers.
+#[inline(always)]
+unsafe fn encode_row(format: Float8, dst: *mut u8, src: *const u8, count: usize) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        map::<f32, u8, u8>(dst, src, 0..count, |_, x| format.encode(x));
+        let is_special = |i| format.is_special(dst.add(i).read());
+        let is_lost = |i| is_special(i) && src.cast::<f32>().add(i).read_unaligned().is_finite();
+        if (0..count).fold(0, |any, i| any | u8::from(is_special(i))) != 0
+            && (0..count).any(is_lost)
+        {
+            Faults::OVERFLOW.note();
+        }
+    }
+}
+
+/// Truncates floats by way of 32-bit integers, with the instruction that flags what does not fit.
+///
+/// # Safety
+///
+/// The CPU has the instruction set, and `count` elements are valid at both pointers.
+#[inline(always)]
+unsafe fn truncate_narrow_row<V: Vector, S: Number, D: Number>(
+    dst: *mut u8,
+    src: *const u8,
+    count: usize,
+) {
+    const GROUP: usize = 32;
+    let size = size_of::<S>();
+    // SAFETY: the caller's promise; each group is among the `count`.
+    unsafe {
+        for first in (0..count / GROUP).map(|group| group * GROUP) {
+            let mut whole = [[0; 8]; GROUP / 8];
+            for (i, eight) in whole.iter_mut().enumerate() {
+                let (from, mut floats) = (src.add((first + 8 * i) * size), [0_f32; 8]);
+                let wide = floats.as_mut_ptr().cast();
+                match S::HALF {
+                    Some(Scalar::F16) => _ = V::widen_halves(wide, from, 8),
+                    Some(_) => map::<S, S, f32>(wide, from, 0..8, same),
+                    None => {}
+                }
+                *eight = V::truncated(if size == 2 { wide } else { from }, size == 8);
+            }
+            map::<i32, i32, D>(
+                dst.cast::<D>().add(first).cast(),
+                whole.as_ptr().cast(),
+                0..GROUP,
+                same,
+            );
+        }
+        map::<S, S, D>(dst, src, count / GROUP * GROUP..count, same)
     }
 }
 
@@ -276,11 +375,10 @@ unsafe fn narrowed<V: Vector, S: Number, F: Number, D: Number>(
     let by_groups = D::HALF.is_some() && V::HAS_HALVES;
     let streams = streams && by_groups && dst.addr().is_multiple_of(2);
     let mut done = if streams { count.min(dst.addr().wrapping_neg() % V::BYTES / 2) } else { 0 };
-    let one = |i, x| cast::<F, D>(i, compute(i, x));
     // SAFETY: the caller has the instruction set, and `count` valid elements on each side. Halves
     // are computed as `f32`s; `GROUP` of them fill a vector, and streaming starts on an aligned one.
     unsafe {
-        map(dst, src, 0..done, one);
+        map::<S, F, D>(dst, src, 0..done, &compute);
         while by_groups && done + GROUP <= count {
             let items = src.cast::<S>().add(done).cast::<[S; GROUP]>().read_unaligned();
             let mut group = [compute(done, items[0]); GROUP];
@@ -301,6 +399,6 @@ unsafe fn narrowed<V: Vector, S: Number, F: Number, D: Number>(
             }
             done += GROUP;
         }
-        map(dst, src, done..count, one);
+        map::<S, F, D>(dst, src, done..count, &compute);
     }
 }

@@ -11,7 +11,7 @@ use super::neon::Neon;
 use super::x86::{Avx2, Avx512, Sse2};
 use super::{
     Cursor, Runner,
-    element::{Bfloat, Half, Number, Wide},
+    element::{Bfloat, Half, Misfit, Number, Wide},
     isa::{Set, with_vector},
     vector::{Portable, Vector, opaque, prefetch},
 };
@@ -21,6 +21,7 @@ use crate::{
         decode::{Codes, GROUP, RUN, Sink, codebook, floats, simple, superblock},
     },
     plan::{Axis, LANE, LINE},
+    raw::{Faults, faults},
 };
 
 const GROUPS: usize = RUN / GROUP;
@@ -154,14 +155,14 @@ impl Runner {
         self.streamed |= decode.streams;
         // SAFETY: `Isa` proves the instruction set, `pointer` has checked every row, each type has
         // the size of the scalar that selects it, and `drop` fences the streaming stores.
-        unsafe {
+        faults::watching(Faults::OVERFLOW, || unsafe {
             with_vector!(self.isa, V => match to {
                 Scalar::F32 => run::<V, f32>(decode, ends),
                 Scalar::F16 => run::<V, Half>(decode, ends),
                 Scalar::Bf16 => run::<V, Bfloat>(decode, ends),
                 _ => unreachable!("blocks are not decoded to {to:?}"),
             })
-        }
+        })
     }
 }
 
@@ -271,9 +272,12 @@ unsafe fn narrowed<V: Vector, D: Number>(values: [f32; GROUP]) -> [D; GROUP] {
         }
     };
     if done < GROUP {
+        let mut lost = Misfit::default();
         for (slot, &value) in narrow.iter_mut().zip(&values) {
             *slot = D::narrow(Wide::Single(value, 0.0));
+            lost.add(D::misfit(Wide::Single(value, 0.0)));
         }
+        lost.note(D::FAULT);
     }
     narrow
 }

@@ -45,6 +45,7 @@ use vector::{Portable, Vector};
 #[cfg(target_arch = "x86_64")]
 use x86::{Avx2, Avx512, Sse2};
 
+use super::faults;
 use crate::plan::{Caps, Convert, Kernel, Pass};
 
 /// Runs passes on one thread.
@@ -124,7 +125,13 @@ unsafe fn dispatch<V: Vector>(
             #[cfg(target_arch = "x86_64")]
             Kernel::Braid(braid) if V::CAPS.braids => braid::run(places, braid, background),
             Kernel::Braid(_) => unreachable!("a braid was planned for another instruction set"),
-            Kernel::Convert(row) => convert::run::<V>(places, row, factors, background),
+            Kernel::Convert(row) => {
+                let mut run = || convert::run::<V>(places, row, factors, background);
+                match convert::flagged::<V>(row) {
+                    Some(fault) => faults::watching(fault, run),
+                    None => run(),
+                }
+            }
         }
     }
 }

@@ -124,10 +124,19 @@ pub(super) trait Vector: Copy {
         0
     }
 
-    /// Likewise to `bf16`, but it stops before any NaN.
+    /// Likewise to `bf16`, but it stops before any value that is not finite as one, or is nearly so.
     #[inline(always)]
     unsafe fn narrow_bfloats(_dst: *mut u8, _src: *const u8, _count: usize) -> usize {
         0
+    }
+
+    /// Whether [`truncated`](Self::truncated) may be used.
+    const TRUNCATES: bool = false;
+
+    /// Eight `f32`s, or `f64`s, as integers. One that does not fit is the lowest, and sets the CPU's flag.
+    #[inline(always)]
+    unsafe fn truncated(_src: *const u8, _are_doubles: bool) -> [i32; 8] {
+        unreachable!("it has no such instruction")
     }
 
     /// The reverse of [`narrow_halves`](Self::narrow_halves).

@@ -8,7 +8,10 @@ use std::{
     mem::transmute,
 };
 
-use super::vector::{Portable, Vector};
+use super::{
+    element::BFLOAT_OVERFLOW,
+    vector::{Portable, Vector},
+};
 use crate::plan::Caps;
 
 /// One lane. With `SSSE3` it is the half of an [`Avx2`], and can shuffle.
@@ -280,7 +283,8 @@ impl<const AVX512: bool> Vector for Avx<AVX512> {
             unsafe {
                 if AVX512 {
                     let floats = _mm512_loadu_ps(src.add(64 * i).cast());
-                    if _mm512_cmpunord_ps_mask(floats, floats) != 0 {
+                    let limit = _mm512_set1_ps(f32::from_bits(BFLOAT_OVERFLOW));
+                    if _mm512_cmp_ps_mask::<_CMP_NLT_UQ>(_mm512_abs_ps(floats), limit) != 0 {
                         return 16 * i;
                     }
                     let bits = _mm512_castps_si512(floats);
@@ -294,23 +298,45 @@ impl<const AVX512: bool> Vector for Avx<AVX512> {
                     continue;
                 }
                 let (a, b) = (Self::load(src.add(64 * i)).0, Self::load(src.add(64 * i + 32)).0);
-                let nan =
-                    _mm256_cmp_ps::<_CMP_UNORD_Q>(_mm256_castsi256_ps(a), _mm256_castsi256_ps(b));
-                if _mm256_movemask_ps(nan) != 0 {
+                // Each lane becomes its four lower halves, and then its four upper ones.
+                let apart = _mm256_broadcastsi128_si256(_mm_setr_epi8(
+                    0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15,
+                ));
+                let apart = hidden(apart);
+                let (a, b) = (_mm256_shuffle_epi8(a, apart), _mm256_shuffle_epi8(b, apart));
+                let (low, high) = (_mm256_unpacklo_epi64(a, b), _mm256_unpackhi_epi64(a, b));
+                let size = _mm256_and_si256(high, _mm256_set1_epi16(0x7fff));
+                let safe = _mm256_set1_epi16((BFLOAT_OVERFLOW >> 16) as i16 - 1);
+                if _mm256_movemask_epi8(_mm256_cmpgt_epi16(size, safe)) != 0 {
                     return 16 * i;
                 }
-                let mut words = [a, b];
-                for bits in &mut words {
-                    let odd =
-                        _mm256_and_si256(_mm256_srli_epi32::<16>(*bits), _mm256_set1_epi32(1));
-                    let half = _mm256_add_epi32(odd, _mm256_set1_epi32(0x7fff));
-                    *bits = _mm256_srli_epi32::<16>(_mm256_add_epi32(*bits, half));
-                }
-                let rounded = _mm256_packus_epi32(words[0], words[1]);
+                // It rounds up if `low` is above 0x8000, or is that and `high` is odd.
+                let odd = _mm256_and_si256(high, _mm256_set1_epi16(1));
+                let above = _mm256_xor_si256(
+                    _mm256_or_si256(low, odd),
+                    hidden(_mm256_set1_epi16(i16::MIN)),
+                );
+                let rounded =
+                    _mm256_sub_epi16(high, _mm256_cmpgt_epi16(above, _mm256_setzero_si256()));
                 Self(_mm256_permute4x64_epi64::<0xd8>(rounded)).store(dst.add(32 * i));
             }
         }
         count / 16 * 16
+    }
+
+    const TRUNCATES: bool = true;
+
+    #[inline(always)]
+    unsafe fn truncated(src: *const u8, are_doubles: bool) -> [i32; 8] {
+        // SAFETY: the caller has the instruction set, and eight valid floats.
+        bytemuck::must_cast(unsafe {
+            if are_doubles {
+                let four = |at: usize| _mm256_loadu_pd(src.add(at).cast());
+                _mm256_set_m128i(_mm256_cvttpd_epi32(four(32)), _mm256_cvttpd_epi32(four(0)))
+            } else {
+                _mm256_cvttps_epi32(_mm256_loadu_ps(src.cast()))
+            }
+        })
     }
 
     #[inline(always)]
@@ -324,4 +350,15 @@ impl<const AVX512: bool> Vector for Avx<AVX512> {
         }
         count / 8 * 8
     }
+}
+
+/// Hides a constant from the optimiser, which would turn its uses into more instructions.
+#[inline]
+#[target_feature(enable = "avx")]
+fn hidden(mut constant: __m256i) -> __m256i {
+    // SAFETY: there are no instructions.
+    unsafe {
+        asm!("/* {0} */", inout(ymm_reg) constant, options(pure, nomem, nostack, preserves_flags))
+    };
+    constant
 }

@@ -5,7 +5,7 @@
 //! while its writer lives: the next draft for that target removes one that is not.
 
 use std::{
-    fs::File,
+    fs::{self, File, Metadata},
     hash::{DefaultHasher, Hash, Hasher},
     io,
     path::{Path, PathBuf},
@@ -32,13 +32,20 @@ pub(crate) struct Draft {
     hidden: Option<PathBuf>,
 }
 
-/// Where a write to `path` would land, even if nothing is there yet.
+/// Whether the file is named by a hash of its contents, as in the caches of Hugging Face, git-annex
+/// and DVC. Other contents under that name would spoil the cache.
+fn is_cached(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+    name.split(|byte| !byte.is_ascii_hexdigit()).any(|digits| digits.len() >= 30)
+}
+
+/// Where a write to `path` would land, even if nothing is there yet. It stops short of a cache.
 fn follow_links(path: &Path) -> io::Result<PathBuf> {
     let mut path = std::path::absolute(path)?;
     for _ in 0..MAX_LINKS {
         match path.read_link() {
-            Ok(link) => path = path.parent().unwrap_or(&path).join(link),
-            Err(_) => return Ok(path),
+            Ok(link) if !is_cached(&link) => path = path.parent().unwrap_or(&path).join(link),
+            _ => return Ok(path),
         }
     }
     Err(family::too_many_links())
@@ -68,13 +75,31 @@ fn with_hidden_name<T>(
     Err(family::already_exists())
 }
 
-fn create_locked(name: &Path) -> io::Result<File> {
-    let file = files::create_new(name)?;
+pub(super) fn create_locked(name: &Path, model: Option<&Metadata>) -> io::Result<File> {
+    let file = files::create_new(name, model)?;
     // Until it is locked, another writer can take it for abandoned.
     if matches!(files::try_claim(&file), Ok(false)) || !is_named(&file, name) {
         return Err(family::already_exists());
     }
     Ok(file)
+}
+
+/// Removes the file at `name` if whoever locked it has died. If there is no telling, as without locks,
+/// that is assumed of a file that `is_brief` and a minute old.
+pub(super) fn remove_unless_locked(name: &Path, is_brief: bool) {
+    let is_old =
+        || Some(name.symlink_metadata().ok()?.modified().ok()?.elapsed().ok()?.as_secs() > 60);
+    // NFS locks a file only if it is open for writing.
+    match files::open(name, true).and_then(|file| Ok((files::try_claim(&file)?, file))) {
+        Ok((true, file)) if is_named(&file, name) => _ = files::remove(name),
+        Err(_) if is_brief && is_old() == Some(true) => _ = files::remove(name),
+        _ => {}
+    }
+}
+
+/// Gives a file a second name, or where the file system has no links, another.
+pub(crate) fn link_or_rename(from: &Path, to: &Path) -> io::Result<()> {
+    family::uninterrupted(|| fs::hard_link(from, to)).or_else(|_| files::replace(from, to))
 }
 
 impl Draft {
@@ -90,35 +115,34 @@ impl Draft {
 
     /// One with the permissions of `model`. A link at `target` is replaced and not followed.
     pub fn like(target: &Path, model: &Path) -> io::Result<Self> {
-        let (target, old) = (target.to_owned(), model.metadata().ok());
+        let (target, old) = (target.to_owned(), family::uninterrupted(|| model.metadata()).ok());
         old.as_ref().map_or(Ok(()), files::require_regular)?;
-        let draft = match system::unnamed_file(target.parent().unwrap_or(&target)) {
+        let draft = match system::unnamed_file(target.parent().unwrap_or(&target), old.as_ref()) {
             Ok(file) => Self { file, target, hidden: None },
-            Err(_) => Self::named(target)?,
+            Err(_) => Self::named(target, old.as_ref())?,
         };
         if let Some(old) = old {
-            files::copy_permissions(&old, &draft.file)?;
+            files::copy_permissions(&old, &draft.file);
         }
         Ok(draft)
     }
 
-    fn named(target: PathBuf) -> io::Result<Self> {
-        let (file, name) = with_hidden_name(&target, create_locked)?;
+    fn named(target: PathBuf, model: Option<&Metadata>) -> io::Result<Self> {
+        let (file, name) = with_hidden_name(&target, |name| create_locked(name, model))?;
         Ok(Self { file, target, hidden: Some(name) })
     }
 
     /// Removes the file at `name` if it is a draft whose writer has died.
     pub fn remove_if_abandoned(name: &Path) {
-        // NFS locks a file only if it is open for writing.
-        if name
-            .file_name()
-            .is_some_and(|name| name.as_encoded_bytes().starts_with(HIDDEN.as_bytes()))
-            && let Ok(file) = files::open(name, true)
-            && matches!(files::try_claim(&file), Ok(true))
-            && is_named(&file, name)
-        {
-            let _ = files::remove(name);
+        let parts =
+            name.file_name().and_then(|it| it.to_str()?.strip_prefix(HIDDEN)?.split_once('-'));
+        if parts.is_some_and(|(hash, number)| hash.len() == 16 && number.parse::<usize>().is_ok()) {
+            remove_unless_locked(name, false);
         }
+    }
+
+    pub fn target(&self) -> &Path {
+        &self.target
     }
 
     pub fn file(&self) -> &File {
@@ -139,6 +163,12 @@ impl Draft {
             self.hidden = Some(with_hidden_name(&self.target, link)?.1);
         }
         Ok(())
+    }
+
+    /// Like [`publish`](Self::publish), under another name in the same folder.
+    pub fn publish_as(mut self, target: &Path) -> io::Result<()> {
+        self.target = target.into();
+        self.publish()
     }
 
     /// Puts it in the target's place: in one step, unless that is in use on Windows.
@@ -178,12 +208,13 @@ mod tests {
         let folder = tempfile::tempdir()?;
         let (target, count) =
             (folder.path().join("a"), || folder.path().read_dir().unwrap().count());
-        let mut dead = Draft::named(target.clone())?;
+        let mut dead = Draft::named(target.clone(), None)?;
         dead.hidden = None;
         drop(dead);
         assert_eq!(count(), 1);
 
-        let (first, second) = (Draft::named(target.clone())?, Draft::named(target.clone())?);
+        let (first, second) =
+            (Draft::named(target.clone(), None)?, Draft::named(target.clone(), None)?);
         assert_eq!(count(), 2);
         first.file().write_all(b"first")?;
         first.publish()?;

@@ -1,7 +1,12 @@
 //! What macOS and Windows have in place of calls that only Linux has: nothing, or an error that
 //! says so.
 
-use std::{fs::File, io, ops::Range, path::Path};
+use std::{
+    fs::{File, Metadata},
+    io,
+    ops::Range,
+    path::Path,
+};
 
 fn unsupported<T>() -> io::Result<T> {
     Err(io::Error::new(io::ErrorKind::Unsupported, "only Linux has it"))
@@ -9,7 +14,7 @@ fn unsupported<T>() -> io::Result<T> {
 
 pub(crate) fn advise_huge_pages(_start: *mut u8, _len: usize) {}
 
-pub(super) fn unnamed_file(_folder: &Path) -> io::Result<File> {
+pub(super) fn unnamed_file(_folder: &Path, _model: Option<&Metadata>) -> io::Result<File> {
     unsupported()
 }
 

@@ -13,6 +13,7 @@ compile_error!("strideview runs on Linux, macOS and Windows");
 
 mod draft;
 mod place;
+mod turn;
 
 #[cfg(unix)]
 mod unix;
@@ -43,17 +44,17 @@ mod lacking;
 #[cfg(any(not(target_os = "linux"), strideview_as_macos))]
 pub(crate) use folder as shm;
 
-pub(crate) use draft::Draft;
+pub(crate) use draft::{Draft, link_or_rename};
 #[cfg(feature = "cuda")]
 pub(crate) use family::inherited::map_inherited;
 pub(crate) use family::{
-    Descriptor, descriptors,
-    files::{Turn, identity_at, open, remove, require_regular, status},
+    Descriptor, already_exists, descriptors,
+    files::{identity_at, open, require_regular, status, sync, sync_folder, unlink},
     fork, has_mapping_limit, locks, mapping_limits, not_found, now, out_of_memory, page_size,
-    pages::{allow_writes, map_guarded, rations_private_pages},
-    random_id,
+    random_id, rations_private_pages,
 };
 pub(crate) use place::{Identity, Place};
 pub(crate) use system::{
     advise_huge_pages, available_bytes, cache, cache_bytes, dmabuf, futex, stack_bounds,
 };
+pub(crate) use turn::Turn;

@@ -4,6 +4,8 @@ use std::{fs::File, io, io::IoSliceMut, ops::Range, os::fd::AsRawFd};
 
 use rustix::io::{Errno, ReadWriteFlags};
 
+use crate::raw::sys::unix::uninterrupted;
+
 /// Whether the page of `file` at `offset`, which is mapped at `address`, can be read without the disk.
 pub(crate) fn is_cached(file: &File, offset: usize, address: usize) -> bool {
     let (page, mut answer) = (address & !(rustix::param::page_size() - 1), 1_u8);
@@ -40,13 +42,22 @@ pub(crate) fn start_writing(file: &File, bytes: Range<u64>) {
 
 /// Gives a new file `len` zero bytes, with room on the disk for all of them.
 pub(crate) fn reserve(file: &File, len: usize) -> io::Result<()> {
-    if len == 0 {
-        return Ok(());
+    // Finding that out a step at a time would fill the disk first.
+    if rustix::fs::fstatvfs(file).is_ok_and(|disk| {
+        disk.f_blocks > 0 && len as u64 > disk.f_bfree.saturating_mul(disk.f_frsize)
+    }) {
+        return Err(Errno::NOSPC.into());
     }
-    // SAFETY: it takes no pointer. The C library writes zeros where the file system cannot reserve.
-    match unsafe { libc::posix_fallocate(file.as_raw_fd(), 0, len as _) } {
-        libc::EINTR => reserve(file, len),
-        0 => Ok(()),
-        code => Err(io::Error::from_raw_os_error(code)),
-    }
+    // A signal undoes a call on tmpfs, so one for a large file might never end under a timer.
+    const STEP: usize = 1 << 20;
+    (0..len).step_by(STEP).try_for_each(|at| {
+        let len = STEP.min(len - at);
+        // SAFETY: it takes no pointer. The C library writes zeros where the file system cannot reserve.
+        uninterrupted(|| {
+            match unsafe { libc::posix_fallocate(file.as_raw_fd(), at as _, len as _) } {
+                0 => Ok(()),
+                code => Err(io::Error::from_raw_os_error(code)),
+            }
+        })
+    })
 }

@@ -8,7 +8,7 @@ mod peer;
 pub(crate) mod shm;
 
 use std::{
-    fs::File,
+    fs::{File, Metadata},
     io,
     mem::MaybeUninit,
     ops::Range,
@@ -18,6 +18,8 @@ use std::{
 
 pub(crate) use available::available_bytes;
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
+
+use super::unix::{files, uninterrupted};
 
 /// Asks for huge pages under the whole pages of these bytes. A refusal only costs speed.
 pub(crate) fn advise_huge_pages(start: *mut u8, len: usize) {
@@ -60,14 +62,17 @@ fn path_of(descriptor: impl AsFd) -> PathBuf {
 }
 
 /// A new file in `folder` that vanishes with its last descriptor unless it is given a name.
-pub(super) fn unnamed_file(folder: &Path) -> io::Result<File> {
+pub(super) fn unnamed_file(folder: &Path, model: Option<&Metadata>) -> io::Result<File> {
     let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
-    let file = File::from(rustix::fs::open(folder, flags, Mode::from(0o666))?);
+    let mode = Mode::from(files::mode_like(model));
+    let file = File::from(uninterrupted(|| Ok(rustix::fs::open(folder, flags, mode)?))?);
     // Naming it needs procfs, and it is better to learn that before writing it.
     path_of(&file).metadata().map(|_| file)
 }
 
 /// Names an [`unnamed_file`]. It fails if the name is taken.
 pub(super) fn name_file(file: &File, name: &Path) -> io::Result<()> {
-    Ok(rustix::fs::linkat(CWD, path_of(file), CWD, name, AtFlags::SYMLINK_FOLLOW)?)
+    uninterrupted(|| {
+        Ok(rustix::fs::linkat(CWD, path_of(file), CWD, name, AtFlags::SYMLINK_FOLLOW)?)
+    })
 }

@@ -11,7 +11,6 @@ use rustix::{io::Errno, process::geteuid};
 
 use super::calls;
 pub(in crate::raw::sys) use super::calls::{path_of, user_cache as usual_parent};
-pub(in crate::raw::sys) use crate::raw::sys::unix::files::create_new as create;
 use crate::raw::sys::unix::{files, locks, page_size};
 
 /// A growing file has its full length from the start, as a hole. The only call that would lengthen
@@ -31,6 +30,10 @@ pub(in crate::raw::sys) fn own_folder(parent: &Path) -> io::Result<PathBuf> {
         return Err(io::Error::other(why));
     }
     Ok(folder)
+}
+
+pub(in crate::raw::sys) fn create(path: &Path) -> io::Result<File> {
+    files::create_new(path, None)
 }
 
 pub(in crate::raw::sys) fn free_bytes(folder: &Path) -> io::Result<u64> {

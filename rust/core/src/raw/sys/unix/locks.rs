@@ -18,10 +18,12 @@ pub(in crate::raw::sys) fn byte_lock(
     let mut lock: libc::flock = unsafe { std::mem::zeroed() };
     (lock.l_type, lock.l_start, lock.l_len) = (kind, at as _, 1);
     // SAFETY: the descriptor is open, and every lock command takes a pointer to one `flock`.
-    match unsafe { libc::fcntl(file.as_raw_fd(), command, &raw mut lock) } {
-        -1 => Err(io::Error::last_os_error()),
-        _ => Ok(lock.l_type),
-    }
+    super::uninterrupted(|| {
+        match unsafe { libc::fcntl(file.as_raw_fd(), command, &raw mut lock) } {
+            -1 => Err(io::Error::last_os_error()),
+            _ => Ok(lock.l_type),
+        }
+    })
 }
 
 /// Sets a lock that belongs to the open file. Returns whether no other was in the way.

@@ -6,7 +6,6 @@ pub(crate) mod fork;
 #[cfg(feature = "cuda")]
 pub(crate) mod inherited;
 pub(crate) mod locks;
-pub(super) mod pages;
 
 use std::{io, time::Duration};
 
@@ -26,7 +25,7 @@ pub(crate) fn out_of_memory() -> io::Error {
     Errno::NOMEM.into()
 }
 
-pub(super) fn already_exists() -> io::Error {
+pub(crate) fn already_exists() -> io::Error {
     Errno::EXIST.into()
 }
 
@@ -55,6 +54,21 @@ pub(crate) fn random_id() -> io::Result<u128> {
 /// Whether writable private pages, or any addresses, are rationed.
 pub(crate) fn has_mapping_limit() -> bool {
     getrlimit(Resource::Data).current.is_some() || getrlimit(Resource::As).current.is_some()
+}
+
+/// Whether writable private pages should be spared, since even those that map a file are rationed.
+pub(crate) fn rations_private_pages() -> bool {
+    getrlimit(Resource::Data).current.is_some()
+}
+
+/// Repeats a call that a signal has interrupted, as any can be on NFS, SMB and FUSE.
+pub(super) fn uninterrupted<T>(mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    loop {
+        match call() {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            outcome => return outcome,
+        }
+    }
 }
 
 /// What may have made the system refuse a mapping, as words for a message.

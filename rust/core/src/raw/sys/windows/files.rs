@@ -15,7 +15,7 @@ use std::{
 use windows_sys::Win32::{
     Foundation::{
         ERROR_BAD_FILE_TYPE, ERROR_DIRECTORY_NOT_SUPPORTED, ERROR_FILE_EXISTS,
-        ERROR_SHARING_VIOLATION,
+        ERROR_INVALID_FUNCTION, ERROR_NOT_SUPPORTED, ERROR_SHARING_VIOLATION,
     },
     Storage::FileSystem::{
         BY_HANDLE_FILE_INFORMATION, DELETE, FILE_FLAG_BACKUP_SEMANTICS, FILE_FLAG_DELETE_ON_CLOSE,
@@ -78,7 +78,7 @@ pub(crate) fn open(path: &Path, write: bool) -> io::Result<File> {
 }
 
 /// Fails with `AlreadyExists` if the name is taken, even by a file that is being deleted.
-pub(in crate::raw::sys) fn create_new(path: &Path) -> io::Result<File> {
+pub(in crate::raw::sys) fn create_new(path: &Path, _model: Option<&Metadata>) -> io::Result<File> {
     File::create_new(path).map_err(|cause| {
         let is_listed = || {
             let mut names = path.parent()?.read_dir().ok()?.flatten();
@@ -95,9 +95,7 @@ pub(crate) fn require_regular(status: &Metadata) -> io::Result<()> {
 }
 
 /// A new file has the permissions that its folder passes on.
-pub(in crate::raw::sys) fn copy_permissions(_from: &Metadata, _to: &File) -> io::Result<()> {
-    Ok(())
-}
+pub(in crate::raw::sys) fn copy_permissions(_from: &Metadata, _to: &File) {}
 
 /// Marks a file as in use while it is open. A lock on all of it would keep readers out.
 pub(in crate::raw::sys) fn try_claim(file: &File) -> io::Result<bool> {
@@ -105,7 +103,7 @@ pub(in crate::raw::sys) fn try_claim(file: &File) -> io::Result<bool> {
 }
 
 /// Removes a file. If it is mapped, its name stays until its last handle has closed.
-pub(crate) fn remove(path: &Path) -> io::Result<()> {
+pub(in crate::raw::sys) fn remove(path: &Path) -> io::Result<()> {
     fs::remove_file(path).or_else(|cause| match cause.kind() {
         io::ErrorKind::NotFound => Err(cause),
         _ => {
@@ -113,6 +111,12 @@ pub(crate) fn remove(path: &Path) -> io::Result<()> {
             OpenOptions::new().access_mode(DELETE).custom_flags(flags).open(path).map(drop)
         }
     })
+}
+
+/// Frees a file's name, whoever has it mapped. Until its last handle has closed, it has a draft's.
+pub(crate) fn unlink(path: &Path) -> io::Result<()> {
+    let aside = path.with_file_name(format!(".strideview-{:016x}-0", random_id()? as u64));
+    fs::rename(path, &aside).map(|()| _ = remove(&aside))
 }
 
 /// Renames a file over another. One that is in use is first moved aside, so for an instant the name
@@ -123,36 +127,22 @@ pub(in crate::raw::sys) fn replace(from: &Path, to: &Path) -> io::Result<()> {
             let aside = to.with_file_name(format!(".strideview-old-{:032x}", random_id()?));
             fs::rename(to, &aside)?;
             let renamed = fs::rename(from, to);
-            let _ = if renamed.is_ok() { remove(&aside) } else { fs::rename(&aside, to) };
+            let _ = if renamed.is_ok() { unlink(&aside) } else { fs::rename(&aside, to) };
             renamed
         }
         renamed => renamed,
     }
 }
 
-/// A turn at changing the names in a folder. A folder takes no lock, so it is a file there that
-/// nobody else can open, and that ends with its handle.
-pub(crate) struct Turn {
-    _file: File,
-}
-
-impl Turn {
-    pub fn wait(folder: &Path) -> io::Result<Self> {
-        let (mut options, mut denials) = (OpenOptions::new(), 0);
-        options.write(true).create(true).share_mode(0).custom_flags(FILE_FLAG_DELETE_ON_CLOSE);
-        loop {
-            match options.open(folder.join(".strideview-turn")) {
-                Err(cause) if is(&cause, ERROR_SHARING_VIOLATION) => {}
-                // The last turn's file may be in the middle of being deleted.
-                Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied && denials < 100 => {
-                    denials += 1;
-                }
-                opened => return Ok(Self { _file: opened? }),
-            }
-            thread::sleep(Duration::from_millis(2));
+pub(crate) fn sync(file: &File) -> io::Result<()> {
+    match file.sync_all() {
+        // Some network drives cannot.
+        Err(cause) if is(&cause, ERROR_INVALID_FUNCTION) || is(&cause, ERROR_NOT_SUPPORTED) => {
+            Ok(())
         }
+        synced => synced,
     }
-
-    /// Windows documents no call that waits for a folder's changes.
-    pub fn sync(&self) {}
 }
+
+/// Windows documents no call that waits for a folder's changes.
+pub(crate) fn sync_folder(_: &Path) {}

@@ -9,7 +9,6 @@ pub(crate) mod futex;
 pub(crate) mod inherited;
 pub(crate) mod locks;
 mod machine;
-pub(super) mod pages;
 pub(super) mod shm;
 
 use std::io;
@@ -32,7 +31,7 @@ pub(crate) fn out_of_memory() -> io::Error {
     error(ERROR_NOT_ENOUGH_MEMORY)
 }
 
-pub(super) fn already_exists() -> io::Error {
+pub(crate) fn already_exists() -> io::Error {
     error(ERROR_FILE_EXISTS)
 }
 
@@ -43,6 +42,15 @@ pub(super) fn too_many_links() -> io::Error {
 /// The limit on committed memory is the whole machine's, and `available_bytes` allows for it.
 pub(crate) fn has_mapping_limit() -> bool {
     false
+}
+
+pub(crate) fn rations_private_pages() -> bool {
+    false
+}
+
+/// No signal interrupts a call.
+pub(super) fn uninterrupted<T>(mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    call()
 }
 
 pub(crate) fn mapping_limits() -> String {

@@ -1,0 +1,100 @@
+//! Which of a checkpoint's tensors are cast, and which casts would spoil the model.
+
+use std::collections::HashMap;
+
+use crate::{
+    dtype::{DType, Scalar},
+    error::{Result, bail},
+    view::View,
+};
+
+/// What quantisers call a module's codes.
+const CODES: [&str; 7] =
+    ["weight", "qweight", "q_weight", "weight_packed", "W_q", "_data", "codes"];
+
+/// Words in the last part of a scale's name.
+const SCALES: [&str; 4] = ["global_scale", "scale", "absmax", "SCB"];
+
+/// How the scales of activations, which leave the weights' values alone, begin.
+const ACTIVATIONS: [&str; 6] = ["input_", "output_", "act_", "scale_input", "k_", "v_"];
+
+pub(super) struct Cast<'a> {
+    pub to: &'a DType,
+    pub keep: &'a dyn Fn(&str) -> bool,
+    pub spares_wide: bool,
+}
+
+fn is_float(dtype: &DType) -> bool {
+    dtype.is_float() || dtype.block_size() > 1
+}
+
+fn is_narrower_than_f32(dtype: &DType) -> bool {
+    dtype.block_size() > 1 || dtype.itemsize() < 4
+}
+
+/// Whether its values may mean nothing without a scale.
+fn may_be_codes(dtype: &DType) -> bool {
+    use Scalar::*;
+    let is_narrow = |it: Scalar| it.is_float8() || matches!(it, I8 | U8 | I16 | U16 | I32 | U32);
+    dtype.scalar().is_some_and(is_narrow)
+        || dtype.to_string().starts_with("float") && dtype.block_size() > 1
+}
+
+/// The names of the tensors that one of this name could be the scale of.
+fn scaled_by(name: &str) -> Vec<String> {
+    let (module, leaf) = name.split_at(name.rfind('.').map_or(0, |dot| dot + 1));
+    let word = SCALES.iter().find_map(|word| leaf.find(word));
+    let Some(at) = word.filter(|_| !ACTIVATIONS.iter().any(|start| leaf.starts_with(start))) else {
+        return Vec::new();
+    };
+    let owner = name[..module.len() + at].trim_end_matches(['.', '_']);
+    let own = ["", "_packed", "_blocks"].map(|end| format!("{owner}{end}"));
+    own.into_iter().chain(CODES.map(|codes| format!("{module}{codes}"))).collect()
+}
+
+impl Cast<'_> {
+    /// For each tensor, whether it is cast.
+    pub fn choose(&self, views: &[(&str, &View)]) -> Result<Vec<bool>> {
+        if !self.to.is_float() {
+            bail!(DType, "a checkpoint can be cast to a float type, but not to {}", self.to);
+        }
+        self.check_no_pairs(views)?;
+        let bytes = |is_narrow: bool| -> u128 {
+            let some = views.iter().filter(|(_, it)| is_narrower_than_f32(it.dtype()) == is_narrow);
+            some.map(|(_, view)| view.layout().nbytes() as u128).sum()
+        };
+        let spares =
+            self.spares_wide && is_narrower_than_f32(self.to) && bytes(true) > bytes(false);
+        let is_cast = |&(name, view): &(&str, &View)| {
+            let is_spared = spares && !is_narrower_than_f32(view.dtype());
+            is_float(view.dtype()) && !is_spared && !(self.keep)(name)
+        };
+        Ok(views.iter().map(is_cast).collect())
+    }
+
+    /// Codes and their scale pass only if they are kept as they are.
+    fn check_no_pairs(&self, views: &[(&str, &View)]) -> Result<()> {
+        let codes: HashMap<_, _> =
+            views.iter().copied().filter(|(_, view)| may_be_codes(view.dtype())).collect();
+        for &scale in views.iter().filter(|_| !codes.is_empty()) {
+            let owners = scaled_by(scale.0);
+            let found = owners.iter().filter_map(|name| codes.get_key_value(&name[..]));
+            for (&name, &view) in found.filter(|&(&name, _)| name != scale.0) {
+                let pair = [(name, view), scale];
+                let stays =
+                    |&(name, view): &(&str, &View)| !is_float(view.dtype()) || (self.keep)(name);
+                if !(pair.iter().all(stays) && pair.iter().any(|(name, _)| (self.keep)(name))) {
+                    bail!(
+                        Format,
+                        "'{name}' is {} codes, and '{}' is their scale: casting the two apart to {} \
+                         would spoil the model. Give no dtype, or keep both.",
+                        view.dtype(),
+                        scale.0,
+                        self.to
+                    );
+                }
+            }
+        }
+        Ok(())
+    }
+}
