@@ -20,6 +20,7 @@ build: .venv/test.installed
 test: build
 	cargo test --locked --all-features -p strideview -p strideview-model
 	$(BIN)/pytest --ignore tests/interop
+	STRIDEVIEW_SHARED_DIR=set $(BIN)/pytest $(patsubst %,tests/test_%.py,arenas items names processes streams)
 
 # Against the real PyTorch, JAX, PyAV, Dask, Ray and others: several GB.
 test-interop: build .venv/interop.installed

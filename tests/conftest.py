@@ -7,11 +7,14 @@ import strideview as sv
 
 pytest.register_assert_rewrite("support")
 
+from support import IN_FOLDER  # noqa: E402
+
 
 @pytest.fixture(autouse=True, scope="session")
 def shared_files_of_its_own(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("STRIDEVIEW_SHARED_DIR", str(tmp_path_factory.mktemp("shared é")))
+        if IN_FOLDER:
+            patch.setenv("STRIDEVIEW_SHARED_DIR", str(tmp_path_factory.mktemp("shared é")))
         yield
 
 

@@ -8,6 +8,7 @@ import pathlib
 import subprocess
 import sys
 import textwrap
+import time
 
 import numpy as np
 import pytest
@@ -20,7 +21,9 @@ NUMBERS = "? u1 u2 u4 u8 i1 i2 i4 i8 f2 f4 f8 c8 c16".split()  # noqa: SIM905
 
 WINE = WINDOWS and hasattr(ctypes.WinDLL("ntdll"), "wine_get_version")
 # .ci/macos sets the variable, for its build of macOS's code.
-IN_FOLDER = sys.platform != "linux" or "STRIDEVIEW_TEST_AS_MACOS" in os.environ
+IS_LINUX = sys.platform == "linux" and "STRIDEVIEW_TEST_AS_MACOS" not in os.environ
+# Whether shared memory is files in a folder. On Linux it is a setting, which `make test` tries.
+IN_FOLDER = not IS_LINUX or "STRIDEVIEW_SHARED_DIR" in os.environ
 # .ci/arm sets this one.
 EMULATED = "STRIDEVIEW_TEST_EMULATED" in os.environ
 
@@ -38,11 +41,25 @@ needs_memory_limits = pytest.mark.skipif(
     sys.platform != "linux" or EMULATED,
     reason="only Linux enforces RLIMIT_AS and RLIMIT_DATA, and qemu-user does not pass them on",
 )
-needs_memfds = pytest.mark.skipif(IN_FOLDER, reason="only Linux has memfds and /proc")
+needs_memfds = pytest.mark.skipif(IN_FOLDER, reason="shared memory is in a folder")
 needs_fault_counts = pytest.mark.skipif(WINE, reason="Wine counts no page faults")
 needs_links = pytest.mark.skipif(WINE, reason="Wine makes no symbolic links")
 needs_root = pytest.mark.skipif(
     WINDOWS or os.geteuid() != 0, reason="only root, on Unix, can become another user"
+)
+
+
+def _can_unshare():
+    command = "unshare --user --map-root-user --pid --fork --mount-proc true"
+    return (
+        CAN_FORK
+        and IS_LINUX
+        and not subprocess.run(command, shell=True, capture_output=True).returncode
+    )
+
+
+needs_namespaces = pytest.mark.skipif(
+    not _can_unshare(), reason="unshare cannot make namespaces here"
 )
 
 
@@ -90,6 +107,14 @@ def child(target, *args):
     finally:
         process.kill()
         process.join()
+
+
+def eventually(is_so):
+    """For what a thread or another process does soon."""
+    deadline = time.monotonic() + 30
+    while not (result := is_so()) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return result
 
 
 def example(name, *args):

@@ -249,8 +249,9 @@ def test_damage_to_the_shared_words_is_an_error_and_never_a_crash():
             for size in (1, 5000, 100_000) * 2:
                 put(np.ones(size, "u1"))
             get()
-            marks = "memfd:strideview", os.environ["STRIDEVIEW_SHARED_DIR"]
+            marks = "memfd:strideview", os.environ.get("STRIDEVIEW_SHARED_DIR", "?")
             lines = [line for line in open("/proc/self/maps") if any(m in line for m in marks)]
+            lines = [line for line in lines if " rw-s " in line]
             for start, end in ([int(n, 16) for n in line.split()[0].split("-")] for line in lines):
                 resident = (ctypes.c_ubyte * ((end - start) // 4096))()
                 ctypes.CDLL(None).mincore(*map(ctypes.c_size_t, (start, end - start)), resident)

@@ -12,7 +12,7 @@ import weakref
 
 import numpy as np
 import pytest
-from support import IN_FOLDER, needs_fork, python, run
+from support import IS_LINUX, needs_fork, python, run
 
 import strideview as sv
 
@@ -161,7 +161,7 @@ def test_missing_devices_are_named():
                 print(error)
     """
     assert run(code, CUDA_VISIBLE_DEVICES="").count("cannot") == 3
-    if IN_FOLDER:
+    if not IS_LINUX:
         with pytest.raises(OSError, match="only Linux has it"):
             sv.zeros(1, memory="dmabuf")
     elif os.path.exists("/dev/dma_heap/system"):

@@ -72,6 +72,9 @@ SCHEMES = {
     "bitsandbytes": {"l.weight": "u1", "l.weight.absmax": "f4"},
     "llm.int8": {"l.weight": "i1", "l.SCB": "f4"},
     "mlx": {"l.weight": "u4", "l.scales": "f2"},
+    "torchao": {"l._weight_qdata": FP8, "l._weight_scale": "f4"},
+    "modelopt": {"l.weight": FP8, "l.weight_quantizer._scale": "f4"},
+    "fused": {"a.v_proj": FP8, "a.v_proj_scale": "f4"},
     "bare": {"weight": "i1", "scale": "f4"},
 }
 

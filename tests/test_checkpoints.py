@@ -15,7 +15,7 @@ import gguf
 import ml_dtypes
 import numpy as np
 import pytest
-from support import IN_FOLDER, WINDOWS, child, convert, needs_links, needs_rlimits, python, run
+from support import IS_LINUX, WINDOWS, child, convert, needs_links, needs_rlimits, python, run
 
 import strideview as sv
 
@@ -448,7 +448,7 @@ def test_a_new_file_has_its_room_and_spares_views_of_the_old(tmp_path):
     assert path.stat().st_size == 400_008 and sv.map_file(path, shape=0, mode="w+").size == 0
 
 
-@pytest.mark.skipif(IN_FOLDER, reason="only on Linux is the disk asked for just those")
+@pytest.mark.skipif(not IS_LINUX, reason="only on Linux is the disk asked for just those")
 def test_sparse_reads_of_a_cold_file_fetch_only_their_pages(tmp_path, rng):
     table, rows = rng.integers(0, 255, (1 << 10, 64 << 10), "u1"), rng.integers(0, 1 << 18, 200)
     table.tofile(path := tmp_path / "a")

@@ -136,7 +136,8 @@ def test_a_write_to_an_export_of_a_file_opened_to_read_changes_nothing_else(tmp_
         np.testing.assert_array_equal(other, values[9:, 3::2].T)
 
 
-def test_more_rows_of_a_file_can_be_exported_than_a_process_can_have_mappings(tmp_path):
-    np.arange(70_000).tofile(path := tmp_path / "a")
-    rows = [np.from_dlpack(row) for row in sv.map_file(path, "i8", (70_000, 1))]
-    assert np.concatenate(rows).tolist() == list(range(70_000))
+def test_more_columns_of_a_file_can_be_exported_than_a_process_can_have_mappings(tmp_path):
+    (table := np.arange(20 * 70_000).reshape(20, -1)).tofile(path := tmp_path / "a")
+    columns = [np.from_dlpack(column) for column in sv.map_file(path, "i8", table.shape).T]
+    assert all(np.array_equal(columns[i], table[:, i]) for i in (0, 8000, 9000, -1))
+    assert columns[-1].strides == (8,)

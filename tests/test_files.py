@@ -14,7 +14,7 @@ import time
 
 import numpy as np
 import pytest
-from support import IN_FOLDER, WINDOWS, needs_links, needs_rlimits, python, run, scattered
+from support import IS_LINUX, WINDOWS, needs_links, needs_rlimits, python, run, scattered
 
 import strideview as sv
 
@@ -307,7 +307,7 @@ def test_bad_metadata_is_named_in_a_line(path):
     assert len(str(error.value)) < 200
 
 
-@pytest.mark.skipif(IN_FOLDER, reason="only Linux has drafts with no name")
+@pytest.mark.skipif(not IS_LINUX, reason="only Linux has drafts with no name")
 @pytest.mark.parametrize("how", [9, signal.SIGINT])
 def test_a_save_that_is_stopped_leaves_the_old_file_and_nothing_else(path, how):
     path.write_bytes(b"old")

@@ -3,6 +3,7 @@
 import itertools
 import os
 import warnings
+from array import array as typed
 
 import ml_dtypes
 import numpy as np
@@ -151,6 +152,11 @@ def test_large_python_integers_are_not_rounded():
         ([np.uint64(2**63 + 1), np.int64(7)], {}, OverflowError, 0),
         ([np.array([1]), np.array([50256])], {"dtype": "int16"}, OverflowError, 1),
         ([[2], [50256, 1]], {"dtype": "int16", "pad": 0}, OverflowError, 1),
+        ([[1], list(np.array([50256]))], {"dtype": "int16"}, OverflowError, 1),
+        ([[[1]], [np.array([50256])]], {"dtype": "int16"}, OverflowError, 1),
+        ([typed("i", [1]), typed("i", [50256])], {"dtype": "int16"}, OverflowError, 1),
+        ([np.array([70_000], ">i8")], {"dtype": "int16"}, OverflowError, 0),
+        ([[np.uint64(2**63 + 1), -7]], {"pad": 0}, OverflowError, 0),
         ([1, "2"], {}, sv.DTypeError, 1),
         ([float("nan"), "cat"], {}, sv.DTypeError, 1),
         ([[1], b"2"], {"pad": 0}, sv.DTypeError, 1),

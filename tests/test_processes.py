@@ -328,5 +328,5 @@ def test_a_handle_of_the_first_ledger_format_is_refused_by_name():
     view = sv.zeros(1, memory="shared")
     handle = view.handle()
     older = sv.Handle((1).to_bytes(8, "little") + handle._token[8:96], handle._geometry)
-    with pytest.raises(sv.ClosedError, match=r"older strideview.*version 1.*version 2"):
+    with pytest.raises(sv.ClosedError, match=r"older strideview.*version 1.*version 3"):
         sv.attach(pickle.loads(pickle.dumps(older)))

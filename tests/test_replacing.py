@@ -48,7 +48,12 @@ def test_convert_replaces_nothing_without_force(folder, tmp_path):
 def test_even_with_force_it_deletes_nothing_that_it_has_not_read(folder):
     before = contents(folder)
     for force in ([], ["--force"]):
-        assert "not part of" in convert(folder / SHARDS[0], folder, *force, fails=True)
+        for target in (folder, folder.with_name("other")):
+            assert "one shard" in convert(folder / SHARDS[0], f"{target}/", *force, fails=True)
+    sv.save(single := folder / "model.safetensors", tensors(2))
+    assert "not part of" in convert(single, folder, "--force", fails=True)
+    single.unlink()
+    assert "safetensors" in convert(folder, folder / "out.gguf", fails=True)
     convert(folder / "adapter_model.safetensors", folder, "--force", "--dtype", "float16")
     changed = [name for name, data in contents(folder).items() if data != before[name]]
     assert changed == ["adapter_model.safetensors"] and contents(folder).keys() == before.keys()
@@ -104,6 +109,18 @@ def test_a_sharded_save_leaves_a_file_of_something_else(tmp_path, name):
     sv.save(other := tmp_path / f"{name}.safetensors", tensors(names="xyz"))
     sv.save(tmp_path, tensors(2), max_shard_size=1000)
     assert list(sv.load(other)) == list("xyz") and held(tmp_path) == 2
+
+
+@pytest.mark.parametrize("name", ["ema", "step_1000", "model-best"])
+def test_a_sharded_save_leaves_a_snapshot_of_the_same_model(tmp_path, name):
+    sv.save(other := tmp_path / f"{name}.safetensors", tensors())
+    sv.save(tmp_path, tensors(2), max_shard_size=1000)
+    assert (held(other), held(tmp_path)) == (1, 2)
+
+
+def test_a_sharded_save_of_an_adapter_leaves_the_model_beside_it(folder):
+    sv.save(folder, tensors(2, ["lora"]), max_shard_size=1000)
+    assert held(folder) == 1 and sv.load(folder / "adapter_model.safetensors")["lora"][0] == 2
 
 
 @pytest.mark.parametrize("name", ["w.gguf", "model.pt", "pytorch_model.BIN", "config.json"])

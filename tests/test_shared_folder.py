@@ -1,4 +1,4 @@
-"""Shared memory on macOS and Windows, where it is files in a folder."""
+"""Shared memory as files in a folder: on macOS and Windows, and on Linux if it is set to be."""
 
 import os
 import pickle
@@ -6,11 +6,9 @@ import time
 from multiprocessing.reduction import ForkingPickler
 
 import pytest
-from support import CAN_FORK, CONTEXT, IN_FOLDER, WINDOWS, child, descriptors, run, shared_files
+from support import CAN_FORK, CONTEXT, IS_LINUX, WINDOWS, child, run, shared_files
 
 import strideview as sv
-
-pytestmark = pytest.mark.skipif(not IN_FOLDER, reason="Linux has memfds instead")
 
 
 @pytest.fixture(autouse=True)
@@ -50,6 +48,13 @@ def test_what_a_killed_holder_left_is_removed_and_never_revived(next_use):
     assert shared_files() == []
 
 
+KEPT = []
+
+
+def keep_for_ever():
+    KEPT.append(sv.shared("name", 1 << 20))
+
+
 def make_and_drop(pipe):
     views = [sv.zeros(1, memory="shared") for _ in range(40)]
     pipe.send(None)
@@ -62,15 +67,20 @@ def test_a_removal_that_is_cut_short_is_finished_by_the_next_process():
         with child(make_and_drop, theirs):
             ours.recv()
             time.sleep(0.0003)
-    assert descriptors() == []
+    deadline = time.monotonic() + 30
+    # So many are left to a thread.
+    while time.monotonic() < deadline and shared_files():
+        with pytest.raises(FileNotFoundError):
+            sv.shared("a name that nobody holds")
+    assert shared_files() == []
 
 
 def test_a_sweep_spares_other_files_and_a_segment_that_is_being_made():
     view = sv.zeros(1, memory="shared")
     folder = shared_files()[0].parent
     del view
-    spared = [folder / name for name in ("1" * 32 + ".card", "1" * 32 + ".txt", "a.data")]
-    abandoned, orphan = folder / ("2" * 32 + ".card"), folder / ("3" * 32 + ".data")
+    spared = [folder / name for name in (f"3-{1:032}.card", f"3-{1:032}.txt", "a.data")]
+    abandoned, orphan = folder / f"3-{2:032}.card", folder / f"3-{3:032}.data"
     for file in (*spared, abandoned, orphan):
         file.touch()
     os.utime(abandoned, (time.time() - 3600,) * 2)
@@ -92,7 +102,10 @@ def test_a_file_that_was_replaced_is_never_attached_and_travels_by_value(tmp_pat
     """
     assert "has been moved" in run(code, pickle.dumps(handle).hex())
     arrived = pickle.loads(ForkingPickler.dumps(view))
-    assert arrived.tolist() == [0, 0] and arrived.readonly and not sv.shares_memory(arrived, view)
+    # Linux can still reach it through its holder.
+    assert IS_LINUX or (
+        arrived.tolist() == [0, 0] and arrived.readonly and not sv.shares_memory(arrived, view)
+    )
 
 
 @pytest.mark.skipif(WINDOWS, reason="Windows has no modes")
@@ -102,6 +115,16 @@ def test_a_folder_that_others_can_enter_is_refused(tmp_path):
     folder.chmod(0o755)
     with pytest.raises(OSError, match="this user's alone"):
         sv.zeros(1, memory="shared")
+
+
+@pytest.mark.parametrize("how", ["run", "child"])
+def test_a_last_holder_that_exits_without_dropping_leaves_nothing(how):
+    if how == "run":
+        run("import ctypes; ctypes.pythonapi.Py_IncRef(ctypes.py_object(sv.Queue(name='q')))")
+    else:
+        (process := CONTEXT.Process(target=keep_for_ever)).start()
+        process.join()
+    assert shared_files() == []
 
 
 def test_a_setting_that_is_no_folder_is_an_error(tmp_path):

@@ -1,4 +1,4 @@
-"""Queues, topics, names and collate."""
+"""Queues, topics and collate."""
 
 import collections
 import contextlib
@@ -21,8 +21,8 @@ from support import (
     START_METHODS,
     child,
     descriptors,
+    eventually,
     needs_fork,
-    needs_root,
     run,
 )
 
@@ -270,101 +270,23 @@ def test_a_subscriber_gets_the_latest_items_since_it_subscribed():
             call()
 
 
-def test_publishing_to_a_full_arena_fails_at_once():
-    topic, frame = sv.Topic(nbytes=3 * MB), np.ones(MB, "u1")
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_full_topic_drops_the_oldest_unread_items_and_counts_them(in_place):
+    topic = sv.Topic(nbytes=5 * MB)
     with pytest.raises(sv.LayoutError):
         topic.subscribe(0)
-    with topic.subscribe(5):
+    stalled, prompt = topic.subscribe(30), topic.subscribe(30)
+    for i in range(50):
+        frame = sv.empty(MB, "u1", memory=topic.arena if in_place else "heap").numpy()
+        frame[:] = i
         topic.publish(frame)
-        topic.publish(frame)
-        with pytest.raises(MemoryError):
-            topic.publish(frame)
-    topic.publish(frame)
-
-
-def test_a_name_is_one_object_while_anyone_holds_it(name):
-    before = descriptors()
-    with sv.Queue(1, name=name) as first, sv.Topic(name=name) as topic:
-        first.put("kept")
-        second = sv.Queue(9, name=name)
-        first.close()
-        with topic.subscribe() as subscription:
-            sv.Topic(name=name).publish(5)
-            assert second.full() and subscription.get_nowait() == 5
-        with pytest.raises(FileNotFoundError):
-            sv.shared(name)
-    second.close()
-    assert descriptors() == before and sv.Queue(name=name).empty()
-    assert sv.Queue(name="é" * 127).empty()
-    with pytest.raises(sv.LayoutError, match="255"):
-        sv.Queue(name="é" * 128)
-
-
-@pytest.mark.parametrize("dtype", ["float32", ">i2", "bfloat16", "q8_0", RECORD, "M8[ms]", "U3"])
-def test_a_named_view_is_opened_with_its_shape_and_type(name, dtype):
-    made = sv.shared(name, (3, 32), dtype)
-    opened = sv.shared(name)
-    assert (opened.shape, opened.dtype, opened.memory) == (made.shape, made.dtype, made.memory)
-    assert not any(made.tobytes())
-    with pytest.raises(sv.LayoutError):
-        sv.shared(name, (32, 32), dtype)
-    with pytest.raises(sv.DTypeError):
-        sv.shared(name, (3, 32), "u1")
-
-
-def race_for(name, who, barrier):
-    for round_ in range(15):
-        barrier.wait(60)
-        counts = sv.shared(f"{name} {round_}", 6, "u1")
-        counts[who] = 1
-        barrier.wait(60)
-        assert counts.tolist() == [1] * 6
-        barrier.wait(60)
-
-
-def test_processes_that_create_one_name_at_once_get_one_object(name):
-    barrier = CONTEXT.Barrier(6)
-    workers = [CONTEXT.Process(target=race_for, args=(name, who, barrier)) for who in range(6)]
-    for step in ("start", "join"):
-        for worker in workers:
-            getattr(worker, step)()
-    assert [worker.exitcode for worker in workers] == [0] * 6
-
-
-def hold_by_name(name, pipe):
-    q = sv.Queue(name=name)
-    q.put("hello")
-    q.put("unread")
-    pipe.send(None)
-    time.sleep(60)
-
-
-def test_a_stopped_holder_is_found_and_a_killed_one_frees_the_name(name):
-    ours, theirs = mp.Pipe()
-    with child(hold_by_name, name, theirs) as holder:
-        ours.recv()
-        probes.stop(holder)
-        assert sv.Queue(name=name).get_nowait() == "hello"
-    assert sv.Queue(name=name).empty()
-
-
-@needs_root
-def test_another_user_has_names_of_its_own(name):
-    code = """
-        import ctypes
-        (reader, writer), name = os.pipe(), sys.argv[1]
-        if not (pid := os.fork()):
-            os.setuid(65534)
-            ctypes.CDLL(None).prctl(4, 1)
-            theirs = sv.shared(name, 1)
-            theirs[0] = 1
-            os.write(writer, b"x")
-            import time; time.sleep(60)
-        os.read(reader, 1)
-        print(sv.shared(name, 1)[0])
-        os.kill(pid, 9)
-    """
-    assert run(code, name[:-1], STRIDEVIEW_SHARED_DIR="") == "0.0"
+        assert prompt.get_nowait()[-1] == i
+    del frame
+    assert (prompt.dropped, stalled.dropped) == (0, 46) and topic.arena.nbytes <= 5 * MB
+    kept = [stalled.get_nowait() for _ in range(4)]
+    assert [frame[0] for frame in kept] == [46, 47, 48, 49]
+    with pytest.raises(MemoryError, match="still held"):
+        topic.publish(np.ones(MB, "u1"))
 
 
 def stamped(arena, who, number):
@@ -503,7 +425,7 @@ def test_views_of_other_memory_have_one_ticket_an_item_and_end_with_the_queue():
     assert q.qsize() == 4094
     del v
     q.close()
-    assert descriptors() == before
+    assert eventually(lambda: descriptors() == before)
 
 
 def take_when_told(q, pipe):

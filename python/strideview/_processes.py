@@ -7,21 +7,17 @@ import threading
 import warnings
 import weakref
 from dataclasses import dataclass, field
-from multiprocessing import current_process, util
+from multiprocessing import current_process, parent_process, util
 from multiprocessing.reduction import ForkingPickler
-from types import FrameType
 from typing import Any
 
 from strideview import _native
 from strideview._native import DType, Memory, View
 from strideview._pickling import RESTORERS, Reduced, reduce_view, reduced
+from strideview._tokens import SENDERS, attached, beyond_picklers, module_of, reduced_with
 
 EXIT_WAIT_SECONDS = 5
 """How long a process that exits normally waits for the views it sent to be received."""
-
-PICKLERS = "pickle", "cloudpickle", "dill"
-SENDERS = "loky.backend.reduction", "joblib.pool", "multiprocess.reduction", "billiard.reduction"
-"""The modules in which pools other than multiprocessing's pickle for a worker on this machine."""
 
 Geometry = tuple[DType, tuple[int, ...], tuple[int, ...], int, bool]
 
@@ -48,7 +44,7 @@ def handle_of(source: View, token: bytes) -> Handle:
 def attach(handle: Handle) -> View:
     """Open the view that `handle`, from View.handle, names.
 
-    Raises ClosedError if the process that made the handle no longer holds the memory.
+    Raises ClosedError if neither the handle's maker nor the memory's holds the memory still.
     """
     if not isinstance(handle, Handle):
         raise TypeError(f"attach takes what View.handle() gives, not a {type(handle).__name__}")
@@ -67,7 +63,7 @@ class _Parcel:
             # A thread that outlasts its process's target has missed the usual wait.
             with contextlib.suppress(RuntimeError):
                 threading.Thread(target=_wait, daemon=False).start()
-        return reduced("sent memory", token)
+        return reduced_with("sent memory", token)
 
 
 # Only the memo of a pickler at work keeps a parcel alive.
@@ -88,20 +84,14 @@ def reduce(source: View, protocol: int) -> tuple[Any, ...]:
     Each pool has its own table of reducers, and may be imported before or after this package.
     Asking who is pickling works for all of them, with no hook on imports.
     """
-    frame: FrameType | None = sys._getframe().f_back
+    frame = sys._getframe().f_back
     # A pickler written in Python copies the bytes anyway. If it fails, its frames live on in the
     # traceback, and would keep a lease on them.
-    pickler = frame.f_locals.get("self") if frame and _module(frame) == "pickle" else None
+    pickler = frame.f_locals.get("self") if frame and module_of(frame) == "pickle" else None
     copies = getattr(pickler, "_buffer_callback", False) is None
-    while frame and _module(frame).split(".")[0] in PICKLERS:
-        frame = frame.f_back
-    if frame and _module(frame).endswith(SENDERS):
+    if (sender := beyond_picklers(frame)) and module_of(sender).endswith(SENDERS):
         return _reduce_for_process(source)
     return reduce_view(source, protocol, copies)
-
-
-def _module(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).removeprefix("joblib.externals.")
 
 
 def _receive(token: bytes) -> Memory:
@@ -116,22 +106,31 @@ def _receive(token: bytes) -> Memory:
 
 
 def _wait() -> None:
+    _native.before_exit(False)
     # A DataLoader stops its workers only once it wants nothing more from them.
     target = getattr(current_process(), "_target", None)
     if not str(getattr(target, "__module__", "")).startswith("torch.utils.data."):
         _native.wait_for_receivers(EXIT_WAIT_SECONDS)
 
 
+def _exit() -> None:
+    _wait()
+    # A forked worker ends without finalising, which is when the native module does this.
+    if parent_process() and all(
+        t.daemon or t is threading.current_thread() for t in threading.enumerate()
+    ):
+        _native.before_exit(True)
+
+
 def _wait_at_exit(_: Any = None) -> None:
     # The priority puts it after the threads that flush queues have been joined.
-    util.Finalize(None, _wait, exitpriority=-100)
+    util.Finalize(None, _exit, exitpriority=-100)
 
 
 RESTORERS["handle"] = Handle
 RESTORERS["sent memory"] = _receive
 RESTORERS["sent arena"] = _native.Arena._receive
-RESTORERS["sent queue"] = _native.Queue._receive
-RESTORERS["sent topic"] = _native.Topic._receive
+RESTORERS["sent queue"] = RESTORERS["sent topic"] = attached
 RESTORERS["sent view"] = Memory._lay_out
 ForkingPickler.register(View, _reduce_for_process)
 _wait_at_exit()

@@ -8,7 +8,7 @@ import numpy as np
 
 from strideview import _masks
 from strideview._errors import CastOverflowError, DTypeError, of_source
-from strideview._native import DType, View, ascontiguousarray
+from strideview._native import DType, View, stack
 
 
 def _leaves(value: Any) -> Iterator[Any]:
@@ -47,12 +47,12 @@ def check(fields: Sequence[Any]) -> None:
 
 
 def check_kept(fields: Sequence[Any], batch: View, keywords: Mapping[str, Any]) -> None:
-    """Python's integers have been checked already, but not those in arrays."""
+    """Python's integers have been checked already, but not those of any other kind."""
     name, is_chosen = batch.dtype.name, "dtype" in keywords or "out" in keywords
     if keywords.get("casting") == "unsafe":
         return
-    if is_chosen and name.startswith(("int", "uint")):
-        limits = np.iinfo(name)
+    if is_chosen and getattr(batch.dtype, "kind", "") in ("i", "u"):
+        limits = np.iinfo(batch.dtype.dtype)
         for number, values in _other_integers(fields, batch.dtype):
             if not limits.min <= int(values.min()) <= int(values.max()) <= limits.max:
                 raise CastOverflowError(f"sample {number} has integers that do not fit {name}")
@@ -70,9 +70,16 @@ def check_kept(fields: Sequence[Any], batch: View, keywords: Mapping[str, Any]) 
 
 
 def _other_integers(fields: Sequence[Any], dtype: DType) -> Iterator[tuple[int, Any]]:
-    """The samples that are arrays of integers of another type."""
-    types = [getattr(field, "dtype", None) for field in fields]
-    others = {it for it in set(types) if it is not None and "int" in str(it) and DType(it) != dtype}
-    for number, field in enumerate(fields if others else ()):
-        if types[number] in others and (values := ascontiguousarray(field)).size:
-            yield number, values
+    """The samples that are integers of another type, which `dtype` may not hold."""
+    # Nearly always the samples are of the batch's own type, or floats.
+    types = [getattr(field, "dtype", type(field)) for field in fields]
+    names = dtype.name, f"torch.{dtype.name}"
+    is_plain = {
+        id(it): it in (int, float, bool) if isinstance(it, type) else str(it) in names
+        for it in {id(it): it for it in types}.values()
+    }
+    for number, field in enumerate(fields):
+        if not is_plain[id(types[number])]:
+            values = stack([field])
+            if values.size and getattr(values.dtype, "kind", "") in ("i", "u"):
+                yield number, values.copy(memory="heap").numpy()

@@ -22,6 +22,9 @@ from strideview._native import drain_cuda
 
 T = TypeVar("T")
 
+OWNS = "_strideview_was_resizable"
+"""An attribute of a storage. Only one that has an allocator survives a lazy clone."""
+
 MOVERS = "_share_fd_cpu_", "_share_filename_cpu_"
 
 
@@ -60,6 +63,7 @@ def is_old(torch: Any) -> bool:
 def _forbid_resizing(torch: Any, storage: Any) -> None:
     if storage.device.type == "cpu" and hasattr(torch.Tensor, "_lazy_clone"):
         if storage.resizable():
+            setattr(storage, OWNS, True)
             _bytes_of(torch, storage).numpy()
     elif storage.resizable() or storage.device.type == "cpu":
         raise NeedsCopyError(
@@ -123,14 +127,13 @@ class _Guard:
     def move(self, mover: str) -> Any:
         if _can_swap(self.storage):
             self.take()
+        elif self.storage.resizable() or hasattr(self.storage, OWNS):
+            self.clone = _bytes_of(self.torch, self.storage)._lazy_clone()
         else:
-            try:
-                self.clone = _bytes_of(self.torch, self.storage)._lazy_clone()
-            except RuntimeError:
-                raise RuntimeError(
-                    f"PyTorch {self.torch.__version__} cannot share this tensor while a "
-                    "strideview.View has it. Share a .clone(), or use PyTorch 2.12."
-                ) from None
+            raise RuntimeError(
+                f"PyTorch {self.torch.__version__} cannot share this tensor while a "
+                "strideview.View has it. Share a .clone(), or use PyTorch 2.12."
+            )
         self.unhook()
         return getattr(self.storage, mover)()
 

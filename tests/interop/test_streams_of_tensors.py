@@ -1,11 +1,14 @@
 """Tensors in queues and topics, and collate in a real DataLoader."""
 
+import multiprocessing as mp
+import subprocess
+import sys
 import time
 
 import numpy as np
 import pytest
 import torch
-from support import descriptors
+from support import descriptors, needs_namespaces
 
 import strideview as sv
 
@@ -91,3 +94,76 @@ def test_other_tensors_are_copied_too():
     tensors[0].fill_(7), tensors[1].values().fill_(7)
     labelled, sparse = q.get()
     assert type(labelled) is Labelled and not labelled.any() and sparse.to_dense().sum() == 2
+
+
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
+@pytest.mark.parametrize("side", [2, 64])
+def test_a_tensor_arrives_as_it_was_sent_and_is_a_snapshot(side):
+    q, plain = sv.Queue(), torch.randint(99, (2, 3, side, side), dtype=torch.uint8)
+    tensors = [plain.float().to(memory_format=torch.channels_last), plain[0, 0].T]
+    tensors += [plain.to(torch.complex32), plain.view(torch.float4_e2m1fn_x2)]
+    for sent in tensors:
+        q.put(sent)
+        got = q.get()
+        assert (got.dtype, got.stride()) == (sent.dtype, sent.stride())
+        assert got.untyped_storage().tolist() == sent.clone().untyped_storage().tolist()
+    q.put(sv.zeros(side**3, memory=q.arena).torch())
+    x = q.get()
+    for _ in range(3):
+        q.put(x.add_(1))
+    assert [q.get()[-1] for _ in range(3)] == [1, 2, 3]
+
+
+def train(q):
+    model = q.get()
+    optimiser = torch.optim.SGD(model.parameters(), lr=1)
+    model(torch.ones(3)).sum().backward()
+    optimiser.step()
+    q.put((model.weight.is_shared(), torch.ones(5).share_memory_()))
+
+
+@pytest.mark.parametrize("strategy", ["file_descriptor", "file_system"])
+def test_a_model_that_pytorch_shares_stays_shared(strategy):
+    torch.multiprocessing.set_sharing_strategy(strategy)
+    try:
+        q, model = sv.Queue(), torch.nn.Linear(3, 2).share_memory()
+        expected = model.weight.detach() - 1
+        q.put(model)
+        (worker := mp.get_context("spawn").Process(target=train, args=(q,))).start()
+        worker.join()
+    finally:
+        torch.multiprocessing.set_sharing_strategy("file_descriptor")
+    is_shared, theirs = q.get_nowait()
+    assert torch.equal(model.weight, expected) and is_shared and theirs.tolist() == [1] * 5
+
+
+class OurQueues(mp.context.ForkContext):
+    def Queue(self, maxsize=0):
+        return sv.Queue(maxsize)
+
+
+@pytest.mark.parametrize("collate", [None, sv.collate])
+def test_a_loader_whose_context_makes_our_queues(collate):
+    options = {"num_workers": 2, "collate_fn": collate, "multiprocessing_context": OurQueues()}
+    loader = torch.utils.data.DataLoader(SAMPLES, 8, **options)
+    next(iter(loader))
+    assert [batch[0]["x"][-1, 0, 0, 0] for batch in list(loader)] == list(range(7, 200, 8))
+
+
+@needs_namespaces
+def test_a_small_dev_shm_does_not_limit_a_loader():
+    code = """if True:
+        import sys, torch, strideview as sv
+        samples = [torch.ones(1 << 22)] * 32
+        collate = sv.collate if sys.argv[1] == "ours" else None
+        options = dict(num_workers=2, collate_fn=collate, timeout=60)
+        loader = torch.utils.data.DataLoader(samples, 8, **options)
+        print(sum(int(batch[-1, -1]) for batch in loader))
+    """
+    mount = 'mount -t tmpfs -o size=64m none /dev/shm && exec "$@"'
+    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, "sh", sys.executable]
+    ours, default = (
+        subprocess.run([*command, "-c", code, which], capture_output=True, text=True)
+        for which in ("ours", "default")
+    )
+    assert ours.stdout == "4\n" and default.returncode, ours.stderr

@@ -14,7 +14,7 @@ IS_OLD = not hasattr(torch.UntypedStorage, "_swap_data_ptr_")
 needs_swap = pytest.mark.skipif(IS_OLD, reason="it needs PyTorch 2.12")
 
 CHANGES = """
-    import contextlib, copy, multiprocessing.reduction, tempfile, torch, torch.multiprocessing
+    import contextlib, copy, io, multiprocessing.reduction, tempfile, torch, torch.multiprocessing
     N = 10 << 20  # Large enough for the allocator to unmap it when it is freed.
     def other_strategy(t):
         torch.multiprocessing.set_sharing_strategy("file_system")
@@ -39,7 +39,11 @@ CHANGES = """
         lambda t: t.resize_(2 * N),
         lambda t: torch.zeros(2 * N, out=t),
     ]
+    def loaded():
+        torch.save(torch.full([N], 7.0), file := io.BytesIO())
+        return torch.load(io.BytesIO(file.getvalue()))
     makers = {
+        loaded: changes,
         lambda: torch.full([N], 7.0): changes + resizes,
         lambda: torch.from_numpy(np.full(N, 7, "f4")): changes + resizes,
         lambda: torch.full([N], 7.0)._lazy_clone(): changes + resizes,
@@ -61,7 +65,7 @@ CHANGES = """
 
 
 def test_a_view_keeps_its_values_whatever_is_done_to_the_tensor():
-    assert run(CHANGES, PYTHONWARNINGS="ignore").split() == ["7.0"] * 76
+    assert run(CHANGES, PYTHONWARNINGS="ignore").split() == ["7.0"] * 88
 
 
 def test_a_tensor_that_was_only_copied_can_be_resized():

@@ -3,13 +3,13 @@
 use std::{mem::MaybeUninit, ops::Range, time::Duration};
 
 #[cfg(feature = "shared")]
-pub use crate::channel::Item;
+pub use crate::channel::{Item, Meaning, leave_spares};
 #[cfg(feature = "formats")]
 pub use crate::io::NewFile;
 use crate::{
     dtype::DType,
     error::Result,
-    layout::{Index, Layout},
+    layout::{Index, Layout, Order},
     lease::{self, Mode},
     memory::Memory,
     overlap::{self, DEFAULT_MAX_WORK, Placed},
@@ -73,6 +73,9 @@ pub fn hold(view: &View) -> Result<Hold> {
 /// to those reaches neither the file nor any other view.
 pub fn apart_from_file(view: &View) -> Result<Option<View>> {
     let (layout, span) = (view.layout(), view.layout().span());
+    if layout.nbytes() <= 1 << 20 && view.memory().has_many_private_pages() {
+        return view.copy(Order::C).map(Some);
+    }
     let Some(memory) = view.memory().private_pages(span.clone())? else { return Ok(None) };
     let (shape, strides) = (layout.shape(), Some(layout.strides()));
     let layout = view.dtype().layout(shape, strides, layout.offset() - span.start)?;
@@ -150,7 +153,13 @@ pub fn receive(handle: &[u8]) -> (Memory, Option<crate::Error>) {
     }
 }
 
-/// The same for an arena, and so for its queue or topic.
+/// Lets go of the memory that a handle from [`send`] or [`send_arena`] holds, since it was never sent.
+#[cfg(feature = "shared")]
+pub fn unsend(handle: &[u8]) {
+    crate::Handle::from_bytes(handle).into_iter().for_each(|handle| handle.decline());
+}
+
+/// As [`send`], for an arena, and so for its queue or topic.
 #[cfg(feature = "shared")]
 pub fn send_arena(arena: &crate::Arena) -> Result<Vec<u8>> {
     Ok(arena.0.send()?.to_bytes())

@@ -44,9 +44,10 @@ mod borrowed;
 mod view;
 
 mod batch;
+mod small;
+
 #[cfg(feature = "shared")]
 mod channel;
-mod small;
 
 #[cfg(feature = "formats")]
 mod io;
@@ -60,7 +61,7 @@ pub use axes::{AxisMap, Pattern};
 pub use batch::{Batch, OutOfRange};
 pub use borrowed::{SliceView, SliceViewMut};
 #[cfg(feature = "shared")]
-pub use channel::{Queue, Subscription, Topic};
+pub use channel::{Queue, Subscription, Topic, before_exit};
 pub use dtype::{Casting, DType, Element, Field, Scalar};
 pub use engine::{instruction_set, num_threads, set_num_threads};
 pub use error::{Error, ErrorKind, Result};

@@ -14,6 +14,7 @@ mod layout;
 #[path = "../../core/src/lease/mod.rs"]
 mod lease;
 mod machine;
+pub mod names;
 #[path = "../../core/src/overlap/mod.rs"]
 mod overlap;
 mod raw;

@@ -113,7 +113,8 @@ pub fn leases(processes: &[usize], kills: bool) {
     let home = |_| -> Keeper {
         // Any file will do, since it is never read.
         let file = || File::open(std::env::current_exe().unwrap()).unwrap();
-        let ledger = (count > 1).then(|| Arc::new(Ledger::open(file()).unwrap()));
+        let ledger = (count > 1)
+            .then(|| Arc::new(Ledger::open(crate::raw::sys::Kept::new(file())).unwrap()));
         Arc::new(Home { ledger, ..Home::at(Location::of(0)) })
     };
     let homes = Vec::from_iter((0..count).map(home));

@@ -60,7 +60,8 @@ impl Process<'_> {
         let is_alive =
             |seat| seat == self.seat.number || locks::is_byte_locked(self.file, seat as u64);
         Seats(self.words).vacate_dead(is_alive);
-        self.ok(Blocks(self.words).survey(|busy| {
+        let all = Vec::from_iter(0..Blocks(self.words).count());
+        self.ok(Blocks(self.words).survey(&all, |busy| {
             let visit = |block, _: &dyn Fn() -> bool| {
                 busy(block);
                 Ok(())
@@ -90,7 +91,13 @@ impl Process<'_> {
         };
         note(|truth| truth.contents.insert(index, item))?;
         match self.is_topic {
-            true => self.ok(Feed(self.words).publish(index))?,
+            true => {
+                self.ok(Feed(self.words).publish(index))?;
+                // As when the arena is full.
+                if thread_rng().gen_ratio(1, 4) {
+                    self.ok(Feed(self.words).drop_oldest())?;
+                }
+            }
             false => assert!(self.ok(Fifo(self.words).push(index, None))?),
         }
         note(|truth| truth.sent.insert(item))?;

@@ -1,7 +1,7 @@
 //! Runs each scenario under thousands of seeded schedules.
 
 use shuttle::{Config, Runner, scheduler::RandomScheduler};
-use strideview_model::{scenarios, streams};
+use strideview_model::{names, scenarios, streams};
 
 fn check(executions: usize, scenario: impl Fn() + Send + Sync + 'static) {
     let mut config = Config::new();
@@ -32,6 +32,11 @@ fn unmapping_waits_for_copies_through_the_window() {
 #[test]
 fn the_pool_returns_only_when_its_helpers_have() {
     check(2000, scenarios::pool);
+}
+
+#[test]
+fn a_name_is_one_segment_whoever_leaves_or_dies() {
+    [false, true].into_iter().for_each(|one_dies| check(5000, move || names::rivals(one_dies)));
 }
 
 #[test]

@@ -39,7 +39,7 @@ mod _native {
             named::{PyAxisMap, PyNamedView},
             save::write_tensors,
             settings::{drain_cuda, get_num_threads, instruction_set, set_num_threads},
-            share::{PyHold, open_handle, receive, wait_for_receivers},
+            share::{PyHold, before_exit, open_handle, receive, unsend, wait_for_receivers},
             window::{PyWindow, lease_stats},
         },
         protocols::ArrayBase,
@@ -54,6 +54,7 @@ mod _native {
 
     #[pymodule_init]
     fn init() {
+        crate::capi::calls::after_finalising(strideview::before_exit);
         crate::ops::settings::release_the_gil_when_blocking();
     }
 }

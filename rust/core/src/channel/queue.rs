@@ -1,13 +1,13 @@
 //! Each item to one consumer.
 
-use std::{
-    fmt,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
-    time::Duration,
-};
+use std::{fmt, time::Duration};
 
 use super::{
-    message::{self, Draft, Item, Opened},
+    draft::Draft,
+    message::{self, Item, Meaning},
+    opened::Opened,
+    outbox::{self, Closing},
+    returned::Returned,
     wait::{self, Waiter},
 };
 use crate::{
@@ -35,7 +35,8 @@ use crate::{
 pub struct Queue {
     arena: Arena,
     waiter: Waiter,
-    has_sent_handles: AtomicBool,
+    returned: Returned,
+    _closing: Closing,
 }
 
 impl Queue {
@@ -46,16 +47,16 @@ impl Queue {
     pub fn new(name: Option<&str>, maxsize: Option<usize>, nbytes: Option<usize>) -> Result<Self> {
         let store =
             super::store(name, Settings { purpose: Purpose::Queue, nbytes, items: maxsize })?;
-        Ok(Self { arena: Arena(store), waiter: Waiter::default(), has_sent_handles: false.into() })
+        Ok(Self::of(Arena::of(store)))
+    }
+
+    fn of(arena: Arena) -> Self {
+        Self { arena, waiter: Waiter::default(), returned: Returned::default(), _closing: Closing }
     }
 
     /// The queue whose arena's handle this is.
     pub fn attach(handle: &Handle) -> Result<Self> {
-        Ok(Self {
-            arena: super::attach(handle, Purpose::Queue)?,
-            waiter: Waiter::default(),
-            has_sent_handles: false.into(),
-        })
+        super::attach(handle, Purpose::Queue).map(Self::of)
     }
 
     /// Where items lie. A view that is allocated here is sent with no copy.
@@ -70,7 +71,8 @@ impl Queue {
 
     /// How many items it has.
     pub fn len(&self) -> Result<usize> {
-        self.arena.0.words.check().and_then(|()| self.fifo().len())
+        self.arena.0.words.check()?;
+        Ok(self.fifo().len()?.saturating_add(self.returned.len()))
     }
 
     /// Whether it has none.
@@ -81,16 +83,17 @@ impl Queue {
     /// Whether it has `maxsize`.
     #[inline]
     pub fn is_full(&self) -> Result<bool> {
-        self.arena.0.words.settings.items.map_or(Ok(false), |most| Ok(self.len()? >= most))
+        self.arena.0.words.settings.items.map_or(Ok(false), |most| Ok(self.fifo().len()? >= most))
     }
 
     /// Adds a view. One of shared memory goes by reference, and any other is copied into the arena.
+    /// If this process may end before a reference is taken, call [`before_exit`](crate::before_exit).
     ///
     /// It waits for room for up to `timeout`, or for ever, and then fails with
     /// [`ErrorKind::Full`](crate::ErrorKind::Full).
     pub fn put(&self, view: &View, timeout: Option<Duration>) -> Result<()> {
         message::check_is_plain(view)?;
-        self.put_item(&[(view, true)], &[], timeout)
+        self.put_item(&[(view, Meaning::View)], &[], timeout)
     }
 
     /// Takes the oldest view. It waits for one for up to `timeout`, or for ever.
@@ -98,11 +101,10 @@ impl Queue {
         Ok(self.get_item(timeout, Item::check_is_view)?.and_then(|mut item| item.views.pop()))
     }
 
-    /// Each view comes with whether it may go by a handle.
     #[doc(hidden)]
     pub fn put_item(
         &self,
-        views: &[(&View, bool)],
+        views: &[(&View, Meaning)],
         payload: &[u8],
         timeout: Option<Duration>,
     ) -> Result<()> {
@@ -111,17 +113,25 @@ impl Queue {
         let attempt = || {
             if written.is_none() && !self.is_full()? {
                 written = draft.write()?;
+                // With no cap and no items, only what its holders keep can have used up its blocks.
+                let is_stuck = || store.words.settings.nbytes.is_none() && !draft.has_handles();
+                if written.is_none() && is_stuck() && self.fifo().len()? == 0 {
+                    written = Some(draft.write()?.ok_or_else(|| store.refusal(draft.nbytes()))?);
+                }
             }
             let Some(ready) = &written else { return Ok(None) };
-            Ok(self.fifo().push(ready.index(), store.words.settings.items)?.then_some(()))
+            Ok(self.fifo().push(ready.message().index, store.words.settings.items)?.then_some(()))
         };
         let has_room = || !self.is_full().unwrap_or(false);
         let sign = store.words.settings.nbytes.is_none().then_some(&has_room as _);
         let full = || error!(Full, "the queue, or its arena, is full");
         self.waiter.until(store.words.room_bell(), deadline, sign, attempt)?.ok_or_else(full)?;
         store.words.item_bell().ring();
-        if written.is_some_and(message::Written::sent) {
-            self.has_sent_handles.store(true, Relaxed);
+        let written = written.expect("it was put");
+        if let (message, loans) = (written.message(), written.sent())
+            && !loans.is_empty()
+        {
+            outbox::add(store, message, loans);
         }
         Ok(())
     }
@@ -135,6 +145,9 @@ impl Queue {
     ) -> Result<Option<Item>> {
         let (store, fifo) = (&self.arena.0, self.fifo());
         let attempt = || {
+            if let item @ Some(_) = self.returned.pop() {
+                return Ok(item);
+            }
             store.words.check()?;
             while let Some(front) = fifo.front()? {
                 if let Some(item) = self.take(front, &accept)? {
@@ -166,19 +179,11 @@ impl Queue {
         }))
     }
 
-    /// Items that nobody can ever get would keep this process holding their other memories.
-    fn discard_if_last(&self) -> Result<()> {
-        if self.is_empty()? {
-            return Ok(());
-        }
-        // Someone may open the queue by name just after the answer, and what they put must stay.
-        let end = self.fifo().end()?;
-        if self.arena.0.is_last_holder() {
-            while let Some(front) = self.fifo().front()?.filter(|front| front.position() < end) {
-                self.take(front, |_| Ok(()))?;
-            }
-        }
-        Ok(())
+    /// Makes an item that this value has taken the next that it gives.
+    #[doc(hidden)]
+    pub fn give_back(&self, item: Item) {
+        self.returned.push(item);
+        self.arena.0.words.item_bell().ring();
     }
 
     /// Ends the waits of this value's other users.
@@ -187,14 +192,6 @@ impl Queue {
         self.waiter.close();
         self.arena.0.words.item_bell().ring();
         self.arena.0.words.room_bell().ring();
-    }
-}
-
-impl Drop for Queue {
-    fn drop(&mut self) {
-        if *self.has_sent_handles.get_mut() {
-            let _ = self.discard_if_last();
-        }
     }
 }
 

@@ -7,7 +7,10 @@ use std::{
 };
 
 use super::{
-    message::{self, Draft, Item, Opened},
+    draft::Draft,
+    message::{self, Item, Meaning},
+    opened::Opened,
+    returned::Returned,
     wait::{self, Waiter},
 };
 use crate::{
@@ -44,7 +47,7 @@ impl Topic {
     /// A topic whose arena has at most `nbytes`. `name` is as for a [`Queue`](super::Queue).
     pub fn new(name: Option<&str>, nbytes: Option<usize>) -> Result<Self> {
         let store = super::store(name, Settings { purpose: Purpose::Topic, nbytes, items: None })?;
-        Ok(Self { arena: Arena(store) })
+        Ok(Self { arena: Arena::of(store) })
     }
 
     /// The topic whose arena's handle this is.
@@ -57,18 +60,20 @@ impl Topic {
         &self.arena
     }
 
-    /// Sends a view, which is copied unless it lies in the arena. It fails if the arena is full.
+    /// Sends a view, which is copied unless it lies in the arena.
+    ///
+    /// If the arena is full, the oldest unread items are dropped. It fails only if that makes no room.
     pub fn publish(&self, view: &View) -> Result<()> {
         message::check_is_plain(view)?;
-        self.publish_item(&[(view, false)], &[])
+        self.publish_item(&[(view, Meaning::View)], &[])
     }
 
     #[doc(hidden)]
-    pub fn publish_item(&self, views: &[(&View, bool)], payload: &[u8]) -> Result<()> {
+    pub fn publish_item(&self, views: &[(&View, Meaning)], payload: &[u8]) -> Result<()> {
         let store = &self.arena.0;
         let draft = Draft::new(store, views, payload)?;
         let written = draft.write()?.ok_or_else(|| store.refusal(draft.nbytes()))?;
-        Feed(store.words.all()).publish(written.index())?;
+        Feed(store.words.all()).publish(written.message().index)?;
         store.words.item_bell().ring();
         written.sent();
         Ok(())
@@ -92,6 +97,7 @@ impl Topic {
             generation,
             missed: 0.into(),
             waiter: Waiter::default(),
+            returned: Returned::default(),
         })
     }
 }
@@ -104,6 +110,7 @@ pub struct Subscription {
     /// The items missed before the last one that it got.
     missed: AtomicU64,
     waiter: Waiter,
+    returned: Returned,
 }
 
 impl Subscription {
@@ -120,7 +127,7 @@ impl Subscription {
         Ok(self.get_item(timeout, Item::check_is_view)?.and_then(|mut item| item.views.pop()))
     }
 
-    /// How many items it has missed, because later ones came before it asked.
+    /// How many items it has missed, because later ones came before it asked, or needed their room.
     pub fn dropped(&self) -> Result<u64> {
         Ok(self.missed.load(Relaxed).saturating_add(self.feed()?.missed(self.subscriber)?))
     }
@@ -134,6 +141,9 @@ impl Subscription {
         let (store, own) = (&self.arena.0, self.subscriber);
         let attempt = || {
             let feed = self.feed()?;
+            if let item @ Some(_) = self.returned.pop() {
+                return Ok(item);
+            }
             while let Some(next) = feed.next(own)? {
                 if let Some(opened) = Opened::read(store, next.block, || feed.wants(own, next))? {
                     accept(&opened.item)?;
@@ -152,6 +162,13 @@ impl Subscription {
             Some(&has_item),
             attempt,
         )
+    }
+
+    /// Makes an item that this value has taken the next that it gives.
+    #[doc(hidden)]
+    pub fn give_back(&self, item: Item) {
+        self.returned.push(item);
+        self.arena.0.words.item_bell().ring();
     }
 
     /// Ends the waits of this value's other users.

@@ -12,7 +12,7 @@ use std::{ops::Range, sync::atomic::Ordering::SeqCst};
 
 use super::{
     Seat, Seats,
-    format::{FRONTIER, HOLDS, MAX_BLOCKS, RECORD, RECORDS, damaged},
+    format::{FRONTIER, HOLDS, MAX_BLOCKS, PAGED, RECORD, RECORDS, damaged},
 };
 use crate::{
     error::{Result, bail},
@@ -147,6 +147,35 @@ impl<'a> Blocks<'a> {
         self.word(index, COMMITTED)
     }
 
+    /// Call it before a block gets its first pages, and after it has lost its last.
+    pub fn set_paged(self, index: usize, is_paged: bool) {
+        let (word, bit) = (&self.0[PAGED][index / 64], 1 << (index % 64));
+        if is_paged {
+            word.fetch_or(bit, SeqCst)
+        } else {
+            word.fetch_and(!bit, SeqCst)
+        };
+    }
+
+    /// The blocks that may have pages, in order.
+    pub fn paged(self) -> impl Iterator<Item = usize> {
+        let words = self.0[PAGED][..self.count().div_ceil(64)].iter().enumerate();
+        words.flat_map(|(i, word)| {
+            let rest = |&bits: &u64| Some(bits & bits.wrapping_sub(1));
+            let all = std::iter::successors(Some(word.load(SeqCst)), rest);
+            all.take_while(|&bits| bits != 0)
+                .map(move |bits| 64 * i + bits.trailing_zeros() as usize)
+        })
+    }
+
+    /// Whether another seat holds a block that `own` does not.
+    pub fn do_others_hold_more(self, own: Seat) -> bool {
+        let own = &self.row(own.number)[..self.count().div_ceil(64)];
+        let has_more =
+            |(own, theirs): (&AtomicU64, &AtomicU64)| theirs.load(SeqCst) & !own.load(SeqCst) != 0;
+        Seats(self.0).taken().any(|seat| own.iter().zip(self.row(seat.number)).any(has_more))
+    }
+
     /// The first step in taking hold, which [`claim`](Self::claim) or [`join`](Self::join) ends.
     #[inline]
     pub fn mark(self, seat: Seat, index: usize) {
@@ -160,7 +189,8 @@ impl<'a> Blocks<'a> {
 
     /// Clears the bits of a seat that is vacant.
     pub fn clear(self, seat: usize) {
-        self.row(seat)[..self.count().div_ceil(64)].iter().for_each(|word| word.store(0, SeqCst));
+        let words = self.row(seat)[..self.count().div_ceil(64)].iter();
+        words.filter(|word| word.load(SeqCst) != 0).for_each(|word| word.store(0, SeqCst));
     }
 
     /// Begins a new use of a marked block, if it is still idle.
@@ -195,35 +225,38 @@ impl<'a> Blocks<'a> {
         }
     }
 
-    /// Whether `idle` is so still.
+    /// Whether nobody has taken hold of the block since it was found idle.
     #[inline]
     pub fn is_idle(self, Idle { index, stamp }: Idle) -> bool {
         self.word(index, STAMP).load(SeqCst) == stamp
     }
 
-    /// Each block, with `Some` if it is idle. `in_transit` calls its argument with every block that a
-    /// message holds.
+    /// Each of `blocks`, which are in order, with `Some` if it is idle. `in_transit` calls its argument
+    /// with every block that a message holds.
     pub fn survey(
         self,
+        blocks: &[usize],
         in_transit: impl FnOnce(&mut dyn FnMut(usize)) -> Result<()>,
     ) -> Result<Vec<Option<Idle>>> {
-        let stamp = |index| {
+        let stamp = |&index: &usize| {
             let stamp = self.word(index, STAMP).load(SeqCst);
             (self.word(index, PLACE).load(SeqCst) != 0).then_some(Idle { index, stamp })
         };
-        let (count, mut all) = (self.count(), Vec::new());
-        if all.try_reserve_exact(count).is_err() {
-            bail!(OutOfMemory, "cannot allocate a list of {count} blocks");
+        let mut all = Vec::new();
+        if all.try_reserve_exact(blocks.len()).is_err() {
+            bail!(OutOfMemory, "cannot allocate a list of {} blocks", blocks.len());
         }
-        all.extend((0..count).map(stamp));
-        let mut busy = |index: usize| _ = all.get_mut(index).map(Option::take);
-        for seat in Seats(self.0).taken() {
-            for (i, word) in self.row(seat.number)[..count.div_ceil(64)].iter().enumerate() {
-                let mut bits = word.load(SeqCst);
-                while bits != 0 {
-                    busy(64 * i + bits.trailing_zeros() as usize);
-                    bits &= bits - 1;
-                }
+        all.extend(blocks.iter().map(stamp));
+        let mut busy = |index: usize| _ = blocks.binary_search(&index).map(|at| all[at] = None);
+        let mut words =
+            Vec::from_iter(blocks.chunk_by(|a, b| a / 64 == b / 64).map(|run| (run[0] / 64, 0)));
+        for row in Seats(self.0).taken().map(|seat| self.row(seat.number)) {
+            words.iter_mut().for_each(|(i, bits)| *bits |= row[*i].load(SeqCst));
+        }
+        for (i, mut bits) in words {
+            while bits != 0 {
+                busy(64 * i + bits.trailing_zeros() as usize);
+                bits &= bits - 1;
             }
         }
         in_transit(&mut busy).map(|()| all)

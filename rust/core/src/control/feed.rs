@@ -1,7 +1,8 @@
 //! A topic's ring, which publishers overwrite, and the places of its subscribers.
 //!
 //! An item holds its blocks while some subscriber still *wants* it: has not read it, and it is among
-//! that subscriber's latest few. Nothing marks the moment when that ends, so a subscriber takes hold
+//! that subscriber's latest few and not below the *floor*, which rises when room is short.
+//! Nothing marks the moment when that ends, so a subscriber takes hold
 //! of an item first, and then checks that it still wants it.
 
 use std::{
@@ -14,7 +15,8 @@ use super::{
     Seat, Seats,
     cell::Cell,
     format::{
-        CELLS, MAX_DEPTH, MAX_SUBSCRIBERS, SUBSCRIBER, SUBSCRIBERS, SUBSCRIBERS_USED, TAIL, damaged,
+        CELLS, FLOOR, MAX_DEPTH, MAX_SUBSCRIBERS, SUBSCRIBER, SUBSCRIBERS, SUBSCRIBERS_USED, TAIL,
+        damaged,
     },
 };
 use crate::{error::Result, raw::sync::AtomicU64};
@@ -106,7 +108,8 @@ impl<'a> Feed<'a> {
         let unread = self.word(subscriber, UNREAD).load(SeqCst);
         let (depth, tail) =
             (self.word(subscriber, DEPTH).load(SeqCst).min(MAX_DEPTH as u64), self.tail()?.0);
-        Ok((unread, unread.max(tail.saturating_sub(depth))..tail))
+        let floor = self.0[FLOOR].load(SeqCst).min(tail);
+        Ok((unread, unread.max(floor).max(tail.saturating_sub(depth))..tail))
     }
 
     /// How many items it has missed since it last read one.
@@ -141,23 +144,55 @@ impl<'a> Feed<'a> {
         moved.is_ok().then_some(position - unread)
     }
 
+    /// The subscriber that is furthest behind, and the items that it wants. Those are all that any does.
+    fn last(self) -> Result<Option<(Subscriber, Range<u64>)>> {
+        let (used, mut last) =
+            (MAX_SUBSCRIBERS.min(self.0[SUBSCRIBERS_USED].load(SeqCst) as usize), None);
+        let is_live =
+            |&one: &Subscriber| Seats(self.0).is_taken(self.word(one, OWNER).load(SeqCst));
+        for subscriber in (0..used).map(Subscriber).filter(is_live) {
+            let wanted = self.wanted(subscriber)?.1;
+            let is_behind = |(_, other): &(_, Range<u64>)| wanted.start < other.start;
+            if !wanted.is_empty() && last.as_ref().is_none_or(is_behind) {
+                last = Some((subscriber, wanted));
+            }
+        }
+        Ok(last)
+    }
+
+    /// How many items someone wants.
+    pub fn len(self) -> Result<usize> {
+        Ok(self.last()?.map_or(0, |(_, wanted)| (wanted.end - wanted.start) as usize))
+    }
+
+    /// Drops the oldest of those, and of many a sixteenth. Returns whether there was any.
+    pub fn drop_oldest(self) -> Result<bool> {
+        let Some((_, Range { start, end })) = self.last()? else { return Ok(false) };
+        self.0[FLOOR].fetch_max(start + (end - start).div_ceil(16), SeqCst);
+        Ok(true)
+    }
+
     /// Visits at least the block of each item that someone wants for the whole of the call. It
     /// comes with a test of whether that is so still.
     pub fn for_each(
         self,
         mut visit: impl FnMut(usize, &dyn Fn() -> bool) -> Result<()>,
     ) -> Result<()> {
-        let used = MAX_SUBSCRIBERS.min(self.0[SUBSCRIBERS_USED].load(SeqCst) as usize);
-        let is_live =
-            |&one: &Subscriber| Seats(self.0).is_taken(self.word(one, OWNER).load(SeqCst));
-        for subscriber in (0..used).map(Subscriber).filter(is_live) {
-            for position in self.wanted(subscriber)?.1 {
-                let cell = Cell(self.cell(position).load(SeqCst));
-                if let Some(block) = cell.block().filter(|_| cell.age(position) == Equal) {
-                    visit(block, &|| {
-                        self.wanted(subscriber).is_ok_and(|(_, now)| now.contains(&position))
-                    })?;
-                }
+        let Some((subscriber, wanted)) = self.last()? else { return Ok(()) };
+        let last = std::cell::Cell::new(subscriber);
+        for position in wanted {
+            let cell = Cell(self.cell(position).load(SeqCst));
+            let is_wanted = || {
+                let is_by_last =
+                    || self.wanted(last.get()).is_ok_and(|(_, it)| it.contains(&position));
+                is_by_last()
+                    || self.last().ok().flatten().is_some_and(|(subscriber, wanted)| {
+                        last.set(subscriber);
+                        wanted.contains(&position)
+                    })
+            };
+            if let Some(block) = cell.block().filter(|_| cell.age(position) == Equal) {
+                visit(block, &is_wanted)?;
             }
         }
         Ok(())

@@ -11,7 +11,7 @@ use crate::{
     raw::sync::IS_MODEL,
 };
 
-pub(crate) const VERSION: u64 = 1;
+pub(crate) const VERSION: u64 = 2;
 
 /// The first word, which is written last.
 pub(crate) const MAGIC: u64 = u64::from_le_bytes(*b"svarena\0") | VERSION << 56;
@@ -26,11 +26,14 @@ pub(super) const SEATS_USED: usize = 4;
 pub(super) const SUBSCRIBERS_USED: usize = 5;
 pub(crate) const TICKETS_USED: usize = 6;
 
-/// The bytes that have ever been committed. It stays zero where the system counts a file's pages.
+/// The bytes that have ever been committed.
 pub(crate) const GROWN: usize = 7;
 
 /// How many blocks there are, above where the last one ends.
 pub(super) const FRONTIER: usize = 8;
+
+/// The first of a topic's items that has not been dropped for want of room.
+pub(super) const FLOOR: usize = 9;
 
 /// The position of a ring's next item to take, and of its next item to add.
 pub(super) const HEAD: usize = 16;
@@ -63,14 +66,18 @@ const fn after(before: Range<usize>, len: usize) -> Range<usize> {
 }
 
 pub(super) const SEATS: Range<usize> = after(0..64, MAX_SEATS);
+/// For each seat, its word if its process has the arena itself, and not only blocks.
+pub(super) const OPEN: Range<usize> = after(SEATS, MAX_SEATS);
 /// For each of the ledger's tickets, the block that it stands for.
-pub(crate) const TICKETS: Range<usize> = after(SEATS, 4096);
+pub(crate) const TICKETS: Range<usize> = after(OPEN, 4096);
 pub(super) const SUBSCRIBERS: Range<usize> = after(TICKETS, MAX_SUBSCRIBERS * SUBSCRIBER);
 pub(super) const CELLS: Range<usize> =
     after(SUBSCRIBERS, RINGS[0] + RINGS[1] + RINGS[2] + RINGS[3]);
 pub(super) const RECORDS: Range<usize> = after(CELLS, MAX_BLOCKS * RECORD);
+/// A bit for each block that may have pages.
+pub(super) const PAGED: Range<usize> = after(RECORDS, MAX_BLOCKS / 64);
 /// For each seat, a bit for each block.
-pub(super) const HOLDS: Range<usize> = after(RECORDS, MAX_SEATS * MAX_BLOCKS / 64);
+pub(super) const HOLDS: Range<usize> = after(PAGED, MAX_SEATS * MAX_BLOCKS / 64);
 
 pub(crate) const WORDS: usize = HOLDS.end;
 

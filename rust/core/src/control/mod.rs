@@ -13,6 +13,7 @@
 //! | `format` | Where each word lies |
 //! | `seats` | Which processes hold anything |
 //! | `blocks` | Who holds which block, and which may be reused |
+//! | `tenancy` | Whether any process holds a segment that has a card |
 //! | `cell`, `fifo`, `feed` | The rings of a queue and of a topic |
 
 mod blocks;
@@ -21,8 +22,10 @@ mod feed;
 mod fifo;
 pub(crate) mod format;
 mod seats;
+mod tenancy;
 
 pub(crate) use blocks::{Blocks, Idle, Ref};
 pub(crate) use feed::{Feed, Subscriber};
 pub(crate) use fifo::{Fifo, Front};
 pub(crate) use seats::{Seat, Seats};
+pub(crate) use tenancy::Tenancy;

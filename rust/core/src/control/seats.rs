@@ -5,7 +5,7 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::format::{MAX_SEATS, SEATS, SEATS_USED};
+use super::format::{MAX_SEATS, OPEN, SEATS, SEATS_USED};
 use crate::raw::sync::AtomicU64;
 
 /// A seat, as long as one process has it.
@@ -46,6 +46,15 @@ impl Seats<'_> {
         let used = MAX_SEATS.min(self.0[SEATS_USED].load(SeqCst) as usize);
         let seat = move |number| Seat { number, word: self.0[SEATS][number].load(SeqCst) };
         (0..used).map(seat).filter(|seat| seat.word & 1 == 1)
+    }
+
+    /// Says whether the seat's process has the arena itself, and so may allocate, put or get.
+    pub fn set_open(self, seat: Seat, is_open: bool) {
+        self.0[OPEN][seat.number].store(if is_open { seat.word } else { 0 }, SeqCst);
+    }
+
+    pub fn is_any_open(self) -> bool {
+        self.taken().any(|seat| self.0[OPEN][seat.number].load(SeqCst) == seat.word)
     }
 
     /// Vacates the seats that are not `locked`. Returns whether there were any.

@@ -9,8 +9,8 @@ use crate::{
 };
 
 /// What quantisers call a module's codes.
-const CODES: [&str; 7] =
-    ["weight", "qweight", "q_weight", "weight_packed", "W_q", "_data", "codes"];
+const CODES: [&str; 8] =
+    ["weight", "qweight", "q_weight", "weight_packed", "W_q", "_data", "codes", "kernel"];
 
 /// Words in the last part of a scale's name.
 const SCALES: [&str; 4] = ["global_scale", "scale", "absmax", "SCB"];
@@ -43,13 +43,14 @@ fn may_be_codes(dtype: &DType) -> bool {
 /// The names of the tensors that one of this name could be the scale of.
 fn scaled_by(name: &str) -> Vec<String> {
     let (module, leaf) = name.split_at(name.rfind('.').map_or(0, |dot| dot + 1));
-    let word = SCALES.iter().find_map(|word| leaf.find(word));
-    let Some(at) = word.filter(|_| !ACTIVATIONS.iter().any(|start| leaf.starts_with(start))) else {
-        return Vec::new();
-    };
-    let owner = name[..module.len() + at].trim_end_matches(['.', '_']);
-    let own = ["", "_packed", "_blocks"].map(|end| format!("{owner}{end}"));
-    own.into_iter().chain(CODES.map(|codes| format!("{module}{codes}"))).collect()
+    let Some(at) = SCALES.iter().find_map(|word| leaf.find(word)) else { return Vec::new() };
+    let owner = name[..module.len() + at].trim_end_matches(['.', '_', ':']);
+    let owner = owner.strip_suffix("_quantizer").unwrap_or(owner);
+    let own =
+        ["", "_packed", "_blocks", "_qdata", ":qdata", ".qdata"].map(|end| format!("{owner}{end}"));
+    let is_of_weight = !ACTIVATIONS.iter().any(|start| leaf.starts_with(start));
+    let siblings = CODES.iter().filter(|_| is_of_weight).map(|codes| format!("{module}{codes}"));
+    own.into_iter().chain(siblings).collect()
 }
 
 impl Cast<'_> {

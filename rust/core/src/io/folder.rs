@@ -91,7 +91,7 @@ impl<'a> Place<'a> {
         old.iter().map(checked).collect()
     }
 
-    /// Converting one shard in place would delete the others.
+    /// Converting one file in place must not delete shards of the same name.
     fn check_all_read(&self, old: &[&String]) -> Result<()> {
         let Some(source) = self.source else { return Ok(()) };
         let (own, listed) = (source.file_name().unwrap_or_default(), find::listed(source));
@@ -148,7 +148,12 @@ impl<'a> Place<'a> {
         let first = self.folder.join(&files[files.len() - 1]);
         let remove_old = || {
             sys::sync_folder(self.folder);
-            old.iter().filter(|&path| *path != first).try_for_each(|path| sys::unlink(path))
+            // Where case does not count, another spelling is the new file.
+            let is_first = |path: &Path| {
+                path.as_os_str().eq_ignore_ascii_case(&first)
+                    && sys::identity_at(path).ok() == sys::identity_at(&first).ok()
+            };
+            old.iter().filter(|path| !is_first(path)).try_for_each(|path| sys::unlink(path))
         };
         if count == 1 {
             return shards.into_iter().try_for_each(Draft::publish).and_then(|()| remove_old());
@@ -202,22 +207,34 @@ impl<'a> Place<'a> {
     }
 }
 
-/// The name that the folder's model is loaded by, so that no older weights stay in the way.
+/// The name that the folder's copy of this model has, so that no older weights stay in the way.
 fn name_of_same_model(folder: &Path, tensors: &HashSet<&str>) -> Name {
+    /// Words in the name of a copy that is kept beside the model.
+    const SNAPSHOTS: [&str; 9] =
+        ["backup", "best", "checkpoint", "ema", "epoch", "iter", "last", "old", "step"];
     let all = find::names(folder).unwrap_or_default();
-    let is_used = |stem: &&str| {
-        let after = |file: &String| Some(file.strip_prefix(*stem)?.to_owned());
-        all.iter().any(|file| {
-            Name::of(file).is_some_and(|(name, _)| name.stem == *stem)
-                || after(file).is_some_and(|rest| rest.starts_with(".bin"))
-        })
-    };
-    // A lone file of other tensors, such as an optimiser's state, is not this checkpoint's to replace.
-    let only = || {
-        let first = find::checkpoint(folder, None).ok()?;
-        let name = find::name_of(&first)?.0;
-        let old = Tensors::load(&first, FileMode::Read).ok()?;
+    // A file of other tensors, such as an optimiser's state, is not this checkpoint's to replace.
+    let if_same = |file: &String| {
+        let (name, role) = Name::of(file)?;
+        let mut words = name.stem.split(|letter: char| !letter.is_alphabetic());
+        let is_snapshot =
+            words.any(|word| SNAPSHOTS.iter().any(|it| word.eq_ignore_ascii_case(it)));
+        let is_candidate = role != Role::Shard && name.variant.is_none() && !is_snapshot;
+        let old = is_candidate.then(|| Tensors::load(folder.join(file), FileMode::Read))?.ok()?;
         old.views.iter().any(|(tensor, _)| tensors.contains(&tensor[..])).then_some(name)
     };
-    STEMS.into_iter().find(is_used).map(Name::plain).or_else(only).unwrap_or(Name::plain(STEMS[0]))
+    let is_used = |stem: &&str| {
+        all.iter().any(|file| {
+            Name::of(file).is_some_and(|(name, _)| name.stem == *stem)
+                || file.strip_prefix(*stem).is_some_and(|rest| rest.starts_with(".bin"))
+        })
+    };
+    let listed = all.iter().filter(|file| Name::of(file).is_some_and(|it| it.1 == Role::Index));
+    let listed: HashSet<_> =
+        listed.flat_map(|file| find::listed(&folder.join(file)).into_keys()).collect();
+    match &Vec::from_iter(all.iter().filter(|file| !listed.contains(*file)).filter_map(if_same))[..]
+    {
+        [only] => only.clone(),
+        _ => Name::plain(STEMS.into_iter().find(is_used).unwrap_or(STEMS[0])),
+    }
 }

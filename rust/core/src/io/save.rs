@@ -5,6 +5,7 @@ use std::{cmp::Reverse, collections::HashSet, fmt, io::Write, ops::Range, path::
 use super::{
     cast::Cast,
     file::{self, Existing, NewFile},
+    find,
     folder::Place,
     writer::Writer,
 };
@@ -136,6 +137,18 @@ impl<'a> Save<'a> {
         let mut shards = Vec::new();
         for run in runs(&entries, most) {
             shards.push((run.clone(), header(&mut entries[run], &metadata)?));
+        }
+        if let Some(source) = self.source {
+            if find::name_of(source).is_some_and(|(_, role)| role == names::Role::Shard) {
+                bail!(
+                    Format,
+                    "cannot save '{}': '{}' is one shard, and would pass for the whole model there. Give \
+                     its folder, or a file as the target.",
+                    path.display(),
+                    source.display()
+                );
+            }
+            path.is_dir().then_some(()).map_or_else(|| names::check_extension(path), Ok)?;
         }
         // The working directory may change while this runs.
         let folder = std::path::absolute(path).map_err(|cause| file::failure(path, cause))?;

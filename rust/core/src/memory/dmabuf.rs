@@ -14,7 +14,7 @@ use crate::{
     raw::{
         Region, blocking,
         sys::{
-            self,
+            self, Kept,
             dmabuf::{self, HEAP},
         },
     },
@@ -22,12 +22,12 @@ use crate::{
 
 pub(super) struct DmaBuf {
     pub gate: Gate,
-    pub file: Arc<File>,
+    pub file: Arc<Kept>,
 }
 
 /// The backend behind the gate.
 struct Mapped {
-    file: Arc<File>,
+    file: Arc<Kept>,
     mapping: Arc<Region>,
     /// What its pins are identified by.
     location: Location,
@@ -36,7 +36,7 @@ struct Mapped {
 impl Mapped {
     fn sync(&self, mode: Mode, end: bool) -> Result<()> {
         // A write keeps the bytes around it, so it reads too.
-        dmabuf::sync(&self.file, mode == Mode::Write, end)
+        dmabuf::sync(self.file.get()?, mode == Mode::Write, end)
             .map_err(|cause| Error::os("cannot sync a dma-buf", cause))
     }
 }
@@ -73,7 +73,7 @@ pub(super) fn map(mut file: File, len: Option<usize>, mode: FileMode) -> Result<
     let mapping =
         if writable { Region::map(&file, len, true)? } else { Region::map_read_only(&file, len)? };
     let location = Location::of(sys::status(&file).map_err(failed)?.0);
-    let file = Arc::new(file);
+    let file = Arc::new(Kept::new(file));
     let gate = Gate::new(Mapped { file: file.clone(), mapping: Arc::new(mapping), location });
     let mut inner = Inner::new(Storage::DmaBuf(Box::new(DmaBuf { gate, file })));
     (inner.home.location, inner.writable) = (location, writable);

@@ -13,9 +13,12 @@ use crate::{
     lease::Location,
     raw::{
         Region, blocking,
-        sys::{self, Draft, descriptors},
+        sys::{self, Draft, Kept, descriptors},
     },
 };
+
+/// Each mapping that `private_pages` has made holds it.
+static MAPPED: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
 
 impl Memory {
     /// Maps the whole of the file at `path`. Pages are read only when they are used.
@@ -60,7 +63,7 @@ impl Memory {
         if sys::dmabuf::is_dma_buf(&file) {
             return dmabuf::map(file, None, mode);
         }
-        Ok(Mapping::new(Arc::new(file), None, mode)?.stored(Storage::File).into())
+        Ok(Mapping::new(Arc::new(Kept::new(file)), None, mode)?.stored(Storage::File).into())
     }
 
     /// Whether `path` leads to the file that this maps.
@@ -71,24 +74,21 @@ impl Memory {
             .is_some_and(|own| sys::identity_at(path).is_ok_and(|other| other == own.identity))
     }
 
+    /// Whether [`private_pages`](Self::private_pages) should be spared. Linux allows a process 65,530
+    /// mappings, and `malloc` fails without any.
+    pub(crate) fn has_many_private_pages(&self) -> bool {
+        let is_read_file =
+            matches!(&self.0.storage, Storage::File(it) if it.mode == FileMode::Read);
+        is_read_file && Arc::strong_count(&MAPPED) > 8 << 10
+    }
+
     /// These bytes in pages of their own, if they are of a file that was opened to read.
     pub(crate) fn private_pages(&self, bytes: Range<usize>) -> Result<Option<Self>> {
-        /// Linux allows a process 65,530 mappings, and `malloc` fails without any. So beyond this many,
-        /// a small span is copied.
-        const MANY: usize = 8 << 10;
-        const SMALL: usize = 1 << 20;
-        static MAPPED: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
-
         let Storage::File(mapping) = &self.0.storage else { return Ok(None) };
         if mapping.mode != FileMode::Read || bytes.is_empty() {
             return Ok(None);
         }
-        if bytes.len() <= SMALL && Arc::strong_count(&MAPPED) > MANY {
-            let copy = Region::unwritten(bytes.len())?;
-            copy.span().move_from(0, self.span(), bytes.start, bytes.len());
-            return Ok(Some(Self::owned(copy)));
-        }
-        let region = Region::map_private(&mapping.file, bytes.clone(), MAPPED.clone())?;
+        let region = Region::map_private(mapping.file.get()?, bytes.clone(), MAPPED.clone())?;
         let mut inner = Inner::new(Storage::Foreign(region));
         // Pages that nobody has written still show the file, so a copy to that may overlap them.
         inner.home.location = Location { base: bytes.start, ..self.home().location };

@@ -1,15 +1,17 @@
 //! Tokens that let another process map the same bytes.
 
-use std::{io, sync::Arc};
+use std::io;
 
-use super::{FileMode, Memory, MemoryKind, mapping::Segment, segments};
+use super::{
+    FileMode, Memory, MemoryKind,
+    folder::{About, SETTING},
+    segment::{Place, Segment},
+    segments,
+};
 use crate::{
     error::{Error, Result, bail, error},
-    lease::{Ledger, Ticket, VERSION},
-    raw::sys::{
-        Place, descriptors,
-        shm::{self, Hold, Sighting},
-    },
+    lease::{Ticket, VERSION},
+    raw::sys::{self, Holder, descriptors, shm},
 };
 
 /// What a handle can stand for, in the order of their numbers in its bytes.
@@ -21,9 +23,10 @@ const SORTS: [(FileMode, MemoryKind); 3] = [
 
 /// Names shared memory or a mapped file to the same user's other processes on this machine.
 ///
-/// It works while the process that made it holds the memory. After that it is stale: it fails
-/// with [`ErrorKind::Closed`](crate::ErrorKind::Closed), and never opens anything else. On macOS and
-/// Windows it lasts while any process holds the memory, and a mapped file must stay at its path.
+/// It works while the process that made it, or the one that made the memory, holds that. Where shared
+/// memory is in a folder it works while any process does, and a mapped file must stay at its path. After
+/// that it is stale: it fails with [`ErrorKind::Closed`](crate::ErrorKind::Closed), and never opens
+/// anything else.
 ///
 /// ```
 /// use strideview::{Handle, Memory};
@@ -37,8 +40,6 @@ const SORTS: [(FileMode, MemoryKind); 3] = [
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Handle {
-    /// That of its maker's ledger.
-    version: u64,
     place: Place,
     len: u64,
     sort: u64,
@@ -48,81 +49,90 @@ pub struct Handle {
 }
 
 impl Handle {
-    /// The handle in a form that every later release reads.
+    /// The handle as bytes, for a process that has the same release.
     pub fn to_bytes(&self) -> Vec<u8> {
-        let Self { version, place, len, sort, ticket, block } = *self;
-        let Place { id, pid, data_fd, ledger_fd, identity: (dev, ino) } = place;
-        let (high, low, Ticket { slot, stamp }) = ((id >> 64) as u64, id as u64, ticket);
-        let words =
-            [version, high, low, pid, data_fd, ledger_fd, dev, ino, len, sort, slot, stamp, block];
-        words.map(u64::to_le_bytes)[..Self::words(version)].concat()
+        let Self { place, len, sort, ticket, block } = *self;
+        let Place { id, holders, identity: (device, inode), has_card } = place;
+        let holders = holders.into_iter().flat_map(|it| [it.pid, it.data_fd, it.ledger_fd]);
+        let words = [VERSION, (id >> 64) as u64, id as u64, device, inode, has_card.into()];
+        let words = words.into_iter().chain([len, sort, ticket.slot, ticket.stamp, block]);
+        words.chain(holders).flat_map(u64::to_le_bytes).collect()
     }
 
-    /// Version 1 has no word for a block.
-    const fn words(version: u64) -> usize {
-        if version == 1 { 12 } else { 13 }
-    }
+    pub(crate) const BYTES: usize = 8 * 17;
 
-    /// The length of this release's.
-    pub(crate) const BYTES: usize = 8 * Self::words(VERSION);
-
-    /// Reads what [`to_bytes`](Self::to_bytes) wrote, in this release or an earlier one.
+    /// Reads what [`to_bytes`](Self::to_bytes) wrote.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let word = |i: usize| bytes.as_chunks().0.get(i).copied().map_or(0, u64::from_le_bytes);
-        let [version, high, low, pid, data_fd, ledger_fd, dev, ino, len, sort, slot, stamp, block] =
+        let [version, high, low, device, inode, has_card, len, sort, slot, stamp, block] =
             std::array::from_fn(word);
-        if !(1..=VERSION).contains(&version)
-            || bytes.len() != 8 * Self::words(version)
-            || sort >= SORTS.len() as u64
-        {
-            bail!(Closed, "these {} bytes are not a handle of version 1 to {VERSION}", bytes.len());
+        if version != VERSION && (1..1000).contains(&version) {
+            let age = if version < VERSION { "an older" } else { "a newer" };
+            bail!(
+                Closed,
+                "this handle was made with {age} strideview, whose leases (version {version}) this one \
+                 (version {VERSION}) cannot share. Use one release in both."
+            );
+        } else if version != VERSION || bytes.len() != Self::BYTES || sort >= SORTS.len() as u64 {
+            bail!(Closed, "these {} bytes are not a handle", bytes.len());
         }
-        let (id, ticket) = (u128::from(high) << 64 | u128::from(low), Ticket { slot, stamp });
-        let place = Place { id, pid, data_fd, ledger_fd, identity: (dev, ino) };
-        Ok(Self { version, place, len, sort, ticket, block })
+        let holder = |i| Holder { pid: word(i), data_fd: word(i + 1), ledger_fd: word(i + 2) };
+        let (id, holders) = (u128::from(high) << 64 | u128::from(low), [11, 14].map(holder));
+        let place = Place { id, holders, identity: (device, inode), has_card: has_card != 0 };
+        Ok(Self { place, len, sort, ticket: Ticket { slot, stamp }, block })
     }
 
-    /// A handle of shared memory that some process was seen to have. It is of all its bytes if
-    /// `is_whole`, and otherwise of none.
-    pub(super) fn sighted(id: u128, data: &Sighting, is_whole: bool) -> io::Result<Self> {
-        let (place, len) = data.locate(id, &Ledger::name(id))?;
-        let len = if is_whole { len } else { 0 };
-        Ok(Self { version: VERSION, place, len, sort: 0, ticket: Ticket::default(), block: 0 })
-    }
-
-    fn open(&self) -> Result<Segment> {
-        let (id, write) = (self.place.id, SORTS[self.sort as usize].0 == FileMode::ReadWrite);
-        let open = || {
-            let (hold, files) = Hold::join(&self.place, &Ledger::name(id), write)?;
-            descriptors::require_spare(&files[0]).map(|()| (hold, files))
-        };
-        let (hold, files) = descriptors::with_room(open).map_err(|cause| self.refusal(cause))?;
-        let [data, ledger] = files.map(descriptors::stow);
-        Ok(Segment { id, ledger: Arc::new(Ledger::open(ledger)?), data: Arc::new(data), hold })
+    /// A handle of the shared memory that has this card.
+    pub(super) fn of_card(id: u128, about: &About) -> Self {
+        let place =
+            Place { id, holders: Default::default(), identity: about.identity, has_card: true };
+        Self { place, len: about.len, sort: 0, ticket: Ticket::default(), block: 0 }
     }
 
     fn refusal(&self, cause: io::Error) -> Error {
-        let pid = self.place.pid;
-        match shm::why_stale(cause.kind()) {
-            Some(why) => error!(Closed, "process {pid} {why}"),
-            None if descriptors::is_exhausted(&cause) => Error::os(
-                format_args!(
-                    "cannot attach memory of process {pid}: each takes {} descriptors, and this \
-                     process is at its hard limit (ulimit -Hn). Keep fewer, or raise it",
-                    Hold::DESCRIPTORS
-                ),
+        use io::ErrorKind::*;
+        let pid = self.place.holders[0].pid;
+        match cause.kind() {
+            _ if descriptors::is_exhausted(&cause) => Error::os(
+                "cannot attach shared memory: each takes up to three descriptors, and this process is at \
+                 its hard limit (ulimit -Hn). Keep fewer, or raise it",
                 cause,
             ),
-            None => Error::os(format_args!("cannot attach to {pid}"), cause),
+            PermissionDenied | HostUnreachable if shm::HAS_ANONYMOUS => error!(
+                Closed,
+                "process {pid} has exited, or its descriptors are closed to this one. They are if it is \
+                 another user's, or if setuid has made it undumpable: then it can call \
+                 prctl(PR_SET_DUMPABLE, 1), or share the memory before it forks. Between containers, set \
+                 {SETTING} to a volume that they share."
+            ),
+            _ if sys::is_gone(&cause) => error!(
+                Closed,
+                "process {pid} has exited, or no longer holds the memory, or the file that it mapped has \
+                 been moved. If it is in another container, set {SETTING} to a volume that both share."
+            ),
+            _ => Error::os(format_args!("cannot attach memory of process {pid}"), cause),
         }
+    }
+
+    pub(super) fn id(&self) -> u128 {
+        self.place.id
+    }
+
+    /// Whether it was sent from this process, and has not been received.
+    pub(crate) fn is_in_transit(&self) -> bool {
+        segments::is_outstanding(self.place.id, self.ticket)
+    }
+
+    /// Whether it names a whole segment, which another process has made and holds still.
+    pub(crate) fn is_held_by_maker(&self) -> bool {
+        self.block == 0 && self.place.is_held_by_maker()
     }
 
     /// Tells the sender that nobody will receive this handle, so that it lets go of the memory.
     pub(crate) fn decline(&self) {
-        if self.version == VERSION && self.ticket != Ticket::default() {
+        if self.ticket != Ticket::default() {
             let place = self.place;
-            let open = move || shm::open_ledger(&place, &Ledger::name(place.id));
-            segments::decline(place.id, self.ticket, Box::new(open));
+            segments::decline(place.id, self.ticket, Box::new(move || place.open_ledger()));
         }
     }
 }
@@ -134,14 +144,7 @@ impl Memory {
         let mapping = segments::attachable(self).expect("it was published");
         let sort = SORTS.iter().position(|&sort| sort == (mapping.mode, self.kind()));
         Ok(Handle {
-            version: VERSION,
-            place: Place {
-                id: segment.id,
-                pid: std::process::id().into(),
-                data_fd: descriptors::number(&segment.data),
-                ledger_fd: descriptors::number(segment.ledger.file()),
-                identity: mapping.identity,
-            },
+            place: segment.place(mapping.identity)?,
             len: self.nbytes() as u64,
             sort: sort.expect("nothing else is published") as u64,
             ticket: Ticket::default(),
@@ -152,15 +155,8 @@ impl Memory {
     /// Maps the whole segment that `handle` names, and leaves its ticket alone.
     pub(super) fn attach_segment(handle: &Handle) -> Result<Self> {
         let (mode, kind) = SORTS[handle.sort as usize];
-        if handle.version != VERSION {
-            bail!(
-                Closed,
-                "process {} made this handle with an older strideview, whose leases (version {}) \
-                 this one (version {VERSION}) cannot share. Use one release in both.",
-                handle.place.pid,
-                handle.version
-            );
-        }
-        segments::attach(handle.place.id, (handle.len as usize, mode, kind), || handle.open())
+        let write = mode == FileMode::ReadWrite;
+        let join = || Segment::join(&handle.place, write, |cause| handle.refusal(cause));
+        segments::attach(handle.place.id, (handle.len as usize, mode, kind), join)
     }
 }

@@ -1,7 +1,6 @@
 //! A mapping of a whole file, which is what files and shared segments both are.
 
 use std::{
-    fs::File,
     str::FromStr,
     sync::{Arc, atomic::AtomicUsize},
 };
@@ -12,7 +11,7 @@ use crate::{
     lease::Location,
     raw::{
         Region,
-        sys::{self, Identity},
+        sys::{self, Identity, Kept},
     },
 };
 
@@ -44,34 +43,21 @@ impl FromStr for FileMode {
 
 pub(super) struct Mapping {
     pub region: Region,
-    pub file: Arc<File>,
+    pub file: Arc<Kept>,
     pub identity: Identity,
     pub mode: FileMode,
     /// How many more scattered runs may be read before the page cache is next asked about them.
     pub trust: AtomicUsize,
     /// Set once another process can ask for the file.
     #[cfg(feature = "shared")]
-    pub segment: std::sync::OnceLock<Arc<Segment>>,
-}
-
-/// The words at the start of a ledger's annex, which hold the segment's name if it has one.
-#[cfg(feature = "shared")]
-pub(super) const LABEL_WORDS: usize = 8 << 10;
-
-/// The two files through which other processes attach.
-#[cfg(feature = "shared")]
-pub(super) struct Segment {
-    pub id: u128,
-    /// Declared first so that it closes first: while it is open, `data` has not been reused.
-    pub ledger: Arc<crate::lease::Ledger>,
-    pub data: Arc<File>,
-    pub hold: sys::shm::Hold,
+    pub segment: std::sync::OnceLock<Arc<super::segment::Segment>>,
 }
 
 impl Mapping {
     /// Maps `len` bytes of `file`, or all of them.
-    pub fn new(file: Arc<File>, len: Option<usize>, mode: FileMode) -> Result<Self> {
-        let (identity, status) = sys::status(&file)
+    pub fn new(kept: Arc<Kept>, len: Option<usize>, mode: FileMode) -> Result<Self> {
+        let file = kept.get()?;
+        let (identity, status) = sys::status(file)
             .and_then(|both| sys::require_regular(&both.1).map(|()| both))
             .map_err(|cause| Error::os("only regular files map", cause))?;
         let size = status.len() as usize;
@@ -80,12 +66,12 @@ impl Mapping {
             bail!(Closed, "the file has shrunk from {len} bytes to {size}");
         }
         let region = match mode {
-            FileMode::Read => Region::map_to_read(&file, len)?,
-            _ => Region::map(&file, len, mode == FileMode::ReadWrite)?,
+            FileMode::Read => Region::map_to_read(file, len)?,
+            _ => Region::map(file, len, mode == FileMode::ReadWrite)?,
         };
         Ok(Self {
             region,
-            file,
+            file: kept,
             identity,
             mode,
             trust: 0.into(),

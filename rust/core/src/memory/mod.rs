@@ -12,12 +12,16 @@ mod dmabuf;
 mod exported;
 mod file;
 #[cfg(feature = "shared")]
+mod folder;
+#[cfg(feature = "shared")]
 mod handle;
 mod heap;
 mod mapping;
 #[cfg(feature = "shared")]
 mod names;
 mod scattered;
+#[cfg(feature = "shared")]
+mod segment;
 #[cfg(feature = "shared")]
 mod segments;
 #[cfg(feature = "shared")]
@@ -38,7 +42,7 @@ use std::{
 #[cfg(feature = "shared")]
 pub use arena::Arena;
 #[cfg(feature = "shared")]
-pub(crate) use arena::{Bell, Held, Purpose, Settings, Store};
+pub(crate) use arena::{Bell, Company, Held, Purpose, Settings, Store};
 pub use backend::Backend;
 pub(crate) use backend::{Gate, Pin};
 #[cfg(feature = "shared")]
@@ -48,7 +52,7 @@ use mapping::Mapping;
 #[cfg(feature = "shared")]
 pub(crate) use names::Name;
 #[cfg(feature = "shared")]
-pub(crate) use segments::wait_for_receivers;
+pub(crate) use segments::{leave_cards, wait_for_receivers};
 
 use crate::{
     lease::{Home, Keeper, Location},
@@ -278,7 +282,7 @@ impl Memory {
             Storage::DmaBuf(buffer) => &buffer.file,
             other => &other.mapping()?.file,
         };
-        Some(descriptors::borrow(file))
+        file.get().ok().map(descriptors::borrow)
     }
 
     #[inline(always)]

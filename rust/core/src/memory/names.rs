@@ -1,32 +1,33 @@
 //! Segments that unrelated processes find by name.
 //!
-//! A name is no socket or server, and nothing that another user could take. It is part of the label
-//! of a segment's own data, and is looked up among the segments that this user's processes hold. So
-//! it lasts exactly as long as a holder does, even a stopped one.
-//!
-//! Two processes may find nothing at the same instant. So each makes a *candidate* first, and then
-//! looks again. Of any two, at least one sees the other, and rejects it unless it has been accepted.
-//! A maker accepts its own only if it has met no accepted rival, and has not been rejected.
+//! A name is an entry in the user's folder that leads to a segment's card. It lasts exactly as long as
+//! a holder does, even a stopped one. Whoever finds none makes a segment and then tries to take the
+//! name: of many rivals the file system lets one succeed, and the others join that one.
 
-use std::{sync::atomic::Ordering::SeqCst, thread, time::Duration};
+use std::{
+    io, thread,
+    time::{Duration, Instant},
+};
 
-use super::{Handle, Memory, mapping::LABEL_WORDS, segments};
+use super::{
+    Handle, Memory,
+    folder::{self, Entry, SETTING, Seen, Stem},
+    segment::Naming,
+    segments,
+};
 use crate::{
     error::{Error, ErrorKind, Result, bail},
     lease::VERSION,
     raw::{
-        Words, blocking,
-        sys::{self, descriptors, shm},
+        blocking,
+        sys::{self, descriptors},
     },
 };
 
 const MAX_NAME: usize = 255;
 
-/// A label's words are its state, its text's length, and its text.
-const CANDIDATE: u64 = 0;
-const ACCEPTED: u64 = 1;
-const REJECTED: u64 = 2;
-const MAX_TEXT: usize = 8 * (LABEL_WORDS - 2);
+/// How long a holder may be out of reach: one that is dying, or has just been forked, is so for a moment.
+const PATIENCE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Name<'a> {
     /// What is named. Each sort has names of its own.
@@ -42,154 +43,103 @@ impl<'a> Name<'a> {
         Ok(Self { sort, text })
     }
 
-    /// How the labels of its files start. The hash is FNV-1a, which no release can change.
-    fn prefix(&self) -> String {
+    /// What its entry is called. The hash is FNV-1a, which no release can change.
+    fn entry(&self) -> String {
         let step = |hash: u128, byte: u8| (hash ^ u128::from(byte)).wrapping_mul(1 << 88 | 0x13b);
         let hash = self.text.bytes().fold(0x6c62272e07bb014262b821756295c58d, step);
-        format!("strideview-{}-{hash:032x}-", self.sort)
+        format!("{}-{hash:032x}.name", self.sort)
     }
 
-    /// What a label's text starts with, so that equal hashes cannot mislead.
+    /// What a card's text starts with, so that equal hashes cannot mislead.
     fn heading(&self) -> String {
         format!("{}:{}", self.text.len(), self.text)
     }
-}
 
-/// A segment with a label.
-struct Found {
-    memory: Memory,
-    label: Words,
-}
-
-impl Found {
-    fn new(memory: Memory) -> Result<Self> {
-        Ok(Self { label: segments::publish(&memory)?.ledger.annex(0..LABEL_WORDS)?, memory })
+    fn failure(&self, cause: io::Error) -> Error {
+        Error::os(format_args!("cannot open the {} named {:?}", self.sort, self.text), cause)
     }
 
-    /// Decides on a candidate. Returns whether it is accepted, by this call or an earlier one.
-    fn settle(&self, verdict: u64) -> bool {
-        self.label[0]
-            .compare_exchange(CANDIDATE, verdict, SeqCst, SeqCst)
-            .map_or_else(|state| state, |_| verdict)
-            == ACCEPTED
-    }
-
-    fn write(&self, text: &str) -> Result<()> {
-        if text.len() > MAX_TEXT {
-            bail!(
-                Layout,
-                "a named view's shape and dtype take {} bytes to describe; the limit is {MAX_TEXT}",
-                text.len()
-            );
+    /// The segment whose card this is, and its description. `None` if it cannot be reached just now.
+    fn join(&self, id: u128, card: Seen) -> Result<Option<(Memory, String)>> {
+        let Some(description) = card.about.text.strip_prefix(&self.heading()) else {
+            bail!(Format, "the {} named {:?} has another name inside it", self.sort, self.text)
+        };
+        match Memory::attach(&Handle::of_card(id, &card.about)) {
+            Err(error) if error.kind() == ErrorKind::Closed => Ok(None),
+            memory => Ok(Some((memory?, description.into()))),
         }
-        self.label[1].store(text.len() as u64, SeqCst);
-        for (word, bytes) in self.label[2..].iter().zip(text.as_bytes().chunks(8)) {
-            word.store(
-                bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)),
-                SeqCst,
-            );
-        }
-        Ok(())
-    }
-
-    fn text(&self) -> String {
-        let bytes = self.label[2..].iter().flat_map(|word| word.load(SeqCst).to_le_bytes());
-        String::from_utf8_lossy(&Vec::from_iter(bytes.take(self.label[1].load(SeqCst) as usize)))
-            .into()
     }
 }
 
-/// Makes a segment, given its file's label and its id. It also gives a description to keep with it.
-pub(crate) type Make<'a> = &'a dyn Fn(&str, u128) -> Result<(Memory, String)>;
+/// The description to keep with a new segment, and what makes that.
+pub(super) type Make<'a> = (&'a str, &'a dyn Fn(Naming) -> Result<Memory>);
 
-/// The segment of that name and its description. If there is none, `make` makes it.
-pub(crate) fn open(name: &Name, make: Option<Make>) -> Result<(Memory, String)> {
-    let heading = name.heading();
-    for round in 0_u32.. {
-        let winner = match (look(name, None, false)?, make) {
-            // A candidate that was made meanwhile may have missed both the holder that this came
-            // from, which has since let go, and this process, which did not have it yet.
-            (Some(found), _) => look(name, Some(&found), true)?.is_none().then_some(found),
-            (None, Some(make)) => {
-                let id = segments::new_id()?;
-                let (memory, description) =
-                    make(&format!("{}{VERSION}-{id:032x}", name.prefix()), id)?;
-                let own = Found::new(memory)?;
-                own.write(&format!("{heading}{description}"))?;
-                // Twice, since a holder may fork and exit while the processes are being listed.
-                let is_alone = look(name, Some(&own), true)?.is_none()
-                    && look(name, Some(&own), true)?.is_none();
-                own.settle(if is_alone { ACCEPTED } else { REJECTED }).then_some(own)
-            }
-            (None, None) => match look(name, None, false)? {
-                Some(_) => None,
-                None => {
-                    return Err(Error::os(
-                        format_args!("no process holds a {} named {:?}", name.sort, name.text),
-                        sys::not_found(),
-                    ));
+/// A segment that has a name.
+pub(super) struct Named {
+    pub memory: Memory,
+    pub description: String,
+    pub is_new: bool,
+}
+
+/// The segment of that name. If there is none, `make` makes it.
+pub(super) fn open(name: &Name, make: Option<Make>) -> Result<Named> {
+    let failed = |cause| name.failure(cause);
+    let folder = folder::swept().map_err(failed)?;
+    let (entry, mut own, mut unreached) = (Entry(folder.join(name.entry())), None, None);
+    loop {
+        match (descriptors::with_room(|| entry.read()).map_err(failed)?, make) {
+            (Some((VERSION, id)), _) => {
+                let stem = Stem::new(&folder, id);
+                match Seen::if_held(stem.clone()).map_err(failed)? {
+                    None => entry.free(&stem).map_err(failed)?,
+                    Some(card) => match name.join(id, card)? {
+                        Some((memory, description)) => {
+                            return Ok(Named { memory, description, is_new: false });
+                        }
+                        None => wait_to_reach(id, &mut unreached).map_err(failed)?,
+                    },
                 }
-            },
-        };
-        if let Some(found) = winner {
-            let description = found.text().strip_prefix(&heading).map(String::from);
-            let Some(description) = description else {
-                bail!(Format, "the {} named {:?} has another name inside it", name.sort, name.text)
-            };
-            return Ok((found.memory, description));
-        }
-        // Rivals wait for different times, so that one gets through.
-        let pause = Duration::from_micros((segments::new_id()? % (500 << round.min(9))) as u64);
-        blocking::detached(|| thread::sleep(pause));
-        blocking::poll()?;
-    }
-    unreachable!("the rounds do not end")
-}
-
-/// An accepted segment of that name, other than `own`. If it `rejects`, so it does every candidate.
-fn look(name: &Name, own: Option<&Found>, rejects: bool) -> Result<Option<Found>> {
-    let failed = |cause| {
-        Error::os(format_args!("cannot look for the {} named {:?}", name.sort, name.text), cause)
-    };
-    let prefix = name.prefix();
-    let all = blocking::detached(|| descriptors::with_room(|| shm::sightings(&prefix)))
-        .map_err(failed)?;
-    let mut seen = Vec::from_iter(
-        own.map(|own| segments::publish(&own.memory)).transpose()?.map(|segment| segment.id),
-    );
-    for data in &all {
-        let Some((version, id)) =
-            data.label().strip_prefix(&prefix).and_then(|rest| rest.split_once('-'))
-        else {
-            continue;
-        };
-        if version != VERSION.to_string() {
-            bail!(
+            }
+            (Some(_), _) => bail!(
                 Closed,
-                "{} holds the {} named {:?}, with another release of strideview. Use one in both.",
-                data.holder(),
+                "another release of strideview holds the {} named {:?}. Use one in all processes.",
                 name.sort,
                 name.text
-            );
+            ),
+            (None, Some((description, make))) => {
+                let text = format!("{}{description}", name.heading());
+                let naming = Naming { folder: folder.clone(), name: name.entry(), text };
+                let memory = own.take().map_or_else(|| make(naming), Ok)?;
+                let stem = Stem::new(&folder, segments::publish(&memory)?.id);
+                if descriptors::with_room(|| entry.take(&stem)).map_err(failed)? {
+                    return Ok(Named { memory, description: description.into(), is_new: true });
+                }
+                own = Some(memory);
+            }
+            (None, None) => {
+                folder::sweep(&folder);
+                let (sort, text) = (name.sort, name.text);
+                return Err(Error::os(
+                    format_args!("no process holds a {sort} named {text:?}"),
+                    sys::not_found(),
+                ));
+            }
         }
-        let Some(id) = u128::from_str_radix(id, 16).ok().filter(|id| !seen.contains(id)) else {
-            continue;
-        };
-        let handle = descriptors::with_room(|| Handle::sighted(id, data, name.sort == "view"));
-        let found = match handle.map(|handle| Memory::attach(&handle)) {
-            Ok(Ok(memory)) => Found::new(memory)?,
-            Err(cause) if descriptors::is_exhausted(&cause) => return Err(failed(cause)),
-            Ok(Err(error)) if error.kind() != ErrorKind::Closed => return Err(error),
-            // That holder has let go.
-            _ => continue,
-        };
-        seen.push(id);
-        if rejects {
-            found.settle(REJECTED);
-        }
-        if found.label[0].load(SeqCst) == ACCEPTED {
-            return Ok(Some(found));
-        }
+        blocking::poll()?;
     }
-    Ok(None)
+}
+
+/// `since` is when a segment was first found out of reach.
+fn wait_to_reach(id: u128, since: &mut Option<(u128, Instant)>) -> io::Result<()> {
+    let (_, start) =
+        *since.insert(since.filter(|&(same, _)| same == id).unwrap_or((id, Instant::now())));
+    if start.elapsed() > PATIENCE {
+        return Err(io::Error::other(format!(
+            "a live process holds it, but this one cannot reach that through /proc: it is in another PID \
+             or user namespace, has other capabilities, or is not dumpable. Set {SETTING} to one folder \
+             in all of them, such as a volume that they share."
+        )));
+    }
+    blocking::detached(|| thread::sleep((start.elapsed() / 4).max(Duration::from_micros(100))));
+    Ok(())
 }

@@ -80,8 +80,8 @@ fn read_ahead(mapping: &Mapping, layout: &Layout, picks: Option<(usize, &[usize]
         };
         Some(outer.iter().fold((first.wrapping_add_signed(moved), number % each), step).0)
     };
-    let is_cached =
-        |at: usize| cache::is_cached(&mapping.file, at, mapping.region.as_ptr().addr() + at);
+    let Ok(file) = mapping.file.get() else { return Ok(()) };
+    let is_cached = |at: usize| cache::is_cached(file, at, mapping.region.as_ptr().addr() + at);
     if (0..count).step_by(count.div_ceil(SAMPLES)).filter_map(start_of).all(is_cached) {
         mapping.trust.store(TRUSTED_RUNS, Relaxed);
         return Ok(());
@@ -91,7 +91,7 @@ fn read_ahead(mapping: &Mapping, layout: &Layout, picks: Option<(usize, &[usize]
     let count = count.min(room / run.next_multiple_of(page));
     for batch in (0..count).step_by(4096) {
         let starts = (batch..count.min(batch + 4096)).filter_map(&start_of);
-        blocking::detached(|| starts.for_each(|at| cache::request(&mapping.file, at..at + run)));
+        blocking::detached(|| starts.for_each(|at| cache::request(file, at..at + run)));
         blocking::poll()?;
     }
     Ok(())

@@ -11,17 +11,17 @@ use std::{
 
 use super::{
     FileMode, Inner, Memory, MemoryKind, Storage,
-    mapping::{Mapping, Segment},
+    mapping::Mapping,
+    segment::{self, Begun, Segment},
 };
 use crate::{
-    error::{Error, Result, bail},
+    error::{Result, bail},
     lease::{Ledger, Ticket},
     raw::{
         blocking,
         sys::{
-            self, descriptors,
+            Kept, descriptors,
             fork::{Global, global},
-            shm::{self, Hold},
         },
     },
 };
@@ -50,7 +50,10 @@ struct Segments {
 global!(
     Segments = Segments { by_id: BTreeMap::new(), parked: BTreeSet::new(), declined: Vec::new(), watched: false },
     forked: |segments| {
-        segments.by_id.values_mut().for_each(|entry| entry.tickets.clear());
+        for entry in segments.by_id.values_mut() {
+            entry.tickets.clear();
+            entry.segment.enrol();
+        }
         segments.declined.clear();
         segments.watched = segments.sweep();
     }
@@ -83,7 +86,10 @@ impl Segments {
                 Some(entry) => entry.segment.ledger.tear_up(*ticket),
                 None => match open() {
                     Err(error) if descriptors::is_exhausted(&error) => break,
-                    file => _ = file.map(|file| Ledger::open(file).map(|l| l.tear_up(*ticket))),
+                    file => {
+                        _ = file
+                            .map(|file| Ledger::open(Kept::new(file)).map(|l| l.tear_up(*ticket)))
+                    }
                 },
             }
             declined.pop();
@@ -114,23 +120,10 @@ impl Segments {
     }
 }
 
-impl Segment {
-    fn create(hold: Hold, data: Arc<File>, id: u128, annex: usize) -> Result<Arc<Self>> {
-        let file = hold.ledger(&Ledger::name(id), Ledger::nbytes(annex));
-        let file = file.map_err(|cause| Error::os("cannot create a shared segment", cause))?;
-        Ok(Arc::new(Self { id, ledger: Arc::new(Ledger::open(file)?), data, hold }))
-    }
-}
-
-pub(super) fn new_id() -> Result<u128> {
-    sys::random_id().map_err(|cause| Error::os("cannot name a shared segment", cause))
-}
-
 /// Makes a segment of a mapping of its new data, with that many words in its ledger's annex.
-pub(super) fn share(hold: Hold, mapping: Mapping, id: u128, annex: usize) -> Result<Memory> {
-    // Under the lock, so that a thread that finds it by name does not open it a second time.
+pub(super) fn share(begun: Begun, mapping: Mapping, annex: usize) -> Result<Memory> {
     let mut segments = Segments::lock();
-    let segment = Segment::create(hold, mapping.file.clone(), id, annex)?;
+    let segment = Arc::new(begun.finish(mapping.file.clone(), annex)?);
     Ok(segments.adopt(mapping, segment, MemoryKind::Shared))
 }
 
@@ -152,17 +145,15 @@ pub(super) fn publish(memory: &Memory) -> Result<&Segment> {
     };
     let mut segments = Segments::lock();
     if mapping.segment.get().is_none() {
-        if !shm::can_send(&mapping.file) {
+        if !segment::can_send(&mapping.file) {
             bail!(
                 NeedsCopy + CopyToShared,
                 "other processes cannot attach this file: on this system they need a path that \
                  leads to it"
             );
         }
-        let id = new_id()?;
-        let hold = Hold::of_file(id, &mapping.file)
-            .map_err(|cause| Error::os("cannot create a shared segment", cause))?;
-        segments.list(&memory.0, Segment::create(hold, mapping.file.clone(), id, 0)?);
+        let begun = Begun::of_file(mapping.file.get()?).map_err(segment::failure)?;
+        segments.list(&memory.0, Arc::new(begun.finish(mapping.file.clone(), 0)?));
     }
     Ok(mapping.segment.get().expect("it has been listed"))
 }
@@ -196,6 +187,18 @@ pub(super) fn attach(
         None => Arc::new(open()?),
     };
     Ok(segments.adopt(Mapping::new(segment.data.clone(), Some(len), mode)?, segment, kind))
+}
+
+/// Whether a ticket of this process's has yet to be torn up.
+pub(super) fn is_outstanding(id: u128, ticket: Ticket) -> bool {
+    Segments::lock().by_id.get(&id).is_some_and(|entry| entry.segment.ledger.is_outstanding(ticket))
+}
+
+/// Stops holding every card, as a process that is about to exit would. Unlike its exit, that removes the
+/// files that it was the last to hold.
+pub(crate) fn leave_cards() {
+    let segments = Segments::lock();
+    segments.by_id.values().flat_map(|entry| &entry.segment.card).for_each(|card| card.leave());
 }
 
 /// Tears up another process's ticket without attaching its segment.

@@ -1,10 +1,9 @@
 //! Memories on their way to another process: whole segments, and blocks of arenas.
 
-use super::{Handle, Held, Memory, MemoryKind, Storage, Store, segments};
+use super::{Handle, Held, Memory, MemoryKind, Storage, Store, segment, segments};
 use crate::{
     control::Ref,
     error::{Result, error},
-    raw::sys,
 };
 
 impl Memory {
@@ -29,7 +28,7 @@ impl Memory {
     /// Whether [`handle`](Self::handle) applies to it.
     pub fn has_handle(&self) -> bool {
         segments::attachable(self.root()).is_some_and(|mapping| {
-            self.kind() == MemoryKind::Shared || sys::shm::can_send(&mapping.file)
+            self.kind() == MemoryKind::Shared || segment::can_send(&mapping.file)
         })
     }
 
@@ -60,8 +59,12 @@ impl Memory {
     }
 
     pub(crate) fn acknowledge(&self, handle: &Handle) {
-        if let Ok(segment) = segments::publish(self.root()) {
+        // A spare, or a lost memory, is of another segment.
+        if let Some(segment) = segments::publish(self.root()).ok().filter(|it| it.id == handle.id())
+        {
             segment.ledger.tear_up(handle.ticket);
+        } else {
+            handle.decline();
         }
     }
 }

@@ -3,61 +3,69 @@
 use std::{io, sync::Arc};
 
 use super::{
-    FileMode, Inner, Memory, Storage,
-    mapping::{LABEL_WORDS, Mapping},
+    FileMode, Inner, Memory, Storage, folder,
+    mapping::Mapping,
     names::{self, Name},
+    segment::{Begun, Naming},
     segments,
 };
 use crate::{
     error::{Error, Result},
     raw::{
         Region, blocking,
-        sys::{
-            self,
-            shm::{self, Hold},
-        },
+        sys::{self, Kept, shm},
     },
 };
 
 /// Shared memory is committed this many bytes at a time, with signals answered in between.
 const COMMIT_STEP: usize = 64 << 20;
 
+fn refusal(nbytes: usize, why: &str, cause: io::Error) -> Error {
+    Error::os(format_args!("cannot allocate {nbytes} bytes of shared memory{why}"), cause)
+}
+
 impl Memory {
     /// `nbytes` zeroed bytes that other processes can [`attach`](Self::attach).
     ///
     /// The pages are committed now, so using them cannot fail later. The segment lives while any
-    /// process holds it. On Linux it cannot be shrunk and has no name to leak; elsewhere it is a file
+    /// process holds it. On Linux it is by default a memfd, which cannot be shrunk; otherwise it is a file
     /// in a folder of the user's own.
     pub fn shared(nbytes: usize) -> Result<Self> {
-        Self::new_segment(nbytes, "strideview", segments::new_id()?, 0)
+        Self::uncommitted(nbytes, None)?.committed()
     }
 
     /// The shared memory of that name, and its description. If there is none, it is made as `new`
     /// says: with that many bytes, and that description.
     pub(crate) fn named(name: &str, new: Option<(usize, &str)>) -> Result<(Self, String)> {
-        let make = new.map(|(nbytes, description)| {
-            move |label: &str, id| {
-                Ok((Self::new_segment(nbytes, label, id, LABEL_WORDS)?, description.into()))
-            }
-        });
-        names::open(&Name::new("view", name)?, make.as_ref().map(|make| make as _))
+        let make = |naming| Self::uncommitted(new.unwrap_or_default().0, Some(naming));
+        let named = names::open(&Name::new("view", name)?, new.map(|new| (new.1, &make as _)))?;
+        // Of many rivals, only the one that has got the name takes any room.
+        Ok((if named.is_new { named.memory.committed()? } else { named.memory }, named.description))
     }
 
-    fn new_segment(nbytes: usize, label: &str, id: u128, annex: usize) -> Result<Self> {
-        let refused = |why: &str, cause: io::Error| {
-            Error::os(format_args!("cannot allocate {nbytes} bytes of shared memory{why}"), cause)
-        };
+    fn uncommitted(nbytes: usize, naming: Option<Naming>) -> Result<Self> {
         // The kernel would rather kill some process than refuse.
-        if let Some(free) = shm::room().filter(|&free| free < nbytes as u64) {
-            return Err(refused(&format!(" with {free} available"), sys::out_of_memory()));
+        if let Some(free) = folder::room().filter(|&free| free < nbytes as u64) {
+            return Err(refusal(nbytes, &format!(" with {free} available"), sys::out_of_memory()));
         }
-        let (hold, file) = Hold::fixed(id, label, nbytes).map_err(|cause| refused("", cause))?;
+        let (begun, file) =
+            Begun::new(Some(nbytes), naming).map_err(|it| refusal(nbytes, "", it))?;
+        segments::share(
+            begun,
+            Mapping::new(Arc::new(Kept::new(file)), None, FileMode::ReadWrite)?,
+            0,
+        )
+    }
+
+    fn committed(self) -> Result<Self> {
+        let (nbytes, data) = (self.nbytes(), &segments::publish(&self)?.data);
         for start in (0..nbytes).step_by(COMMIT_STEP) {
-            blocking::detached(|| shm::commit(&file, start, COMMIT_STEP.min(nbytes - start)))
-                .map_err(|cause| refused("", cause))?;
+            let file = data.get()?;
+            blocking::detached(|| shm::commit(file, start, COMMIT_STEP.min(nbytes - start)))
+                .map_err(|cause| refusal(nbytes, "", cause))?;
             blocking::poll()?;
         }
-        segments::share(hold, Mapping::new(Arc::new(file), None, FileMode::ReadWrite)?, id, annex)
+        Ok(self)
     }
 
     /// Stands in for shared memory that could not be attached. Every layout fits it, and every

@@ -133,6 +133,18 @@ impl Region {
         Self::mapped(map, bytes.len(), true)
     }
 
+    /// Maps whole pages of a [`Self::map_range`] anew, from the same `offset` of the same file. Unless they
+    /// are `shared`, what is written to them from then on stays in this process, and a fork copies it.
+    pub fn remap(&self, bytes: Range<usize>, file: &File, offset: usize, shared: bool) -> bool {
+        let (len, page) = (bytes.len(), sys::page_size());
+        assert!(self.owner.is::<MmapRaw>() && (bytes.start | len).is_multiple_of(page));
+        let start = self.span().pointer(bytes.start as isize, &(0..len as i128), true);
+        // SAFETY: these are whole pages of this region's own mapping, into which no reference is formed.
+        let map = |shared| unsafe { sys::remap(start, len, (file, offset), shared) }.is_ok();
+        // A refusal for want of memory may have unmapped them, and a shared mapping needs none.
+        map(shared) || map(true) && shared
+    }
+
     /// Maps the first `len` bytes of `file`, shared, for reading alone.
     pub fn map_read_only(file: &File, len: usize) -> Result<Self> {
         let map = MmapOptions::new().len(len).map_raw_read_only(file);
@@ -164,6 +176,14 @@ impl Region {
         let map = unsafe { options.map_copy(file) }.map(MmapRaw::from);
         let region = Self::mapped(map, bytes.len(), true)?;
         Ok(Self { owner: Box::new((region.owner, token)), ..region })
+    }
+
+    /// Writes the word at `at` in one step, for others who are reading it.
+    pub fn store_word(&self, at: usize, word: u64) {
+        let place = self.span().pointer(at as isize, &(0..8), true).cast::<u64>();
+        assert!(place.is_aligned());
+        // SAFETY: the word is this region's, and aligned. No other reference is formed to it.
+        unsafe { AtomicU64::from_ptr(place) }.store(word, std::sync::atomic::Ordering::SeqCst);
     }
 
     /// Waits until a shared mapping's pages are on the disk.

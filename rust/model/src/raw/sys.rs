@@ -11,6 +11,18 @@ pub fn now() -> Duration {
     })
 }
 
+pub struct Kept(File);
+
+impl Kept {
+    pub fn new(file: File) -> Self {
+        Self(file)
+    }
+
+    pub fn get(&self) -> crate::Result<&File> {
+        Ok(&self.0)
+    }
+}
+
 pub mod fork {
     use std::any::TypeId;
 

@@ -4,7 +4,7 @@
 //! process aborts if that reaches PyO3. So such a thread is stopped here, as 3.14 stops it.
 //! clippy.toml refuses PyO3's own forms of these calls.
 
-use std::{hint::black_box, ptr};
+use std::{hint::black_box, ptr, sync::OnceLock};
 
 use pyo3::{
     ffi::PyObject,
@@ -65,4 +65,16 @@ pub(crate) fn import<'py>(py: Python<'py>, module: &str) -> PyResult<Any<'py>> {
     let run = black_box(PyImport_Import as unsafe extern "C-unwind" fn(_) -> _);
     // SAFETY: the name is live, and the result is a new reference or null.
     unsafe { or_stop(py, || run(name.as_ptr())) }
+}
+
+/// Has the interpreter call `last` once it has finalised.
+pub(crate) fn after_finalising(last: fn()) {
+    static LAST: OnceLock<fn()> = OnceLock::new();
+    extern "C" fn call() {
+        LAST.get().inspect(|last| last());
+    }
+    if LAST.set(last).is_ok() {
+        // SAFETY: the function uses no Python, and an extension is never unloaded.
+        unsafe { pyo3::ffi::Py_AtExit(Some(call)) };
+    }
 }

@@ -48,6 +48,8 @@ pub(crate) struct PyMemory {
     /// One reference, however many share the `Arc`, so only this object shows it to the garbage
     /// collector. Whatever holds the core's memory beyond one call holds this object too.
     pub lender: Option<Lender>,
+    /// Whether it came out of a queue or a topic.
+    pub is_received: bool,
 }
 
 impl PyMemory {

@@ -19,8 +19,18 @@ pub(crate) struct PyView {
 impl PyView {
     /// The first view of a memory.
     pub fn new(py: Python, inner: View, lender: Option<Lender>) -> Result<Self> {
+        Self::first(py, inner, lender, false)
+    }
+
+    #[inline(always)]
+    pub fn first(
+        py: Python,
+        inner: View,
+        lender: Option<Lender>,
+        is_received: bool,
+    ) -> Result<Self> {
         embed::check_memory()?;
-        let memory = Py::new(py, PyMemory { inner: inner.memory().clone(), lender })?;
+        let memory = Py::new(py, PyMemory { inner: inner.memory().clone(), lender, is_received })?;
         Ok(Self { inner, memory })
     }
 

@@ -19,7 +19,12 @@ fn misfit<'py>(
     fits: &impl Fn(Option<i128>) -> bool,
     depth: usize,
 ) -> PyResult<Option<Any<'py>>> {
-    if value.is_instance_of::<PyInt>() {
+    // A list of NumPy's integers says as little of their width.
+    let is_listed = || {
+        let is_other = depth > 0 && !(value.is_instance_of::<PyFloat>() || is_nest(value));
+        PyResult::Ok(is_other && value.is_instance(&*imported!(value.py(), "numpy", "integer"))?)
+    };
+    if value.is_instance_of::<PyInt>() || is_listed()? && value.hasattr("__index__")? {
         let narrow = value.extract::<i64>().map(i128::from);
         let number = narrow.or_else(|_| value.extract::<u64>().map(i128::from));
         return Ok((!fits(number.ok())).then(|| value.clone()));

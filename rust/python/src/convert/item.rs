@@ -7,12 +7,15 @@ use pyo3::{
     types::{PyBool, PyBytes, PyFloat, PyInt, PyList, PyString},
 };
 use smallvec::SmallVec;
-use strideview::{View, embed::Item};
+use strideview::{
+    View,
+    embed::{self, Item, Meaning},
+};
 
 use super::{
     array::to_array,
     source::is_numpys,
-    wrap::{Purpose::Read, wrap},
+    wrap::{Purpose::Read, Wrapped, wrap},
 };
 use crate::{
     base::{args::Any, error::Result, glue::imported},
@@ -39,17 +42,30 @@ fn is_atom(object: &Any) -> bool {
         || object.is_exact_instance_of::<PyBytes>()
 }
 
-/// Calls `send` with the views in `object`, each with whether it may go by a handle, and the payload.
+/// An array that came from `get` is a value, even if this process once allocated its memory.
+#[inline]
+fn meaning(array: &Wrapped, given: Meaning) -> Meaning {
+    match array {
+        Wrapped::Traced(_, origin)
+            if given == Meaning::Array && origin.get().memory.get().is_received =>
+        {
+            Meaning::Value
+        }
+        _ => given,
+    }
+}
+
+/// Calls `send` with the views in `object`, each with its meaning, and the payload.
 #[inline]
 pub(crate) fn pack(
     object: &Any,
     for_many: bool,
-    send: impl FnOnce(&[(&View, bool)], &[u8]) -> strideview::Result<()>,
+    send: impl FnOnce(&[(&View, Meaning)], &[u8]) -> strideview::Result<()>,
 ) -> Result<()> {
     if let Ok(view) = object.cast::<PyView>()
         && !is_numpys(view.get().inner.dtype())
     {
-        return Ok(send(&[(&view.get().inner, true)], &[])?);
+        return Ok(send(&[(&view.get().inner, Meaning::View)], &[])?);
     }
     if let Some(number) = object.cast_exact::<PyInt>().ok().and_then(|int| int.extract().ok()) {
         let mut payload = [AFTER_INT; 8];
@@ -66,25 +82,67 @@ pub(crate) fn pack(
         && let Ok(view) = wrap(object, Read)
         && !is_numpys(view.dtype())
     {
-        return Ok(send(&[(&view, false)], NDARRAY)?);
+        return Ok(send(&[(&view, meaning(&view, Meaning::Array))], NDARRAY)?);
     }
-    let (arrays, payload): (Vec<Any>, Bound<PyBytes>) =
+    /// As `_items.py` numbers them.
+    const MEANINGS: [Meaning; 4] =
+        [Meaning::Value, Meaning::Array, Meaning::View, Meaning::Reference];
+    let (arrays, payload, tokens): (Vec<(Any, usize)>, Bound<PyBytes>, Vec<Bound<PyBytes>>) =
         imported!(object.py(), "strideview._items", "pack").call1((object, for_many))?.extract()?;
-    let wrapped = arrays.iter().map(|array| wrap(array, Read)).collect::<Result<Vec<_>>>()?;
-    let views: SmallVec<[_; 4]> = wrapped
-        .iter()
-        .zip(&arrays)
-        .map(|(view, array)| (&**view, array.is_instance_of::<PyView>()))
-        .collect();
-    Ok(send(&views, payload.as_bytes())?)
+    let attempt = || -> Result<()> {
+        let wrapped =
+            arrays.iter().map(|(array, _)| wrap(array, Read)).collect::<Result<Vec<_>>>()?;
+        let views = wrapped
+            .iter()
+            .zip(&arrays)
+            .map(|(view, &(_, number))| (&**view, meaning(view, MEANINGS[number])));
+        Ok(send(&SmallVec::<[_; 4]>::from_iter(views), payload.as_bytes())?)
+    };
+    attempt().inspect_err(|_| tokens.iter().for_each(|token| embed::unsend(token.as_bytes())))
+}
+
+/// The object that an item is. If a signal handler raises or memory runs out meanwhile, the item goes to
+/// `give_back`: the fault is not the item's.
+#[inline]
+pub(crate) fn deliver(
+    py: Python<'_>,
+    mut item: Item,
+    give_back: impl FnOnce(Item),
+) -> Result<Any<'_>> {
+    let earlier = item.unpacked.take().and_then(|object| object.downcast::<Py<PyAny>>().ok());
+    let object = match earlier.map_or_else(|| unpack(py, &item), |object| Ok(object.into_bound(py)))
+    {
+        Ok(object) => object,
+        Err(error) => {
+            let error = PyErr::from(error);
+            let ask = || {
+                imported!(py, "strideview._items", "is_lasting")
+                    .call1((error.clone_ref(py).into_value(py),))?
+                    .is_truthy()
+            };
+            if !ask().unwrap_or(false) {
+                give_back(item);
+            }
+            return Err(error.into());
+        }
+    };
+    drop(item);
+    // A signal that came during the call would otherwise raise just after it, before the result is stored.
+    match py.check_signals() {
+        Ok(()) => Ok(object),
+        Err(raised) => {
+            give_back(Item { unpacked: Some(Box::new(object.unbind())), ..Item::default() });
+            Err(raised.into())
+        }
+    }
 }
 
 #[inline]
-pub(crate) fn unpack(py: Python<'_>, Item { mut views, payload }: Item) -> Result<Any<'_>> {
-    let object = |view| -> Result<_> { Ok(Bound::new(py, PyView::new(py, view, None)?)?) };
-    if payload.len() <= NDARRAY.len()
-        && let Some(view) = views.pop()
-    {
+fn unpack<'py>(py: Python<'py>, Item { views, payload, .. }: &Item) -> Result<Any<'py>> {
+    let object = |view: &View| -> Result<_> {
+        Ok(Bound::new(py, PyView::first(py, view.clone(), None, true)?)?)
+    };
+    if let ([view], true) = (&views[..], payload.len() <= NDARRAY.len()) {
         return if payload.is_empty() {
             Ok(object(view)?.into_any())
         } else {
@@ -94,11 +152,11 @@ pub(crate) fn unpack(py: Python<'_>, Item { mut views, payload }: Item) -> Resul
     if let Some(&[a, b, c, d, AFTER_INT]) = payload.strip_prefix(&BEFORE_INT) {
         return Ok(objects::int(py, i32::from_le_bytes([a, b, c, d]).into())?);
     }
-    let payload = objects::bytes(py, &payload)?;
+    let payload = objects::bytes(py, payload)?;
     if views.is_empty() {
         return Ok(imported!(py, "pickle", "loads").call1((payload,))?);
     }
     let list: Bound<PyList> = objects::list(py)?;
-    views.into_iter().try_for_each(|view| -> Result<()> { Ok(list.append(object(view)?)?) })?;
+    views.iter().try_for_each(|view| -> Result<()> { Ok(list.append(object(view)?)?) })?;
     Ok(imported!(py, "strideview._items", "unpack").call1((list, payload))?)
 }

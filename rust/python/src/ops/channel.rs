@@ -5,14 +5,18 @@ use std::{
     time::Duration,
 };
 
-use pyo3::{exceptions::PyTypeError, prelude::*, types::PyTuple};
-use strideview::{Queue, Subscription, Topic, embed::Item};
+use pyo3::{
+    exceptions::PyTypeError,
+    prelude::*,
+    types::{PyDict, PyTuple},
+};
+use strideview::{Arena, Queue, Subscription, Topic, embed::Item};
 
 use crate::{
     base::{
         args::{self, Any},
-        error::{Result, bail},
-        glue::imported,
+        error::{Error, Result, bail},
+        glue::{Imported, imported},
     },
     classes::arena::{self, Arrived, PyArena},
     convert::item,
@@ -35,13 +39,26 @@ impl<T> End<T> {
         state.map_err(|why| arena::closed(self.what, &why))
     }
 
-    fn close(&self) -> Option<Arc<T>> {
-        std::mem::replace(
-            &mut *self.state.lock().unwrap_or_else(PoisonError::into_inner),
-            Err("it is closed".into()),
-        )
-        .ok()
+    /// Returns what it had, which is so not dropped under the lock.
+    fn set(&self, value: Arrived<T>) -> Option<Arc<T>> {
+        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        std::mem::replace(&mut *state, value.map(Arc::new)).ok()
     }
+
+    fn close(&self) -> Option<Arc<T>> {
+        self.set(Err("it is closed".into()))
+    }
+
+    /// For `__new__`. A subclass's takes its own arguments, so the work is left to `__init__`.
+    fn unopened(what: &'static str) -> Self {
+        Self::new(what, Err("its __init__ has not been called".into()))
+    }
+}
+
+/// What `__reduce__` returns for a queue or a topic. A subclass's instance keeps its class and attributes.
+fn reduce<'py>(object: &Any<'py>, kind: &str, arena: &Arena) -> Result<Any<'py>> {
+    let reduced = arena::reduce(object.py(), kind, arena)?;
+    Ok(imported!(object.py(), "strideview._tokens", "of_instance").call1((object, reduced))?)
 }
 
 /// How long to wait, from the arguments that the standard library's queues take.
@@ -59,9 +76,9 @@ fn patience(block: bool, timeout: Option<f64>) -> Result<Option<Duration>> {
 }
 
 #[inline]
-fn received(py: Python<'_>, item: Option<Item>) -> Result<Any<'_>> {
+fn received(py: Python<'_>, item: Option<Item>, give_back: impl FnOnce(Item)) -> Result<Any<'_>> {
     match item {
-        Some(item) => item::unpack(py, item),
+        Some(item) => item::deliver(py, item, give_back),
         None => Err(PyErr::from_value(imported!(py, "queue", "Empty").call0()?).into()),
     }
 }
@@ -79,20 +96,35 @@ impl FromPyObject<'_, '_> for Truth {
 
 /// A queue between any number of processes and threads, like multiprocessing.Queue.
 ///
-/// An item is anything that pickles. Views of shared memory go by reference, as do arrays and
-/// tensors that lie in `arena`; other arrays are copied into it once. `nbytes` caps the arena.
+/// An item is anything that pickles, and its arrays and tensors are snapshots. Only these go by reference:
+/// views of shared memory, what this process allocated from `arena`, and tensors that PyTorch shares.
+/// `nbytes` caps the arena.
 /// Processes of one user that give the same `name` get the same queue, while any holds it.
-#[pyclass(name = "Queue", module = "strideview", frozen, weakref)]
+#[pyclass(name = "Queue", module = "strideview", frozen, weakref, subclass, generic)]
 pub(crate) struct PyQueue(End<Queue>);
 
 #[pymethods]
 impl PyQueue {
     #[new]
-    #[pyo3(signature = (maxsize=None, *, name=None, nbytes=None), text_signature = "(maxsize=0, *, name=None, nbytes=None)")]
-    fn new(maxsize: Option<&Any>, name: Option<&str>, nbytes: Option<&Any>) -> Result<Self> {
+    #[pyo3(signature = (*_args, **_keywords), text_signature = "(maxsize=0, *, name=None, nbytes=None, ctx=None)")]
+    fn new(_args: &Bound<PyTuple>, _keywords: Option<&Bound<PyDict>>) -> Self {
+        Self(End::unopened("queue"))
+    }
+
+    /// `ctx` is multiprocessing's, and makes no difference.
+    #[pyo3(signature = (maxsize=None, *, name=None, nbytes=None, ctx=None))]
+    fn __init__(
+        &self,
+        maxsize: Option<&Any>,
+        name: Option<&str>,
+        nbytes: Option<&Any>,
+        ctx: Option<&Any>,
+    ) -> PyResult<()> {
+        let _ = ctx;
         let maxsize = maxsize.map(args::clamped).transpose()?.filter(|&most| most > 0);
-        let queue = Queue::new(name, maxsize.map(isize::cast_unsigned), arena::cap(nbytes)?)?;
-        Ok(Self(End::new("queue", Ok(queue))))
+        let queue = Queue::new(name, maxsize.map(isize::cast_unsigned), arena::cap(nbytes)?);
+        self.0.set(Ok(queue.map_err(Error::from)?));
+        Ok(())
     }
 
     /// Add an item. The sender may reuse what was copied as soon as this returns.
@@ -107,18 +139,33 @@ impl PyQueue {
     /// Take the oldest item. It waits for one, and raises queue.Empty after `timeout` seconds.
     #[pyo3(signature = (block=Truth(true), timeout=None), text_signature = "($self, block=True, timeout=None)")]
     fn get<'py>(&self, py: Python<'py>, block: Truth, timeout: Option<f64>) -> Result<Any<'py>> {
-        received(py, self.0.get()?.get_item(patience(block.0, timeout)?, |_| Ok(()))?)
+        let queue = self.0.get()?;
+        received(py, queue.get_item(patience(block.0, timeout)?, |_| Ok(()))?, |it| {
+            queue.give_back(it)
+        })
     }
 
     /// put(item, block=False)
-    fn put_nowait(&self, item: &Any) -> Result<()> {
-        self.put(item, Truth(false), None)
+    fn put_nowait(slf: &Bound<Self>, item: &Any) -> Result<()> {
+        match slf.is_exact_instance_of::<Self>() {
+            true => slf.get().put(item, Truth(false), None),
+            false => Ok(Imported(&slf.getattr("put")?).call1((item, false)).map(drop)?),
+        }
     }
 
     /// get(block=False)
-    fn get_nowait<'py>(&self, py: Python<'py>) -> Result<Any<'py>> {
-        self.get(py, Truth(false), None)
+    fn get_nowait<'py>(slf: &Bound<'py, Self>) -> Result<Any<'py>> {
+        match slf.is_exact_instance_of::<Self>() {
+            true => slf.get().get(slf.py(), Truth(false), None),
+            false => Ok(Imported(&slf.getattr("get")?).call1((false,))?),
+        }
     }
+
+    /// Do nothing: an item is in the queue once put has returned, so there is no thread to wait for.
+    fn join_thread(&self) {}
+
+    /// Do nothing, as join_thread does. No item is lost by it.
+    fn cancel_join_thread(&self) {}
 
     /// How many items it has now.
     fn qsize(&self) -> Result<usize> {
@@ -155,31 +202,38 @@ impl PyQueue {
         self.close();
     }
 
-    fn __reduce__<'py>(&self, py: Python<'py>) -> Result<Any<'py>> {
-        arena::reduce(py, "sent queue", self.0.get()?.arena())
+    fn __reduce__<'py>(slf: &Bound<'py, Self>) -> Result<Any<'py>> {
+        reduce(slf, "sent queue", slf.get().0.get()?.arena())
     }
 
-    #[staticmethod]
-    fn _receive(token: &[u8]) -> Self {
-        Self(End::new("queue", arena::arrive(token, Queue::attach)))
+    fn _attach(&self, token: &[u8]) {
+        self.0.set(arena::arrive(token, Queue::attach));
     }
 }
 
 /// Items for every subscriber, such as frames or weights. Publishing never waits for any of them.
 ///
 /// Items, `name` and `nbytes` are as for a Queue, but only what lies in `arena` goes by reference.
-#[pyclass(name = "Topic", module = "strideview", frozen, weakref)]
+#[pyclass(name = "Topic", module = "strideview", frozen, weakref, subclass, generic)]
 pub(crate) struct PyTopic(End<Topic>);
 
 #[pymethods]
 impl PyTopic {
     #[new]
-    #[pyo3(signature = (*, name=None, nbytes=None))]
-    fn new(name: Option<&str>, nbytes: Option<&Any>) -> Result<Self> {
-        Ok(Self(End::new("topic", Ok(Topic::new(name, arena::cap(nbytes)?)?))))
+    #[pyo3(signature = (*_args, **_keywords), text_signature = "(*, name=None, nbytes=None)")]
+    fn new(_args: &Bound<PyTuple>, _keywords: Option<&Bound<PyDict>>) -> Self {
+        Self(End::unopened("topic"))
     }
 
-    /// Send an item to whoever subscribes now. A full arena raises MemoryError.
+    #[pyo3(signature = (*, name=None, nbytes=None))]
+    fn __init__(&self, name: Option<&str>, nbytes: Option<&Any>) -> PyResult<()> {
+        self.0.set(Ok(Topic::new(name, arena::cap(nbytes)?).map_err(Error::from)?));
+        Ok(())
+    }
+
+    /// Send an item to whoever subscribes now.
+    ///
+    /// If the arena is full, the oldest unread items are dropped. If that makes no room, it raises MemoryError.
     fn publish(&self, item: &Any) -> Result<()> {
         let topic = self.0.get()?;
         item::pack(item, true, |views, payload| topic.publish_item(views, payload))
@@ -212,18 +266,17 @@ impl PyTopic {
         self.close();
     }
 
-    fn __reduce__<'py>(&self, py: Python<'py>) -> Result<Any<'py>> {
-        arena::reduce(py, "sent topic", self.0.get()?.arena())
+    fn __reduce__<'py>(slf: &Bound<'py, Self>) -> Result<Any<'py>> {
+        reduce(slf, "sent topic", slf.get().0.get()?.arena())
     }
 
-    #[staticmethod]
-    fn _receive(token: &[u8]) -> Self {
-        Self(End::new("topic", arena::arrive(token, Topic::attach)))
+    fn _attach(&self, token: &[u8]) {
+        self.0.set(arena::arrive(token, Topic::attach));
     }
 }
 
 /// One subscriber's end of a Topic. Arrays arrive read-only, and tensors as read-only views.
-#[pyclass(name = "Subscription", module = "strideview", frozen, weakref)]
+#[pyclass(name = "Subscription", module = "strideview", frozen, weakref, generic)]
 pub(crate) struct PySubscription(End<Subscription>);
 
 #[pymethods]
@@ -231,7 +284,8 @@ impl PySubscription {
     /// Take the oldest item that it still has. It waits, and raises queue.Empty after `timeout`.
     #[pyo3(signature = (block=Truth(true), timeout=None), text_signature = "($self, block=True, timeout=None)")]
     fn get<'py>(&self, py: Python<'py>, block: Truth, timeout: Option<f64>) -> Result<Any<'py>> {
-        received(py, self.0.get()?.get_item(patience(block.0, timeout)?, |_| Ok(()))?)
+        let end = self.0.get()?;
+        received(py, end.get_item(patience(block.0, timeout)?, |_| Ok(()))?, |it| end.give_back(it))
     }
 
     /// get(block=False)
@@ -239,7 +293,7 @@ impl PySubscription {
         self.get(py, Truth(false), None)
     }
 
-    /// How many items it has missed, because later ones came before it asked.
+    /// How many items it has missed, because later ones came before it asked, or needed their room.
     #[getter]
     fn dropped(&self) -> Result<u64> {
         Ok(self.0.get()?.dropped()?)

@@ -90,7 +90,11 @@ pub(crate) struct PyHold {
 /// The memory that a handle's token names.
 #[pyfunction]
 pub(crate) fn open_handle(token: &[u8]) -> Result<PyMemory> {
-    Ok(PyMemory { inner: Memory::attach(&Handle::from_bytes(token)?)?, lender: None })
+    Ok(PyMemory {
+        inner: Memory::attach(&Handle::from_bytes(token)?)?,
+        lender: None,
+        is_received: false,
+    })
 }
 
 /// The memory that a message's token names. A failure is kept for the memory's first use, and is
@@ -99,7 +103,20 @@ pub(crate) fn open_handle(token: &[u8]) -> Result<PyMemory> {
 pub(crate) fn receive(token: &[u8]) -> (PyMemory, Option<String>) {
     let (inner, why) = embed::receive(token);
     let trouble = why.filter(|why| why.os_error().is_some()).as_ref().map(message);
-    (PyMemory { inner, lender: None }, trouble)
+    (PyMemory { inner, lender: None, is_received: false }, trouble)
+}
+
+/// Let go of what a token holds, since its message was never sent.
+#[pyfunction]
+pub(crate) fn unsend(token: &[u8]) {
+    embed::unsend(token);
+}
+
+/// Make this process's items in queues need it no longer. If it `is_over`, it also stops holding names
+/// and files.
+#[pyfunction]
+pub(crate) fn before_exit(py: Python, is_over: bool) {
+    py.detach(if is_over { strideview::before_exit } else { embed::leave_spares });
 }
 
 /// Wait, for at most `seconds`, until every view that this process sent has been received.

@@ -9,7 +9,7 @@
 //! | `STATES` | For each slot, zero or its holder's stamp and phase |
 //! | `TICKETS` | For each message in transit, its sender's stamp |
 //! | `NEAR`, `FAR` | For each slot, a body that describes its lease |
-//! | `ANNEX` | The segment's name and its arena's words, if it has those |
+//! | `ANNEX` | An arena's words, if the segment is one |
 //!
 //! Only the pages in use are resident. The first few bodies of each sort are near, and the far ones
 //! are not even mapped until one is used.
@@ -18,7 +18,7 @@ use std::ops::Range;
 
 use crate::layout::MAX_RANK;
 
-pub(crate) const VERSION: u64 = 2;
+pub(crate) const VERSION: u64 = 3;
 
 /// What a slot is for. Each sort has slots of its own, so that a full table of windows stops no
 /// copy.

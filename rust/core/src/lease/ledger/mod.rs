@@ -12,7 +12,6 @@ mod slots;
 mod tickets;
 
 use std::{
-    fs::File,
     ops::Range,
     sync::{
         Mutex, OnceLock,
@@ -30,7 +29,7 @@ use crate::{
     raw::{
         Words,
         sync::AtomicU64,
-        sys::{fork, locks},
+        sys::{Kept, fork, locks},
     },
 };
 
@@ -38,7 +37,7 @@ use crate::{
 const SERIAL_BITS: u32 = 24;
 
 pub(crate) struct Ledger {
-    file: File,
+    file: Kept,
     /// The words that every holder needs.
     near: Words,
     /// This process's token, above the fork generation that took it. Zero before the first.
@@ -62,19 +61,15 @@ impl Ledger {
         8 * (format::ANNEX + annex)
     }
 
-    pub fn open(file: File) -> Result<Self> {
-        let near = Words::map(&file, 0..format::FAR)?;
+    pub fn open(file: Kept) -> Result<Self> {
+        let near = Words::map(file.get()?, 0..format::FAR)?;
         let (token, pid, far, mirror) = Default::default();
         Ok(Self { file, near, token, pid, far, mirror })
     }
 
     /// Maps these words of the annex, from a multiple of 8,192.
     pub fn annex(&self, words: Range<usize>) -> Result<Words> {
-        Words::map(&self.file, format::ANNEX + words.start..format::ANNEX + words.end)
-    }
-
-    pub fn file(&self) -> &File {
-        &self.file
+        Words::map(self.file.get()?, format::ANNEX + words.start..format::ANNEX + words.end)
     }
 
     fn own_token(&self) -> Option<u64> {
@@ -91,7 +86,7 @@ impl Ledger {
             }
             let count = self.near[format::LAST_TOKEN].fetch_add(1, SeqCst);
             let token = count % (u64::MAX >> SERIAL_BITS) + 1;
-            locks::lock_byte(&self.file, token)
+            locks::lock_byte(self.file.get()?, token)
                 .map_err(|cause| Error::os("cannot join a shared segment", cause))?;
             self.pid.store(std::process::id(), SeqCst);
             let word = token << 16 | u64::from(fork::generation() as u16);
@@ -107,7 +102,8 @@ impl Ledger {
 
     /// Frees `word` if the process that wrote `stamp` there has died or let go of the segment.
     fn clear_if_dead(&self, word: &AtomicU64, stamp: u64) -> bool {
-        let dead = !self.is_own(stamp) && !locks::is_byte_locked(&self.file, stamp >> SERIAL_BITS);
+        let is_free = |file| !locks::is_byte_locked(file, stamp >> SERIAL_BITS);
+        let dead = !self.is_own(stamp) && self.file.get().is_ok_and(is_free);
         if dead {
             let _ = word.compare_exchange(stamp, 0, SeqCst, SeqCst);
         }

@@ -113,7 +113,7 @@ impl Ledger {
             return Ok(&self.near[words]);
         }
         if self.far.get().is_none() {
-            let _ = self.far.set(Words::map(&self.file, FAR..format::WORDS)?);
+            let _ = self.far.set(Words::map(self.file.get()?, FAR..format::WORDS)?);
         }
         Ok(&self.far.get().expect("it has just been mapped")[words.start - FAR..words.end - FAR])
     }
@@ -138,7 +138,7 @@ impl Ledger {
         if self.used(sort) <= index {
             // With pages behind it, touching the body cannot fail.
             let body = format::body(sort, index);
-            shm::commit(&self.file, 8 * body.start, 8 * body.len())
+            shm::commit(self.file.get()?, 8 * body.start, 8 * body.len())
                 .map_err(|cause| Error::os("cannot grow a shared segment's lease table", cause))?;
             self.near[USED + sort as usize].fetch_max(index as u64 + 1, SeqCst);
         }

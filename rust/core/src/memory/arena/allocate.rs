@@ -11,15 +11,18 @@ use std::{
 use smallvec::SmallVec;
 
 use super::{
+    catalog::neighbours,
     local::{Local, zone_of},
     store::{Held, Store},
+    words::Purpose,
 };
 use crate::{
     control::{
-        Blocks, Idle, Ref,
+        Blocks, Feed, Idle, Ref,
         format::{MAX_BLOCKS, damaged},
     },
     error::{Error, Result, bail, error},
+    memory::folder,
     raw::{
         blocking,
         sys::{self, shm},
@@ -30,6 +33,10 @@ use crate::{
 /// but a warmer one might be found.
 const NEEDED_SURVEY: usize = 16;
 const SPARE_SURVEY: usize = 4096;
+
+/// The steps that a survey takes whatever it finds, and for each item in transit.
+const SURVEY_STEPS: usize = 16;
+const ITEM_STEPS: usize = 4;
 
 /// A block keeps its room for good. So blocks of each room leave this many for each larger room,
 /// however deep a queue has been, and when no more can be made a larger one stands in.
@@ -80,13 +87,24 @@ impl Store {
     pub fn allocate(self: &Arc<Self>, sizes: &[usize]) -> Result<Option<Holds>> {
         self.words.check()?;
         self.check_fits(sizes.iter().copied())?;
-        match self.try_allocate(sizes, false)? {
-            None => {
-                self.with_local(|local| self.refresh(local, true))?;
-                self.try_allocate(sizes, true)
-            }
-            holds => Ok(holds),
+        let cap = self.words.settings.nbytes.unwrap_or(usize::MAX);
+        if let holds @ Some(_) = self.try_allocate(sizes, cap, false)? {
+            return Ok(holds);
         }
+        loop {
+            let holds = self.try_allocate(sizes, cap, true)?;
+            // A subscriber that has stopped reading must not stop the publisher.
+            let is_topic = self.words.settings.purpose == Purpose::Topic;
+            if holds.is_some() || !is_topic || !Feed(self.words.all()).drop_oldest()? {
+                return Ok(holds);
+            }
+        }
+    }
+
+    /// A block that only the machine limits, for what would otherwise be lost.
+    pub fn allocate_beyond_cap(self: &Arc<Self>, nbytes: usize) -> Result<Held> {
+        let holds = self.try_allocate(&[nbytes], usize::MAX, true)?;
+        Ok(holds.ok_or_else(|| self.refusal(nbytes))?.remove(0))
     }
 
     /// Fails if blocks of these sizes would not fit even an empty arena.
@@ -135,12 +153,17 @@ impl Store {
         }
     }
 
-    /// Only if it `trims` does it make room by giving idle pages back.
+    /// Only if it `insists` does it look afresh, and make room by giving idle pages back.
     #[inline]
-    fn try_allocate(self: &Arc<Self>, sizes: &[usize], trims: bool) -> Result<Option<Holds>> {
+    fn try_allocate(
+        self: &Arc<Self>,
+        sizes: &[usize],
+        cap: usize,
+        insists: bool,
+    ) -> Result<Option<Holds>> {
         let (mut holds, mut missing) = (Holds::new(), Vec::new());
         for &nbytes in sizes {
-            let Some(block) = self.with_local(|local| self.claim(local, nbytes))? else {
+            let Some(block) = self.with_local(|local| self.claim(local, nbytes, insists))? else {
                 return Ok(None);
             };
             holds.push(Held::tentative(self, block));
@@ -153,7 +176,7 @@ impl Store {
         if !missing.is_empty() {
             missing.sort_unstable_by_key(|pages| pages.first);
             missing.dedup();
-            if !(self.make_room(&missing, trims)? && self.commit(&missing)?) {
+            if !(self.make_room(&missing, cap, insists)? && self.commit(&missing, cap)?) {
                 return Ok(None);
             }
         }
@@ -163,90 +186,118 @@ impl Store {
 
     /// Claims an idle block of the right room, or a new one.
     #[inline]
-    fn claim(&self, local: &mut Local, nbytes: usize) -> Result<Option<Ref>> {
+    fn claim(&self, local: &mut Local, nbytes: usize, insists: bool) -> Result<Option<Ref>> {
         let (blocks, room) = (self.words.blocks(), room_for(nbytes));
         let class = room.ilog2() as usize;
-        local.idle.resize_with(Blocks::END.ilog2() as usize + 1, Vec::new);
-        local.allocated = local.allocated.saturating_add(room);
-        let is_paid = |local: &Local, rate: usize| local.allocated >= rate * local.surveyed;
-        let mut is_fresh = !local.idle[class].is_empty() && is_paid(local, SPARE_SURVEY);
+        let own = &mut local.catalog.classes[class];
+        own.allocated = own.allocated.saturating_add(room);
+        let mut is_fresh =
+            insists || !own.idle.is_empty() && own.allocated >= SPARE_SURVEY * own.cost;
         if is_fresh {
-            self.refresh(local, false)?;
+            self.refresh(local, class, insists)?;
         }
-        let mut has_checked_life = false;
+        let mut has_checked_life = insists;
         loop {
-            while let Some(idle) = local.idle[class].pop() {
+            while let Some(idle) = local.catalog.classes[class].idle.pop() {
                 if blocks.is_idle(idle)
                     && let Some(block) = local.hold(idle.index, || blocks.claim(idle))?
                 {
                     return Ok(Some(block));
                 }
                 // Another process has used it, which is as much a reason to look again.
-                local.allocated = local.allocated.saturating_add(room);
+                let own = &mut local.catalog.classes[class];
+                own.allocated = own.allocated.saturating_add(room);
             }
-            if !is_fresh && is_paid(local, NEEDED_SURVEY) {
+            let own = &local.catalog.classes[class];
+            if !is_fresh && own.allocated >= NEEDED_SURVEY * cost(own.kept, self.words.waiting()?) {
                 is_fresh = true;
-                self.refresh(local, false)?;
+                self.refresh(local, class, false)?;
             } else if is_fresh
                 && !std::mem::replace(&mut has_checked_life, true)
                 && self.words.vacate_dead()
             {
-                self.refresh(local, true)?;
+                self.refresh(local, class, true)?;
             } else {
-                let page = sys::page_size();
                 let most = MAX_BLOCKS - (Blocks::END.ilog2() as usize - class) * KEPT_FOR_LARGER;
-                let start = |at| start_in_one_zone(at, room.max(page));
-                let made = blocks.make((page / room).max(1), room, most, start);
-                let larger =
-                    || local.idle[class..].iter_mut().find_map(Vec::pop).map(|one| vec![one]);
-                let Some(found) = made.or_else(larger) else { return Ok(None) };
-                local.idle[class].extend(found.into_iter().rev());
+                let start = |at| start_in_one_zone(at, room.max(sys::page_size()));
+                let found = match blocks.make(neighbours(room), room, most, start) {
+                    None => self.larger(local, class, insists)?.map(|one| vec![one]),
+                    made => made,
+                };
+                let Some(found) = found else { return Ok(None) };
+                local.catalog.classes[class].idle.extend(found.into_iter().rev());
             }
         }
     }
 
-    /// Lists the idle blocks anew. Those that have pages are used first, and of those the oldest.
-    fn refresh(&self, local: &mut Local, checks_life: bool) -> Result<()> {
-        let (blocks, all) = (self.words.blocks(), local.survey(checks_life)?);
-        local.idle.iter_mut().for_each(Vec::clear);
-        let mut warm = Vec::with_capacity(all.len());
-        let mut list = |class: usize, idle| local.idle.get_mut(class).map(|list| list.push(idle));
-        for &idle in all.iter().rev().flatten() {
-            let class = blocks.room(idle.index)?.len().ilog2() as usize;
-            match self.committed_of(self.pages(idle.index, 0)?.first) {
-                0 => _ = list(class, idle),
-                _ => warm.push((class, idle)),
+    /// An idle block with more room than `class` has. Unless it `insists`, one that is known already.
+    #[cold]
+    fn larger(&self, local: &mut Local, class: usize, insists: bool) -> Result<Option<Idle>> {
+        for larger in class + 1..local.catalog.classes.len() {
+            if insists {
+                self.refresh(local, larger, false)?;
+            }
+            if let found @ Some(_) = local.catalog.classes[larger].idle.pop() {
+                return Ok(found);
             }
         }
-        warm.iter().for_each(|&(class, idle)| _ = list(class, idle));
+        Ok(None)
+    }
+
+    /// Lists idle blocks of a class anew. Those that have pages are used first, and of those the oldest.
+    ///
+    /// It looks at the oldest blocks, and at more only until it has found enough to pay for the next
+    /// survey. So its cost follows what is in use now, and not what once was.
+    fn refresh(&self, local: &mut Local, class: usize, checks_life: bool) -> Result<()> {
+        let (blocks, waiting) = (self.words.blocks(), self.words.waiting()?);
+        let mut most = 2 * (local.catalog.classes[class].kept.min(local.held.len()) + waiting) + 64;
+        let (mut idle, kept) = loop {
+            let oldest = local.catalog.oldest(blocks, class, most);
+            let all =
+                if oldest.is_empty() { Vec::new() } else { local.survey(&oldest, checks_life)? };
+            let idle = Vec::from_iter(all.into_iter().rev().flatten());
+            let kept = (oldest.len() - idle.len()).saturating_sub(waiting);
+            if oldest.len() < most || (idle.len() << class) >= NEEDED_SURVEY * cost(kept, waiting) {
+                break (idle, kept);
+            }
+            most *= 4;
+        };
+        let has_pages =
+            |it: &Idle| self.pages(it.index, 0).is_ok_and(|it| self.committed_of(it.first) > 0);
+        let warm = Vec::from_iter(idle.extract_if(.., |it| has_pages(it)));
+        idle.extend(warm);
+        let own = &mut local.catalog.classes[class];
+        (own.cost, own.kept, own.allocated) = (cost(kept, waiting) + idle.len(), kept, 0);
+        own.idle = idle;
         Ok(())
     }
 
     /// Whether the missing pages fit under the cap. It fails if the machine has not got them.
     #[cold]
-    fn make_room(self: &Arc<Self>, missing: &[Pages], trims: bool) -> Result<bool> {
+    fn make_room(self: &Arc<Self>, missing: &[Pages], cap: usize, trims: bool) -> Result<bool> {
         let page = sys::page_size();
         let lacks = |Pages { first, bytes }: &Pages| {
             bytes.len() - self.committed_of(*first).min(bytes.len()) / page * page
         };
         let growth = || missing.iter().map(lacks).sum::<usize>();
-        let excess = || -> Result<[usize; 2]> {
-            let (cap, growth) = (self.words.settings.nbytes.unwrap_or(usize::MAX), growth());
-            let now = self.words.committed_unless_within(cap.saturating_sub(growth))?;
+        let excess = || {
+            let growth = growth();
+            let now = self.words.committed_unless_within(cap.saturating_sub(growth));
+            let now = now.min(Blocks::END);
             let is_due = (now + growth) / CHECK_EVERY > now / CHECK_EVERY;
-            let free = is_due.then(shm::room).flatten().map_or(usize::MAX, |free| free as usize);
-            Ok([(now + growth).saturating_sub(cap), growth.saturating_sub(free)])
+            let free = is_due.then(folder::room).flatten().map_or(usize::MAX, |free| free as usize);
+            [(now + growth).saturating_sub(cap), growth.saturating_sub(free)]
         };
-        let [over_cap, over_machine] = excess()?;
+        let [over_cap, over_machine] = excess();
         if over_cap.max(over_machine) == 0 || !trims {
             return Ok(over_cap.max(over_machine) == 0);
         }
         self.trim(over_cap.max(over_machine))?;
-        if excess()? != [0; 2] {
+        if excess() != [0; 2] {
             // A commit that was cut short has left pages that no note shows.
             self.discard_own(missing)?;
         }
-        match excess()? {
+        match excess() {
             [over_cap, 0] => Ok(over_cap == 0),
             [_, short] => bail!(
                 OutOfMemory,
@@ -269,13 +320,13 @@ impl Store {
 
     /// Returns false if another process took the room meanwhile.
     #[cold]
-    fn commit(&self, missing: &[Pages]) -> Result<bool> {
-        let data = &self.words.data;
+    fn commit(&self, missing: &[Pages], cap: usize) -> Result<bool> {
         for Pages { first, bytes } in missing {
             let note = self.words.blocks().committed(*first);
+            self.words.blocks().set_paged(*first, true);
             note.fetch_max(SOME_PAGES, SeqCst);
             for start in bytes.clone().step_by(COMMIT_STEP) {
-                let len = COMMIT_STEP.min(bytes.end - start);
+                let (data, len) = (self.words.data.get()?, COMMIT_STEP.min(bytes.end - start));
                 let step = || shm::commit(data, start, len);
                 let done = if len < CHECK_EVERY { step() } else { blocking::detached(step) };
                 done.map_err(|cause| {
@@ -288,8 +339,7 @@ impl Store {
             let before = note.fetch_max(bytes.len() as u64, SeqCst);
             self.words.count_growth((bytes.len() as u64).saturating_sub(before & !SOME_PAGES));
         }
-        let Some(cap) = self.words.settings.nbytes else { return Ok(true) };
-        if self.words.committed_unless_within(cap)? <= cap {
+        if self.words.committed_unless_within(cap) <= cap {
             return Ok(true);
         }
         self.discard_own(missing).map(|()| false)
@@ -301,25 +351,37 @@ impl Store {
         let (room, page) = (self.words.blocks().room(index)?, sys::page_size());
         let (kept, note) = (kept.next_multiple_of(page), self.words.blocks().committed(index));
         if kept < room.len().max(page) && note.load(SeqCst) > kept as u64 {
+            let data = self.words.data.get()?;
             note.store(SOME_PAGES.max(kept as u64), SeqCst);
-            shm::discard(&self.words.data, room.start + kept, room.len().max(page) - kept)
+            shm::discard(data, room.start + kept, room.len().max(page) - kept)
                 .map_err(|cause| Error::os("cannot give an arena's pages back", cause))?;
             note.store(kept as u64, SeqCst);
+            self.words.blocks().set_paged(index, kept > 0);
         }
         Ok(())
+    }
+
+    /// The blocks that lie in committed pages, each with `Some` if it is idle.
+    fn survey_paged(&self) -> Result<(Vec<usize>, Vec<Option<Idle>>)> {
+        let (blocks, mut paged) = (self.words.blocks(), Vec::<usize>::new());
+        for first in blocks.paged() {
+            let from = paged.last().map_or(first, |last| first.max(last + 1));
+            paged.extend(from..blocks.count().min(first + neighbours(blocks.room(first)?.len())));
+        }
+        self.with_local(|local| local.survey(&paged, true)).map(|all| (paged, all))
     }
 
     /// Gives back the pages of idle blocks, the newest first, and then those that a block in use has
     /// from a longer use before, until `wanted` bytes have gone.
     pub fn trim(self: &Arc<Self>, mut wanted: usize) -> Result<()> {
-        let (blocks, all) = (self.words.blocks(), self.with_local(|local| local.survey(true))?);
-        for first in (0..all.len())
-            .rev()
-            .filter(|&index| all[index].is_some() && self.committed_of(index) > 0)
-        {
-            let count = (sys::page_size() / blocks.room(first)?.len()).max(1);
+        let (blocks, (paged, all)) = (self.words.blocks(), self.survey_paged()?);
+        for (at, &first) in paged.iter().enumerate().rev() {
+            if all[at].is_none() || self.committed_of(first) == 0 {
+                continue;
+            }
+            let count = neighbours(blocks.room(first)?.len());
             let Some(neighbours) =
-                all.get(first..first + count).filter(|all| all.iter().all(Option::is_some))
+                all.get(at..at + count).filter(|all| all.iter().all(Option::is_some))
             else {
                 continue;
             };
@@ -341,9 +403,9 @@ impl Store {
         let has_surplus = |index: usize, len: usize| {
             self.committed_of(index) > len.max(1).next_multiple_of(sys::page_size())
         };
-        for index in
-            (0..all.len()).filter(|&i| all[i].is_none() && has_surplus(i, blocks.contents(i).0))
-        {
+        let busy =
+            paged.iter().zip(&all).filter(|(_, idle)| idle.is_none()).map(|(&index, _)| index);
+        for index in busy.filter(|&index| has_surplus(index, blocks.contents(index).0)) {
             if let Some(block) =
                 self.with_local(|local| local.hold(index, || blocks.join(index, None)))?
                 && let _held = Held::tentative(self, block)
@@ -356,10 +418,16 @@ impl Store {
     }
 
     pub fn used(&self) -> Result<usize> {
-        let all = self.with_local(|local| local.survey(true))?;
-        let busy = (0..all.len()).filter(|&index| all[index].is_none());
+        let (paged, all) = self.survey_paged()?;
+        let busy =
+            paged.into_iter().zip(all).filter(|(_, idle)| idle.is_none()).map(|(index, _)| index);
         Ok(busy.fold(0, |sum, index| sum.saturating_add(self.words.blocks().contents(index).0)))
     }
+}
+
+/// The steps of a survey, apart from those for the idle blocks that it finds.
+fn cost(kept: usize, waiting: usize) -> usize {
+    SURVEY_STEPS + kept + ITEM_STEPS * waiting
 }
 
 /// The first offset from `at` at which `len` bytes lie in one mapping.

@@ -1,22 +1,19 @@
-//! Keeps an arena attached for a while after one of its blocks arrives.
+//! Looks after the arenas of which this process has only blocks.
 //!
-//! A process that is sent blocks, and not the arena, may drop each before the next comes. It would
-//! then map the arena and fault its pages in for every block, which is what arenas are to avoid.
+//! A process that is sent blocks may drop each before the next comes. It would then map the arena and
+//! fault its pages in for every block, which is what arenas are to avoid. So it stays attached for a
+//! while. And once no process has the arena itself, nothing will use its idle pages again. So they are
+//! given back, and a block that is kept holds no more than its own.
 
 use std::{
-    sync::Arc,
+    sync::{Arc, Weak, atomic::Ordering::SeqCst},
     thread,
     time::{Duration, Instant},
 };
 
-use super::{
-    store::{Held, Store},
-    words::Purpose,
-};
+use super::{store::Store, words::Purpose};
 use crate::{
-    control::{Ref, Seats},
-    error::Result,
-    memory::Memory,
+    control::Seats,
     raw::{
         blocking,
         sys::fork::{Global, global},
@@ -26,58 +23,91 @@ use crate::{
 const LINGER: Duration = Duration::from_secs(2);
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 
-/// Each with when its last block came. While there are any, a thread watches them.
-struct Lingering {
-    stores: Vec<(Arc<Store>, Instant)>,
-    is_watched: bool,
+/// While there are any, a thread watches them.
+struct Watched {
+    /// Each with when its last block came.
+    lingering: Vec<(Arc<Store>, Instant)>,
+    /// Those that may have pages to give back.
+    untidy: Vec<Weak<Store>>,
+    has_thread: bool,
 }
 
-// A child cannot drop them here, since that takes other locks. Its next block starts a watcher.
-global!(Lingering = Lingering { stores: Vec::new(), is_watched: false }, forked: |all| all.is_watched = false);
+// A child cannot drop them here, since that takes other locks. Its next block starts a thread.
+global!(
+    Watched = Watched { lingering: Vec::new(), untidy: Vec::new(), has_thread: false },
+    forked: |all| all.has_thread = false
+);
 
-impl Store {
-    /// The block that a handle names, unless it has been reused.
-    pub(in crate::memory) fn receive(root: Memory, block: Ref) -> Result<Option<Memory>> {
-        let store = Self::open(root)?;
-        let is_new = Arc::strong_count(&store) == 1;
-        let memory = store.join(block.index, Some(block.generation))?.map(Held::into_memory);
-        extend(store, is_new);
-        memory.transpose()
+impl Watched {
+    fn start(&mut self) -> bool {
+        self.has_thread = self.has_thread || blocking::spawn(watch).is_ok();
+        self.has_thread
     }
 }
 
-/// An arena that this process had already, and not by lingering, is left to its holders.
-fn extend(store: Arc<Store>, is_new: bool) {
+/// Call it when a block has come.
+pub(super) fn extend(store: &Arc<Store>) {
     // A name must be free as soon as its last holder has let go.
-    if store.words.settings.purpose != Purpose::Arena {
+    if store.is_open() || store.words.settings.purpose != Purpose::Arena {
         return;
     }
-    let mut all = Lingering::lock();
-    let known = all.stores.iter().position(|(other, _)| Arc::ptr_eq(other, &store));
-    if known.is_none() && !is_new {
-        return;
-    }
-    all.is_watched = all.is_watched || blocking::spawn(watch).is_ok();
-    match known {
-        Some(i) => all.stores[i].1 = Instant::now(),
-        None if all.is_watched => all.stores.push((store.clone(), Instant::now())),
+    let mut all = Watched::lock();
+    let has_thread = all.start();
+    match all.lingering.iter().position(|(other, _)| Arc::ptr_eq(other, store)) {
+        Some(i) => all.lingering[i].1 = Instant::now(),
+        None if has_thread => all.lingering.push((store.clone(), Instant::now())),
         None => {}
     }
+    drop(all);
+    tidy_later(store);
+}
+
+/// Call it when pages may have become idle.
+#[inline]
+pub(super) fn tidy_later(store: &Arc<Store>) {
+    if !store.is_open() && Arc::strong_count(store) > 1 && !store.is_untidy.swap(true, SeqCst) {
+        let mut all = Watched::lock();
+        all.untidy.push(Arc::downgrade(store));
+        all.start();
+    }
+}
+
+fn is_in_use(store: &Store) -> bool {
+    store.words.vacate_dead();
+    Seats(store.words.all()).is_any_open()
+}
+
+/// Returns whether it needs another look.
+fn tidy(store: &Arc<Store>) -> bool {
+    if !store.is_open() && is_in_use(store) {
+        return true;
+    }
+    store.is_untidy.store(false, SeqCst);
+    if store.is_open() {
+        return false;
+    }
+    // Others may die without a word, as the workers do that a fork has given this process's blocks.
+    let others_hold_more = store.with_local(|local| local.do_others_hold_more());
+    store.trim(usize::MAX).is_ok() && others_hold_more && !store.is_untidy.swap(true, SeqCst)
 }
 
 fn watch() {
-    let mut is_needed = true;
-    while is_needed {
+    loop {
         thread::sleep(LOOK_EVERY);
-        let mut all = Lingering::lock();
+        let mut all = Watched::lock();
         let is_over = |(store, since): &mut (Arc<Store>, Instant)| {
-            store.words.vacate_dead();
-            since.elapsed() > LINGER || Seats(store.words.all()).taken().count() < 2
+            since.elapsed() > LINGER || !is_in_use(store)
         };
-        let over = Vec::from_iter(all.stores.extract_if(.., is_over));
-        is_needed = !all.stores.is_empty();
-        all.is_watched = is_needed;
+        let over = Vec::from_iter(all.lingering.extract_if(.., is_over));
+        let mut untidy = std::mem::take(&mut all.untidy);
         drop(all);
         drop(over);
+        untidy.retain(|store| store.upgrade().is_some_and(|store| tidy(&store)));
+        let mut all = Watched::lock();
+        all.untidy.append(&mut untidy);
+        all.has_thread = !(all.lingering.is_empty() && all.untidy.is_empty());
+        if !all.has_thread {
+            return;
+        }
     }
 }

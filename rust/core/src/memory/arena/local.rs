@@ -3,17 +3,22 @@
 //! A forked child must hold what it inherits from its first instant, whatever the parent then does.
 //! So the parent takes a seat for it beforehand. The seat's lock belongs to an open file, which the
 //! child inherits and the parent closes.
+//!
+//! Some blocks are *values*: arrays that a queue has delivered, which are their receiver's alone. Before
+//! a fork they are mapped privately, so that parent and child each get their own, as of any other array.
 
 use std::{
     any::Any,
     collections::{BTreeMap, HashMap, hash_map::Entry},
-    fs::File,
     hash::{BuildHasherDefault, Hasher},
     ops::Range,
     sync::{Arc, Weak, atomic::Ordering::SeqCst},
 };
 
-use super::words::{Purpose, Shared};
+use super::{
+    catalog::Catalog,
+    words::{Purpose, Shared},
+};
 use crate::{
     control::{
         Feed, Fifo, Idle, Ref, Seat, Seats,
@@ -23,7 +28,7 @@ use crate::{
     lease::TICKET_SLOTS,
     raw::{
         Region,
-        sys::{descriptors, fork::global, locks, shm},
+        sys::{self, Kept, descriptors, fork::global, locks, shm},
     },
     reserve,
 };
@@ -60,39 +65,55 @@ impl Hasher for ByIndex {
     }
 }
 
+/// What keeps a seat's lock. On Linux the mapping does so even if the program closes the descriptor.
+struct Lock {
+    _file: Kept,
+    _mapping: Option<Region>,
+}
+
+/// A block that this process holds.
+#[derive(Default)]
+pub(super) struct Holding {
+    count: usize,
+    pub note: Note,
+    pub is_value: bool,
+    is_private: bool,
+}
+
 pub(super) struct Local {
     shared: Arc<Shared>,
     pub note: Note,
-    seat: Option<(Seat, File)>,
+    seat: Option<(Seat, Lock)>,
     /// The seat of the child that is being forked.
-    heir: Option<(Seat, File)>,
+    heir: Option<(Seat, Lock)>,
     /// Seats of ancestors, which hold what this process inherited without a seat of its own.
-    borrowed: Vec<File>,
-    /// How many holds there are on each block.
-    pub held: HashMap<usize, (usize, Note), BuildHasherDefault<ByIndex>>,
+    borrowed: Vec<Lock>,
+    /// Whether this process has the arena itself.
+    is_open: bool,
+    /// Set once a child has been forked that has it too, with no seat to say so.
+    pub has_unseen_child: bool,
+    pub held: HashMap<usize, Holding, BuildHasherDefault<ByIndex>>,
     zones: Vec<Option<Arc<Region>>>,
     /// The file is at least this long.
     file_len: usize,
-    /// By the logarithm of their room, with the best to use last.
-    pub idle: Vec<Vec<Idle>>,
-    /// The bytes allocated since the last survey, and the blocks and messages that it looked at.
-    pub allocated: usize,
-    pub surveyed: usize,
+    pub catalog: Catalog,
 }
 
 /// Nothing that holds a block, or an arena, is dropped under this lock.
 pub(super) struct Arenas {
     pub by_number: BTreeMap<u64, Local>,
+    /// The number of each segment's latest store.
+    pub numbers: BTreeMap<u128, u64>,
     pub last_number: u64,
 }
 
 global!(
-    Arenas = Arenas { by_number: BTreeMap::new(), last_number: 0 },
+    Arenas = Arenas { by_number: BTreeMap::new(), numbers: BTreeMap::new(), last_number: 0 },
     forked: |arenas| arenas.by_number.values_mut().for_each(Local::inherit),
     forking: |arenas, is_before| {
         for local in arenas.by_number.values_mut() {
             local.heir = None;
-            if is_before && !local.held.is_empty() {
+            if is_before && (local.is_open || !local.held.is_empty()) {
                 local.bequeath();
             }
         }
@@ -101,32 +122,30 @@ global!(
 
 impl Local {
     pub fn new(shared: Arc<Shared>, note: Note) -> Self {
-        let (seat, heir, borrowed, held, zones, idle) = Default::default();
+        let (seat, heir, borrowed, is_open, has_unseen_child, held, zones, file_len, catalog) =
+            Default::default();
         Self {
             shared,
             note,
             seat,
             heir,
             borrowed,
+            is_open,
+            has_unseen_child,
             held,
             zones,
-            file_len: 0,
-            idle,
-            allocated: 0,
-            surveyed: 0,
+            file_len,
+            catalog,
         }
-    }
-
-    pub fn is_of(&self, data: &Arc<File>) -> bool {
-        Arc::ptr_eq(&self.shared.data, data)
     }
 
     /// A new seat, which holds all that this process does.
     #[cold]
-    fn take_seat(&self) -> Result<(Seat, File)> {
+    fn take_seat(&self) -> Result<(Seat, Lock)> {
         let refused =
             |cause| Error::os("cannot join an arena, which takes one more descriptor", cause);
-        let file = descriptors::keep(|| shm::reopen(&self.shared.data)).map_err(refused)?;
+        let data = self.shared.data.get()?;
+        let file = descriptors::keep(|| shm::reopen(data)).map_err(refused)?;
         let blocks = self.shared.blocks();
         for number in 0..MAX_SEATS {
             if locks::try_own_byte(&file, number as u64).map_err(refused)? {
@@ -135,7 +154,9 @@ impl Local {
                     blocks.mark(seat, index);
                     blocks.join(index, None);
                 }
-                return Ok((seat, file));
+                Seats(blocks.0).set_open(seat, self.is_open);
+                let _mapping = cfg!(unix).then(|| Region::map_read_only(&file, 1).ok()).flatten();
+                return Ok((seat, Lock { _file: Kept::new(file), _mapping }));
             }
         }
         bail!(OutOfMemory, "{MAX_SEATS} processes are using this arena, which is the limit")
@@ -150,18 +171,57 @@ impl Local {
         Ok(self.seat.as_ref().expect("it has just been taken").0)
     }
 
+    /// A process that cannot have a seat says so when it first needs a block.
+    pub fn set_open(&mut self, is_open: bool) {
+        self.is_open = is_open;
+        let seat =
+            if is_open { self.seat().ok() } else { self.seat.as_ref().map(|&(seat, _)| seat) };
+        seat.into_iter().for_each(|seat| Seats(self.shared.all()).set_open(seat, is_open));
+    }
+
+    /// Whether no other process has a seat, and this one holds no block.
+    pub fn is_alone(&self) -> bool {
+        let own = self.seat.as_ref().map(|&(seat, _)| seat);
+        self.held.is_empty() && Seats(self.shared.all()).taken().all(|seat| Some(seat) == own)
+    }
+
+    pub fn do_others_hold_more(&self) -> bool {
+        self.seat.as_ref().is_some_and(|&(seat, _)| self.shared.blocks().do_others_hold_more(seat))
+    }
+
+    /// Maps the pages of a block anew. Returns whether that worked.
+    #[cold]
+    fn remap(&self, index: usize, shared: bool) -> bool {
+        let blocks = self.shared.blocks();
+        let (Ok(room), Ok(data)) = (blocks.room(index), self.shared.data.get()) else {
+            return false;
+        };
+        let (number, zone) = zone_of(room.start);
+        let is_whole =
+            (room.start | room.end).is_multiple_of(sys::page_size()) && room.end <= zone.end;
+        let mapped = self.zones.get(number).and_then(Option::as_ref).filter(|_| is_whole);
+        let bytes = room.start - zone.start..room.end - zone.start;
+        mapped.is_some_and(|mapped| mapped.remap(bytes, data, room.start, shared))
+    }
+
     fn bequeath(&mut self) {
+        let values = self.held.iter().filter(|(_, block)| block.is_value && !block.is_private);
+        for index in Vec::from_iter(values.map(|(&index, _)| index)) {
+            let is_private = self.remap(index, false);
+            self.held.entry(index).and_modify(|block| block.is_private = is_private);
+        }
         self.heir = self.take_seat().ok();
         if self.heir.is_none() {
             // The child will share this seat, so these blocks stay held for as long as either lives.
-            self.held.values_mut().for_each(|(count, _)| *count += 1);
+            self.held.values_mut().for_each(|block| block.count += 1);
+            self.has_unseen_child |= self.is_open;
         }
     }
 
     fn inherit(&mut self) {
         let parents = std::mem::replace(&mut self.seat, self.heir.take());
         if self.seat.is_none() && !self.held.is_empty() {
-            self.borrowed.extend(parents.map(|(_, file)| file));
+            self.borrowed.extend(parents.map(|(_, lock)| lock));
         }
     }
 
@@ -176,7 +236,7 @@ impl Local {
         if self.held.try_reserve(1).is_err() {
             bail!(OutOfMemory, "cannot allocate a list of over {} blocks", self.held.len());
         }
-        self.held.entry(index).or_default().0 += 1;
+        self.held.entry(index).or_default().count += 1;
         self.shared.blocks().mark(seat, index);
         let held = step();
         if held.is_none() {
@@ -188,11 +248,17 @@ impl Local {
     #[inline]
     pub fn let_go(&mut self, index: usize) {
         let Entry::Occupied(mut entry) = self.held.entry(index) else { return };
-        entry.get_mut().0 -= 1;
-        if entry.get().0 == 0 {
-            entry.remove();
-            self.seat.iter().for_each(|&(seat, _)| self.shared.blocks().let_go(seat, index));
+        entry.get_mut().count -= 1;
+        if entry.get().count > 0 {
+            return;
         }
+        let block = entry.remove();
+        if block.is_private && !self.remap(index, true) {
+            // This process would not see the block's next use, so there is none.
+            self.held.insert(index, Holding { count: 1, ..block });
+            return;
+        }
+        self.seat.iter().for_each(|&(seat, _)| self.shared.blocks().let_go(seat, index));
     }
 
     /// The bytes in use of a block that is held, and where they start in the file.
@@ -203,7 +269,7 @@ impl Local {
         let ((number, zone), data) = (zone_of(room.start), &self.shared.data);
         if len <= room.len() && room.start + len > self.file_len {
             let status =
-                data.metadata().map_err(|cause| Error::os("cannot map an arena", cause))?;
+                data.get()?.metadata().map_err(|cause| Error::os("cannot map an arena", cause))?;
             self.file_len = status.len() as usize;
         }
         if len > room.len() || room.end > zone.end || room.start + len > self.file_len {
@@ -212,21 +278,21 @@ impl Local {
         self.zones.resize(self.zones.len().max(number + 1), None);
         let mapped = match &mut self.zones[number] {
             Some(mapped) => mapped,
-            none => none.insert(Region::map_range(data, zone.clone())?.into()),
+            none => none.insert(Region::map_range(data.get()?, zone.clone())?.into()),
         };
         let start = room.start - zone.start;
         Ok((Region::part(mapped, start..start + len), room.start))
     }
 
-    /// Each block, with `Some` if it is idle. Only if it `checks_life` do the dead hold nothing.
-    pub fn survey(&mut self, checks_life: bool) -> Result<Vec<Option<Idle>>> {
+    /// Each of `blocks`, with `Some` if it is idle. Only if it `checks_life` do the dead hold nothing.
+    pub fn survey(&mut self, blocks: &[usize], checks_life: bool) -> Result<Vec<Option<Idle>>> {
         let shared = self.shared.clone();
-        let (words, mut messages) = (shared.all(), 0);
+        let words = shared.all();
         shared.check()?;
         if checks_life {
             shared.vacate_dead();
         }
-        let all = shared.blocks().survey(|busy| {
+        let all = shared.blocks().survey(blocks, |busy| {
             let used = TICKET_SLOTS.min(words[TICKETS_USED].load(SeqCst) as usize);
             for (slot, ticket) in words[TICKETS].iter().enumerate().take(used) {
                 let block = ticket.load(SeqCst);
@@ -235,7 +301,6 @@ impl Local {
                 }
             }
             let visit = |message: usize, is_current: &dyn Fn() -> bool| {
-                messages += 1;
                 busy(message);
                 self.links(message, is_current, busy)
             };
@@ -245,7 +310,6 @@ impl Local {
                 Purpose::Topic => Feed(words).for_each(visit),
             }
         })?;
-        (self.allocated, self.surveyed) = (0, all.len() + 4 * messages);
         reserve::check().map(|()| all)
     }
 
@@ -270,7 +334,10 @@ impl Local {
                 u64::from_le_bytes(word)
             });
             let count = words.next().unwrap_or(0) as usize;
-            words.take(count).for_each(|word| visit(Ref::unpacked(word).index));
+            words
+                .take(count)
+                .filter(|&word| word != 0)
+                .for_each(|word| visit(Ref::unpacked(word).index));
         }
         self.let_go(message);
         match bytes {

@@ -10,18 +10,23 @@
 //! | `words` | The shared words and the file, as one process has them |
 //! | `local` | What this process holds, across forks |
 //! | `store` | Holds on blocks, and blocks as memories |
+//! | `catalog` | The blocks by their room |
 //! | `allocate` | Finding blocks, and keeping their pages under the cap |
-//! | `linger` | Staying attached between one block and the next |
+//! | `linger` | Staying attached between one block and the next, and tidying up after the last |
 
 mod allocate;
+mod catalog;
 mod linger;
 mod local;
 mod store;
 mod words;
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{Arc, atomic::Ordering::SeqCst},
+};
 
-pub(crate) use store::{Held, Store};
+pub(crate) use store::{Company, Held, Store};
 pub(crate) use words::{Bell, Purpose, Settings};
 
 use super::{Handle, Memory};
@@ -43,24 +48,33 @@ use crate::error::{Result, error};
 /// assert!(new_frame().is_ok());
 /// # Ok::<(), strideview::Error>(())
 /// ```
-#[derive(Clone)]
 pub struct Arena(pub(crate) Arc<Store>);
 
 impl Arena {
     /// An empty arena that grows as needed, up to `nbytes` rounded down to whole pages.
     pub fn new(nbytes: Option<usize>) -> Result<Self> {
-        Store::create(Settings { purpose: Purpose::Arena, nbytes, items: None }).map(Self)
+        Store::create(Settings { purpose: Purpose::Arena, nbytes, items: None }).map(Self::of)
+    }
+
+    #[inline]
+    pub(crate) fn of(store: Arc<Store>) -> Self {
+        if store.users.fetch_add(1, SeqCst) == 0 {
+            store.with_local(|local| local.set_open(store.is_open()));
+        }
+        Self(store)
     }
 
     /// A block of `nbytes`, aligned to at least 64. It holds whatever it held when last used.
     pub fn allocate(&self, nbytes: usize) -> Result<Memory> {
         let full = || self.0.refusal(nbytes);
-        self.0.allocate(&[nbytes])?.ok_or_else(full)?.remove(0).into_memory()
+        let mut held = self.0.allocate(&[nbytes])?.ok_or_else(full)?.remove(0);
+        held.is_allocated = true;
+        held.into_memory()
     }
 
     /// The bytes that have pages behind them.
     pub fn nbytes(&self) -> Result<usize> {
-        self.0.words.committed()
+        self.0.words.check().map(|()| self.0.words.committed())
     }
 
     /// The bytes in blocks that some process, or some message, holds.
@@ -80,7 +94,9 @@ impl Arena {
 
     /// The arena that `handle` names.
     pub fn attach(handle: &Handle) -> Result<Self> {
-        Store::open(Memory::attach(handle)?).map(Self)
+        let arena = Self::of(Store::open(Memory::attach_for_now(handle)?)?);
+        arena.0.root.acknowledge(handle);
+        Ok(arena)
     }
 
     /// A number by which [`numbered`](Self::numbered) finds it, for values that must be `Copy`.
@@ -90,7 +106,24 @@ impl Arena {
 
     pub(crate) fn numbered(number: u64) -> Result<Self> {
         let gone = || error!(Closed, "the arena that this allocation was to use has been dropped");
-        store::numbered(number).map(Self).ok_or_else(gone)
+        store::numbered(number).map(Self::of).ok_or_else(gone)
+    }
+}
+
+impl Clone for Arena {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self::of(self.0.clone())
+    }
+}
+
+impl Drop for Arena {
+    #[inline]
+    fn drop(&mut self) {
+        if self.0.users.fetch_sub(1, SeqCst) == 1 {
+            self.0.with_local(|local| local.set_open(self.0.is_open()));
+            linger::tidy_later(&self.0);
+        }
     }
 }
 

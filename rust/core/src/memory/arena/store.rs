@@ -1,27 +1,32 @@
 //! An arena in this process, holds on its blocks, and those blocks as memories.
 
-use std::sync::{Arc, Weak, atomic::Ordering::SeqCst};
+use std::sync::{
+    Arc, Weak,
+    atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
+};
 
 use super::{
+    linger,
     local::{Arenas, Local},
     words::{ANNEX, Settings, Shared},
 };
 use crate::{
     control::{
-        Ref, Seat,
+        Ref, Seat, Seats,
         format::{TICKETS, TICKETS_USED},
     },
     error::{Error, Result},
-    lease::{Ledger, Location, TICKET_SLOTS, Ticket},
+    lease::{Location, TICKET_SLOTS, Ticket},
     memory::{
         FileMode, Handle, Inner, Memory, Storage,
         mapping::Mapping,
         names::{self, Name},
+        segment::{Begun, Naming},
         segments,
     },
     raw::{
         Region,
-        sys::{fork::Global, shm::Hold},
+        sys::{Kept, fork::Global},
     },
 };
 
@@ -31,6 +36,20 @@ pub(crate) struct Store {
     pub words: Arc<Shared>,
     /// None of the arena's bytes, as a memory. It holds the segment, and travels as any does.
     pub root: Memory,
+    /// How many `Arena`s of it there are.
+    pub(super) users: AtomicUsize,
+    /// Whether `linger` is to look at it.
+    pub(super) is_untidy: AtomicBool,
+}
+
+/// Who else has an arena.
+#[derive(PartialEq)]
+pub(crate) enum Company {
+    /// Some process has the arena itself, or it is on its way to one.
+    Users,
+    /// Some have blocks of it, and could open it again by its name.
+    Holders,
+    Nobody,
 }
 
 pub(super) fn numbered(number: u64) -> Option<Arc<Store>> {
@@ -39,25 +58,20 @@ pub(super) fn numbered(number: u64) -> Option<Arc<Store>> {
 
 impl Store {
     pub fn create(settings: Settings) -> Result<Arc<Self>> {
-        Self::open(Self::new_root("strideview-arena", segments::new_id()?, settings)?)
+        Self::open(Self::new_root(None, settings)?)
     }
 
     /// The arena of that name, which is made with `settings` if there is none.
     pub fn named(name: &Name, settings: Settings) -> Result<Arc<Self>> {
-        let make =
-            |label: &str, id| Self::new_root(label, id, settings).map(|root| (root, String::new()));
-        Self::open(names::open(name, Some(&make))?.0)
+        let make = |naming| Self::new_root(Some(naming), settings);
+        Self::open(names::open(name, Some(("", &make)))?.memory)
     }
 
-    fn new_root(label: &str, id: u128, settings: Settings) -> Result<Memory> {
-        let (hold, file) =
-            Hold::growing(id, label).map_err(|cause| Error::os("cannot create an arena", cause))?;
-        let root = segments::share(
-            hold,
-            Mapping::new(Arc::new(file), Some(0), FileMode::ReadWrite)?,
-            id,
-            ANNEX.end,
-        )?;
+    fn new_root(naming: Option<Naming>, settings: Settings) -> Result<Memory> {
+        let (begun, file) =
+            Begun::new(None, naming).map_err(|cause| Error::os("cannot create an arena", cause))?;
+        let mapping = Mapping::new(Arc::new(Kept::new(file)), Some(0), FileMode::ReadWrite)?;
+        let root = segments::share(begun, mapping, ANNEX.end)?;
         Shared::begin(segments::publish(&root)?, settings).map(|()| root)
     }
 
@@ -65,13 +79,15 @@ impl Store {
     pub fn open(root: Memory) -> Result<Arc<Self>> {
         let segment = segments::publish(&root)?;
         let mut arenas = Arenas::lock();
-        let same = arenas.by_number.values().filter(|local| local.is_of(&segment.data));
-        if let Some(store) = same.filter_map(|local| local.note.as_ref()?.upgrade()).next() {
+        let same = arenas.numbers.get(&segment.id).and_then(|number| arenas.by_number.get(number));
+        if let Some(store) = same.and_then(|local| local.note.as_ref()?.upgrade()) {
             return Ok(store.downcast().expect("an arena's note is its store"));
         }
         let words = Arc::new(Shared::open(segment)?);
         arenas.last_number += 1;
-        let store = Arc::new(Self { number: arenas.last_number, words: words.clone(), root });
+        let (number, (users, is_untidy)) = (arenas.last_number, Default::default());
+        arenas.numbers.insert(segment.id, number);
+        let store = Arc::new(Self { number, words: words.clone(), root, users, is_untidy });
         arenas
             .by_number
             .insert(store.number, Local::new(words, Some(Arc::downgrade(&store) as Weak<_>)));
@@ -81,6 +97,25 @@ impl Store {
     #[inline]
     pub(super) fn with_local<T>(&self, work: impl FnOnce(&mut Local) -> T) -> T {
         work(Arenas::lock().by_number.get_mut(&self.number).expect("a store is listed"))
+    }
+
+    /// Whether this process has the arena itself, and not only blocks of it.
+    #[inline]
+    pub fn is_open(&self) -> bool {
+        self.users.load(SeqCst) > 0
+    }
+
+    /// How many blocks this process holds.
+    pub fn held(&self) -> usize {
+        self.with_local(|local| local.held.len())
+    }
+
+    /// The block that a handle names, unless it has been reused.
+    pub(in crate::memory) fn receive(root: Memory, block: Ref) -> Result<Option<Memory>> {
+        let store = Self::open(root)?;
+        let memory = store.join(block.index, Some(block.generation))?.map(Held::into_memory);
+        linger::extend(&store);
+        memory.transpose()
     }
 
     pub fn seat(&self) -> Result<Seat> {
@@ -93,7 +128,7 @@ impl Store {
         let block = self.with_local(|local| {
             local.hold(index, || self.words.blocks().join(index, generation))
         })?;
-        Ok(block.map(|block| Held { store: self.clone(), block, rings: true }))
+        Ok(block.map(|block| Held { store: self.clone(), block, rings: true, is_allocated: false }))
     }
 
     /// A handle of the arena that stays good until it is first attached.
@@ -101,13 +136,24 @@ impl Store {
         self.root.send().inspect(|handle| self.attach_to(handle.ticket, None))
     }
 
-    /// Whether nothing else, in any process or on its way to one, holds the arena. The caller is
-    /// about to let go of it.
-    pub fn is_last_holder(self: &Arc<Self>) -> bool {
-        let Ok(segment) = segments::publish(&self.root) else { return false };
-        Arc::strong_count(self) == 1
-            && !(0..TICKET_SLOTS).any(|slot| segment.ledger.has_ticket(slot, true))
-            && segment.hold.is_last(&Ledger::name(segment.id))
+    /// It is decided by the seats' locks, which no namespace hides.
+    pub fn company(&self) -> Company {
+        // A receiver takes its seat before it tears up its ticket.
+        let is_in_transit = (0..TICKET_SLOTS).any(|slot| self.words.ledger.has_ticket(slot, true));
+        self.words.vacate_dead();
+        self.with_local(|local| {
+            if is_in_transit
+                || self.is_open()
+                || local.has_unseen_child
+                || Seats(self.words.all()).is_any_open()
+            {
+                Company::Users
+            } else if local.is_alone() {
+                Company::Nobody
+            } else {
+                Company::Holders
+            }
+        })
     }
 
     /// Makes a ticket hold this block, which the caller holds meanwhile, or none.
@@ -119,8 +165,12 @@ impl Store {
 
 impl Drop for Store {
     fn drop(&mut self) {
-        let local = Arenas::lock().by_number.remove(&self.number);
-        drop(local);
+        let mut arenas = Arenas::lock();
+        if arenas.numbers.get(&self.words.id) == Some(&self.number) {
+            arenas.numbers.remove(&self.words.id);
+        }
+        let local = arenas.by_number.remove(&self.number);
+        drop((arenas, local));
     }
 }
 
@@ -130,12 +180,14 @@ pub(crate) struct Held {
     pub block: Ref,
     /// Whether letting go wakes those who wait for room.
     pub(super) rings: bool,
+    /// Whether the user of this process allocated it, and did not receive it.
+    pub is_allocated: bool,
 }
 
 impl Held {
     /// A hold that is given up if room is short. Ringing then would wake its own holder, for ever.
     pub(super) fn tentative(store: &Arc<Store>, block: Ref) -> Self {
-        Self { store: store.clone(), block, rings: false }
+        Self { store: store.clone(), block, rings: false, is_allocated: false }
     }
 
     /// The bytes in use. They are the block's only while this lives.
@@ -144,12 +196,33 @@ impl Held {
         Ok(self.store.with_local(|local| local.bytes(self.block.index))?.0)
     }
 
+    /// The bytes of a block that only this process will use, as memory of its own.
+    pub fn into_value(self) -> Result<Memory> {
+        struct Value(Region, #[allow(dead_code, reason = "it keeps the bytes")] Held);
+
+        impl AsRef<Region> for Value {
+            fn as_ref(&self) -> &Region {
+                &self.0
+            }
+        }
+
+        let region = self
+            .store
+            .with_local(|local| {
+                local.held.entry(self.block.index).and_modify(|block| block.is_value = true);
+                local.bytes(self.block.index)
+            })?
+            .0;
+        let bytes = 0..region.len();
+        Ok(Memory::foreign(Region::part(&Arc::new(Value(region, self)), bytes)))
+    }
+
     /// A process has one memory for a block, however often it receives it.
     #[inline]
     pub fn into_memory(self) -> Result<Memory> {
         let (store, index, mut unused) = (self.store.clone(), self.block.index, Some(self));
         store.with_local(|local| {
-            if let Some(known) = local.held[&index].1.as_ref().and_then(Weak::upgrade) {
+            if let Some(known) = local.held[&index].note.as_ref().and_then(Weak::upgrade) {
                 return Ok(Memory(known.downcast().expect("a block's note is its memory")));
             }
             let (region, base) = local.bytes(index)?;
@@ -158,7 +231,7 @@ impl Held {
             inner.home.location = Location { base, ..store.root.home().location };
             inner.home.ledger = Some(store.words.ledger.clone());
             let inner = Arc::new(inner);
-            local.held.get_mut(&index).expect("it is held").1 =
+            local.held.get_mut(&index).expect("it is held").note =
                 Some(Arc::downgrade(&inner) as Weak<_>);
             Ok(Memory(inner))
         })
@@ -171,6 +244,7 @@ impl Drop for Held {
         self.store.with_local(|local| local.let_go(self.block.index));
         if self.rings {
             self.store.words.room_bell().ring();
+            linger::tidy_later(&self.store);
         }
     }
 }

@@ -1,7 +1,6 @@
 //! An arena's shared words and its file, as one process has them.
 
 use std::{
-    fs::File,
     ops::Range,
     sync::{
         Arc,
@@ -12,15 +11,15 @@ use std::{
 
 use crate::{
     control::{
-        Blocks, Seats,
+        Blocks, Feed, Fifo, Seats,
         format::{self, GROWN, MAGIC, MOST_BYTES, MOST_ITEMS, PURPOSE, damaged},
     },
-    error::{Error, Result, bail},
+    error::{Result, bail},
     lease::Ledger,
-    memory::mapping::{LABEL_WORDS, Segment},
+    memory::segment::Segment,
     raw::{
         Words,
-        sys::{self, futex, locks, shm},
+        sys::{self, Kept, futex, locks},
     },
 };
 
@@ -44,15 +43,15 @@ pub(crate) struct Settings {
 pub(crate) struct Shared {
     words: Words,
     pub settings: Settings,
-    pub data: Arc<File>,
+    pub data: Arc<Kept>,
     pub ledger: Arc<Ledger>,
-    id: u128,
+    pub id: u128,
     /// What [`committed`](Self::committed) last added up, less the word `GROWN` at that time.
     correction: AtomicU64,
 }
 
 /// The part of the ledger's annex that they are.
-pub(super) const ANNEX: Range<usize> = LABEL_WORDS..LABEL_WORDS + format::WORDS;
+pub(super) const ANNEX: Range<usize> = 0..format::WORDS;
 
 impl Shared {
     /// Writes the first words of a segment that nobody else has yet.
@@ -115,28 +114,34 @@ impl Shared {
 
     /// Makes the dead hold nothing. Returns whether there were any.
     pub fn vacate_dead(&self) -> bool {
-        Seats(&self.words).vacate_dead(|seat| locks::is_byte_locked(&self.data, seat as u64))
+        let Ok(data) = self.data.get() else { return false };
+        Seats(&self.words).vacate_dead(|seat| locks::is_byte_locked(data, seat as u64))
     }
 
-    /// The bytes that have pages: the system's own count, or else the sum of the blocks' notes. No death
-    /// can leave either wrong.
-    pub fn committed(&self) -> Result<usize> {
-        if let Some(count) = shm::COMMITTED {
-            return count(&self.data).map_err(|cause| Error::os("cannot measure an arena", cause));
+    /// How many items hold blocks.
+    pub fn waiting(&self) -> Result<usize> {
+        match self.settings.purpose {
+            Purpose::Arena => Ok(0),
+            Purpose::Queue => Ok(Fifo(&self.words).len()?.min(format::MAX_BLOCKS)),
+            Purpose::Topic => Feed(&self.words).len(),
         }
+    }
+
+    /// The bytes that have pages, as the sum of the blocks' notes, which no death can leave too high. Only
+    /// Linux could count them itself, and under gVisor it does not.
+    pub fn committed(&self) -> usize {
         let (grown, blocks) = (self.words[GROWN].load(SeqCst), self.blocks());
         let pages = |index| blocks.committed(index).load(SeqCst) as usize & !(sys::page_size() - 1);
-        let sum = (0..blocks.count()).map(pages).fold(0, usize::saturating_add).min(Blocks::END);
+        let sum = blocks.paged().map(pages).fold(0, usize::saturating_add).min(Blocks::END);
         self.correction.store((sum as u64).wrapping_sub(grown), SeqCst);
-        Ok(sum)
+        sum
     }
 
     /// The same, or some larger number up to `limit`. A sum for each new block would make growth
     /// quadratic, and the last sum plus all growth since is usually enough to go by.
-    pub fn committed_unless_within(&self, limit: usize) -> Result<usize> {
-        let most = || self.correction.load(SeqCst).wrapping_add(self.words[GROWN].load(SeqCst));
-        match shm::COMMITTED.is_none().then(most) {
-            Some(most) if most <= limit as u64 => Ok(most as usize),
+    pub fn committed_unless_within(&self, limit: usize) -> usize {
+        match self.correction.load(SeqCst).wrapping_add(self.words[GROWN].load(SeqCst)) {
+            most if most <= limit as u64 => most as usize,
             _ => self.committed(),
         }
     }
@@ -144,9 +149,7 @@ impl Shared {
     /// Call it once a block's note has risen by that much. A death between the two hides that block
     /// from the cap until the next sum.
     pub fn count_growth(&self, nbytes: u64) {
-        if shm::COMMITTED.is_none() {
-            self.words[GROWN].fetch_add(nbytes, SeqCst);
-        }
+        self.words[GROWN].fetch_add(nbytes, SeqCst);
     }
 
     /// Rung when an item is added.

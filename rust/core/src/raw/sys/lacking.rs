@@ -22,6 +22,31 @@ pub(super) fn name_file(_: &File, _name: &Path) -> io::Result<()> {
     unsupported()
 }
 
+/// Shared memory is always in a folder. macOS's `shm_open` objects have no locks and cannot grow, and a
+/// section of Windows has no locks and never gives a page back.
+pub(super) mod in_folder {
+    use super::{File, io, unsupported};
+    use crate::raw::sys::place::{Holder, Identity};
+
+    pub const HAS_ANONYMOUS: bool = false;
+
+    pub fn anonymous(_label: &str, _len: Option<usize>) -> io::Result<File> {
+        unsupported()
+    }
+
+    pub fn reach_ledger(_: Holder, _label: &str) -> io::Result<File> {
+        Err(io::ErrorKind::NotFound.into())
+    }
+
+    pub fn reach_data(_: Holder, _: Identity, _write: bool) -> io::Result<File> {
+        Err(io::ErrorKind::NotFound.into())
+    }
+
+    pub fn exists(_pid: u64) -> bool {
+        true
+    }
+}
+
 /// Reading ahead and writing behind are left to the system.
 pub(super) mod hints {
     use super::{File, Range};

@@ -52,8 +52,8 @@ pub(crate) fn reserve(file: &File, len: usize) -> io::Result<()> {
     const STEP: usize = 1 << 20;
     (0..len).step_by(STEP).try_for_each(|at| {
         let len = STEP.min(len - at);
-        // SAFETY: it takes no pointer. The C library writes zeros where the file system cannot reserve.
         uninterrupted(|| {
+            // SAFETY: it takes no pointer. The C library writes zeros where the file system cannot reserve.
             match unsafe { libc::posix_fallocate(file.as_raw_fd(), at as _, len as _) } {
                 0 => Ok(()),
                 code => Err(io::Error::from_raw_os_error(code)),

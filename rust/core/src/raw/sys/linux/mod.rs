@@ -4,7 +4,6 @@ mod available;
 pub(crate) mod cache;
 pub(crate) mod dmabuf;
 pub(crate) mod futex;
-mod peer;
 pub(crate) mod shm;
 
 use std::{

@@ -1,137 +1,93 @@
-//! The files of shared memory: memfds, which have no name to leak. Other processes reach them
-//! through the descriptors of one that holds them.
+//! The files of shared memory. Beside those in a folder, Linux has *anonymous* ones: memfds, which no
+//! mount's size limits and which leave nothing behind. Other processes reach them through the
+//! descriptors of one that holds them.
 
-use std::{fs::File, io, os::unix::fs::MetadataExt, sync::Arc};
-
-use rustix::fs::{FallocateFlags, MemfdFlags, SealFlags};
-
-pub(crate) use super::available::available_bytes as room;
-use super::{
-    path_of,
-    peer::{self, Memfd, PeerFile},
+use std::{
+    fs::File,
+    io,
+    path::{Path, PathBuf},
 };
+
+use rustix::{
+    fs::{Access, FallocateFlags, MemfdFlags, Mode, OFlags, SealFlags},
+    io::Errno,
+};
+
+use super::path_of as link_to;
+pub(crate) use crate::raw::sys::unix::folder::{create, free_bytes, is_own, own_folder};
 use crate::raw::sys::{
-    place::Place,
-    unix::{descriptors, files},
+    place::{Holder, Identity},
+    unix::files,
 };
 
-/// What a process has, besides a segment's files, so that others can find them. Here that is nothing.
-pub(crate) struct Hold;
+pub(crate) const HAS_ANONYMOUS: bool = true;
 
-impl Hold {
-    /// How many a segment takes, as a word for a message.
-    pub const DESCRIPTORS: &str = "two";
+/// The length that a growing file starts with.
+pub(crate) const GROWING_LEN: u64 = 0;
 
-    /// A new segment's data: `len` zeros, whose length nobody can change.
-    pub fn fixed(_id: u128, label: &str, len: usize) -> io::Result<(Self, File)> {
-        Ok((Self, descriptors::keep(|| sealed(label, len))?))
-    }
-
-    /// The same, but empty until [`commit`] lengthens it. Nobody can shorten it.
-    pub fn growing(_id: u128, label: &str) -> io::Result<(Self, File)> {
-        let file = descriptors::keep(|| create(label))?;
-        rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::SEAL)?;
-        Ok((Self, file))
-    }
-
-    /// A new segment whose data is a file that [`can_send`].
-    pub fn of_file(_id: u128, _: &File) -> io::Result<Self> {
-        Ok(Self)
-    }
-
-    /// Makes the segment's ledger: `len` zeros, which take no room until they are used.
-    pub fn ledger(&self, name: &str, len: usize) -> io::Result<File> {
-        descriptors::keep(|| sealed(name, len))
-    }
-
-    /// Opens another process's data and ledger. It fails with `NotFound` if they are gone.
-    ///
-    /// The pid and the descriptors may have been reused. The ledger's random name proves that the
-    /// process still held the segment after the data was found.
-    pub fn join(place: &Place, ledger: &str, write: bool) -> io::Result<(Self, [File; 2])> {
-        let data = PeerFile::find(place.pid, place.data_fd)?;
-        let ledger = PeerFile::find_memfd(place.pid, place.ledger_fd, ledger)?;
-        if data.identity()? != place.identity {
-            return Err(io::ErrorKind::NotFound.into());
-        }
-        Ok((Self, [data.open(write)?, ledger.open(true)?]))
-    }
-
-    /// Whether no other process holds the segment. The caller is about to let go of it.
-    pub fn is_last(&self, ledger: &str) -> bool {
-        let is_own = |seen: &Memfd| seen.pid == u64::from(std::process::id());
-        peer::memfds(ledger).is_ok_and(|all| all.iter().all(is_own))
-    }
+/// It depends on no variable, which a service and a login would set differently.
+pub(crate) fn usual_parent() -> io::Result<PathBuf> {
+    let is_usable = rustix::fs::access("/dev/shm", Access::WRITE_OK).is_ok();
+    Ok(if is_usable { "/dev/shm" } else { "/tmp" }.into())
 }
 
-/// Opens another process's ledger alone.
-pub(crate) fn open_ledger(place: &Place, name: &str) -> io::Result<File> {
-    PeerFile::find_memfd(place.pid, place.ledger_fd, name)?.open(true)
-}
-
-/// What it says of a handle's maker that [`Hold::join`] failed so, if the handle is of no more use.
-pub(crate) fn why_stale(kind: io::ErrorKind) -> Option<&'static str> {
-    match kind {
-        io::ErrorKind::NotFound => {
-            Some("has exited, or no longer holds the memory, or is in another PID namespace")
-        }
-        io::ErrorKind::PermissionDenied => Some(
-            "has exited, or its descriptors are closed to this one. They are if it is another \
-             user's, or if setuid has made it undumpable: then it can call \
-             prctl(PR_SET_DUMPABLE, 1), or share the memory before it forks",
-        ),
-        _ => None,
-    }
-}
-
-/// Whether another process could open this file.
-pub(crate) fn can_send(_: &File) -> bool {
-    true
-}
-
-/// A segment's data, which some process was seen to hold.
-pub(crate) struct Sighting {
-    /// Its ledger is among these too.
-    all: Arc<[Memfd]>,
-    index: usize,
-}
-
-impl Sighting {
-    pub fn label(&self) -> &str {
-        &self.all[self.index].name
-    }
-
-    /// Who was seen, as words for a message.
-    pub fn holder(&self) -> String {
-        format!("process {}", self.all[self.index].pid)
-    }
-
-    /// Where the segment is, and the length of its data.
-    pub fn locate(&self, id: u128, ledger: &str) -> io::Result<(Place, u64)> {
-        let Memfd { pid, descriptor: data_fd, ref name } = self.all[self.index];
-        let ledger = self.all.iter().find(|other| other.pid == pid && other.name == ledger);
-        let ledger_fd = ledger.ok_or(io::ErrorKind::NotFound)?.descriptor;
-        let data = PeerFile::find_memfd(pid, data_fd, name)?;
-        Ok((Place { id, pid, data_fd, ledger_fd, identity: data.identity()? }, data.len()?))
-    }
-}
-
-/// This user's segments whose labels start with `prefix`. One may be seen several times.
-pub(crate) fn sightings(prefix: &str) -> io::Result<Vec<Sighting>> {
-    let all = Arc::<[_]>::from(peer::memfds("strideview-")?);
-    let found = (0..all.len()).filter(|&index| all[index].name.starts_with(prefix));
-    Ok(found.map(|index| Sighting { all: all.clone(), index }).collect())
-}
-
-fn create(name: &str) -> io::Result<File> {
-    Ok(rustix::fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?.into())
-}
-
-fn sealed(name: &str, len: usize) -> io::Result<File> {
-    let file = create(name)?;
-    file.set_len(len as u64)?;
-    rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+/// `len` zeros whose length nobody can change, or else an empty file that nobody can shorten.
+pub(crate) fn anonymous(label: &str, len: Option<usize>) -> io::Result<File> {
+    let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+    let file = File::from(rustix::fs::memfd_create(label, flags)?);
+    file.set_len(len.unwrap_or(0) as u64)?;
+    let growth = len.map_or(SealFlags::empty(), |_| SealFlags::GROW);
+    rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::SEAL | growth)?;
     Ok(file)
+}
+
+/// What a holder's descriptor refers to now. The number may have been reused for a device or a pipe,
+/// so the file is not opened until the caller has checked what it is.
+fn find(pid: u64, descriptor: u64) -> io::Result<File> {
+    let path = format!("/proc/{pid}/fd/{descriptor}");
+    match rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()) {
+        Err(Errno::SRCH) => Err(io::ErrorKind::NotFound.into()),
+        found => Ok(found?.into()),
+    }
+}
+
+/// Opens a holder's anonymous ledger, if it still has the one with this label.
+pub(crate) fn reach_ledger(holder: Holder, label: &str) -> io::Result<File> {
+    let found = find(holder.pid, holder.ledger_fd)?;
+    match link_to(&found).read_link()? == Path::new(&format!("/memfd:{label} (deleted)")) {
+        true => files::open(&link_to(&found), true),
+        false => Err(io::ErrorKind::NotFound.into()),
+    }
+}
+
+/// Opens a holder's data, if it still has the file of this identity.
+pub(crate) fn reach_data(holder: Holder, identity: Identity, write: bool) -> io::Result<File> {
+    let found = find(holder.pid, holder.data_fd)?;
+    match files::identity_at(&link_to(&found))? == identity {
+        true => files::open(&link_to(&found), write),
+        false => Err(io::ErrorKind::NotFound.into()),
+    }
+}
+
+/// Whether some process has this id.
+pub(crate) fn exists(pid: u64) -> bool {
+    let pid = rustix::process::Pid::from_raw(pid as i32);
+    pid.is_some_and(|pid| rustix::process::test_kill_process(pid) != Err(Errno::SRCH))
+}
+
+/// The path that an open file had last.
+pub(crate) fn path_of(file: &File) -> io::Result<PathBuf> {
+    link_to(file).read_link()
+}
+
+/// Gives a new file `len` zeros that take no room.
+pub(crate) fn make_sparse(file: &File, len: u64) -> io::Result<()> {
+    file.set_len(len)
+}
+
+/// Gives a new file `len` zeros, which have room once they are [committed](commit).
+pub(crate) fn make_fixed(file: &File, len: usize) -> io::Result<()> {
+    file.set_len(len as u64)
 }
 
 /// Backs `len` bytes with pages. A signal undoes a call, so each does only a little.
@@ -149,17 +105,18 @@ pub(crate) fn prepare_to_map(_: &File, _end: usize) -> io::Result<()> {
     Ok(())
 }
 
-/// Gives back the whole pages among these bytes, whose values are then lost.
+/// Gives back the whole pages among these bytes, whose values are then lost. gVisor punches no holes,
+/// and then the pages are kept to be reused.
 pub(crate) fn discard(file: &File, start: usize, len: usize) -> io::Result<()> {
     let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-    Ok(rustix::io::retry_on_intr(|| rustix::fs::fallocate(file, flags, start as u64, len as u64))?)
+    match rustix::io::retry_on_intr(|| rustix::fs::fallocate(file, flags, start as u64, len as u64))
+    {
+        Err(Errno::OPNOTSUPP) => Ok(()),
+        punched => Ok(punched?),
+    }
 }
 
-/// Counts the bytes that have pages behind them, if the system can.
-pub(crate) const COMMITTED: Option<fn(&File) -> io::Result<usize>> =
-    Some(|file| Ok(file.metadata()?.blocks() as usize * 512));
-
-/// Opens a segment's data anew.
+/// The same file, with locks of its own.
 pub(crate) fn reopen(file: &File) -> io::Result<File> {
-    files::open(&path_of(file), true)
+    files::open(&link_to(file), true)
 }

@@ -40,7 +40,7 @@ pub(crate) fn stack_bounds() -> Option<Range<usize>> {
 }
 
 /// The user's folder for caches. The one for temporary files loses what lies there for three days.
-pub(in crate::raw::sys) fn user_cache() -> io::Result<PathBuf> {
+pub(crate) fn user_cache() -> io::Result<PathBuf> {
     let mut path = [0_u8; libc::PATH_MAX as usize];
     let name = libc::_CS_DARWIN_USER_CACHE_DIR;
     // SAFETY: it writes at most the length that it is given.
@@ -54,7 +54,7 @@ pub(in crate::raw::sys) fn user_cache() -> io::Result<PathBuf> {
 }
 
 /// The path that an open file has, or last had.
-pub(in crate::raw::sys) fn path_of(file: &File) -> io::Result<PathBuf> {
+pub(crate) fn path_of(file: &File) -> io::Result<PathBuf> {
     Ok(OsStr::from_bytes(rustix::fs::getpath(file)?.as_bytes()).into())
 }
 

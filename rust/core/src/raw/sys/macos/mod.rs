@@ -4,7 +4,7 @@
 #[cfg_attr(not(target_os = "macos"), path = "stand_ins.rs")]
 mod calls;
 pub(crate) mod futex;
-pub(super) mod shm;
+pub(crate) mod shm;
 
 pub(crate) use calls::{cache_bytes, stack_bounds};
 

@@ -15,11 +15,11 @@ pub(crate) fn stack_bounds() -> Option<Range<usize>> {
     None
 }
 
-pub(in crate::raw::sys) fn user_cache() -> io::Result<PathBuf> {
+pub(crate) fn user_cache() -> io::Result<PathBuf> {
     Ok(std::env::temp_dir())
 }
 
-pub(in crate::raw::sys) fn path_of(file: &File) -> io::Result<PathBuf> {
+pub(crate) fn path_of(file: &File) -> io::Result<PathBuf> {
     std::fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()))
 }
 

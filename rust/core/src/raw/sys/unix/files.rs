@@ -42,6 +42,11 @@ pub(in crate::raw::sys) fn create_new(path: &Path, model: Option<&Metadata>) -> 
     OpenOptions::new().read(true).write(true).create_new(true).mode(mode).open(path)
 }
 
+/// Whether the error says that a file has been removed.
+pub(crate) fn is_gone(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::NotFound
+}
+
 /// Refuses a folder, a device, a pipe or a socket.
 pub(crate) fn require_regular(status: &Metadata) -> io::Result<()> {
     match status.is_file() {
@@ -63,7 +68,7 @@ pub(in crate::raw::sys) fn try_claim(file: &File) -> io::Result<bool> {
     })
 }
 
-pub(in crate::raw::sys) fn remove(path: &Path) -> io::Result<()> {
+pub(crate) fn remove(path: &Path) -> io::Result<()> {
     uninterrupted(|| fs::remove_file(path))
 }
 

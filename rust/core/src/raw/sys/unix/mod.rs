@@ -2,12 +2,13 @@
 
 pub(crate) mod descriptors;
 pub(super) mod files;
+pub(super) mod folder;
 pub(crate) mod fork;
 #[cfg(feature = "cuda")]
 pub(crate) mod inherited;
 pub(crate) mod locks;
 
-use std::{io, time::Duration};
+use std::{fs::File, io, os::fd::AsRawFd, time::Duration};
 
 pub(crate) use descriptors::Descriptor;
 pub(crate) use rustix::param::page_size;
@@ -59,6 +60,26 @@ pub(crate) fn has_mapping_limit() -> bool {
 /// Whether writable private pages should be spared, since even those that map a file are rationed.
 pub(crate) fn rations_private_pages() -> bool {
     getrlimit(Resource::Data).current.is_some()
+}
+
+/// Maps `len` bytes of `file` from `offset`, writably, in place of the pages at `start`.
+///
+/// # Safety
+///
+/// Those are whole pages of a mapping that the caller owns, and no reference points into them.
+pub(crate) unsafe fn remap(
+    start: *mut u8,
+    len: usize,
+    (file, offset): (&File, usize),
+    is_shared: bool,
+) -> io::Result<()> {
+    let kind = if is_shared { libc::MAP_SHARED } else { libc::MAP_PRIVATE | libc::MAP_NORESERVE };
+    let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, kind | libc::MAP_FIXED);
+    // SAFETY: the caller's promise. The pages are replaced in one step.
+    match unsafe { libc::mmap(start.cast(), len, access, flags, file.as_raw_fd(), offset as _) } {
+        libc::MAP_FAILED => Err(io::Error::last_os_error()),
+        _ => Ok(()),
+    }
 }
 
 /// Repeats a call that a signal has interrupted, as any can be on NFS, SMB and FUSE.

@@ -89,6 +89,11 @@ pub(in crate::raw::sys) fn create_new(path: &Path, _model: Option<&Metadata>) ->
     })
 }
 
+/// Whether the error says that a file has been removed. Access is denied to one that is being so.
+pub(crate) fn is_gone(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied)
+}
+
 /// Refuses a folder. [`status`] refuses a device or a pipe.
 pub(crate) fn require_regular(status: &Metadata) -> io::Result<()> {
     if status.is_dir() { Err(error(ERROR_DIRECTORY_NOT_SUPPORTED)) } else { Ok(()) }
@@ -103,7 +108,7 @@ pub(in crate::raw::sys) fn try_claim(file: &File) -> io::Result<bool> {
 }
 
 /// Removes a file. If it is mapped, its name stays until its last handle has closed.
-pub(in crate::raw::sys) fn remove(path: &Path) -> io::Result<()> {
+pub(crate) fn remove(path: &Path) -> io::Result<()> {
     fs::remove_file(path).or_else(|cause| match cause.kind() {
         io::ErrorKind::NotFound => Err(cause),
         _ => {

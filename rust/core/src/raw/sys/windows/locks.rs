@@ -19,37 +19,43 @@ fn halves(at: u64) -> (u32, u32) {
 }
 
 /// Returns whether no other lock was in the way.
-fn try_lock(file: &File, flags: u32, at: u64) -> io::Result<bool> {
+fn try_lock(file: &File, flags: u32, at: u64, len: u32) -> io::Result<bool> {
     let ((low, high), flags) = (halves(at), flags | LOCKFILE_FAIL_IMMEDIATELY);
     let place = OVERLAPPED_0 { Anonymous: OVERLAPPED_0_0 { Offset: low, OffsetHigh: high } };
     let mut request = OVERLAPPED { Anonymous: place, ..Default::default() };
     // SAFETY: the call does not wait, so it has done with `request` when it returns.
-    match check(unsafe { LockFileEx(file.as_raw_handle(), flags, 0, 1, 0, &mut request) }) {
+    match check(unsafe { LockFileEx(file.as_raw_handle(), flags, 0, len, 0, &mut request) }) {
         Err(error) if is(&error, ERROR_LOCK_VIOLATION) => Ok(false),
         locked => locked.map(|()| true),
     }
 }
 
 pub(crate) fn try_own_byte(file: &File, at: u64) -> io::Result<bool> {
-    try_lock(file, LOCKFILE_EXCLUSIVE_LOCK, at)
-}
-
-pub(in crate::raw::sys) fn try_share_byte(file: &File, at: u64) -> io::Result<bool> {
-    try_lock(file, 0, at)
+    try_lock(file, LOCKFILE_EXCLUSIVE_LOCK, at, 1)
 }
 
 pub(crate) fn lock_byte(file: &File, at: u64) -> io::Result<()> {
     try_own_byte(file, at)?.then_some(()).ok_or_else(|| error(ERROR_LOCK_VIOLATION))
 }
 
-/// There is no call that only asks, so it shares the byte for a moment. Others who ask are not misled
-/// by that. The caller has not locked the byte through `file`: unlocking would end that lock.
+/// The caller has not locked the byte through `file`.
 pub(crate) fn is_byte_locked(file: &File, at: u64) -> bool {
-    let is_free = try_share_byte(file, at).unwrap_or(false);
+    is_locked(file, at, 1)
+}
+
+/// The same for any of the first 2^30.
+pub(crate) fn is_any_byte_locked(file: &File) -> bool {
+    is_locked(file, 0, 1 << 30)
+}
+
+/// There is no call that only asks, so it shares the bytes for a moment. Others who ask are not misled
+/// by that.
+fn is_locked(file: &File, at: u64, len: u32) -> bool {
+    let is_free = try_lock(file, 0, at, len).unwrap_or(false);
     if is_free {
         let (low, high) = halves(at);
         // SAFETY: it takes no pointer.
-        unsafe { UnlockFile(file.as_raw_handle(), low, high, 1, 0) };
+        unsafe { UnlockFile(file.as_raw_handle(), low, high, len, 0) };
     }
     !is_free
 }

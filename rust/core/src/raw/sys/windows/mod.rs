@@ -9,7 +9,7 @@ pub(crate) mod futex;
 pub(crate) mod inherited;
 pub(crate) mod locks;
 mod machine;
-pub(super) mod shm;
+pub(crate) mod shm;
 
 use std::io;
 
@@ -46,6 +46,20 @@ pub(crate) fn has_mapping_limit() -> bool {
 
 pub(crate) fn rations_private_pages() -> bool {
     false
+}
+
+/// Only a fork needs it.
+///
+/// # Safety
+///
+/// It has the signature of Unix's, and asks nothing.
+pub(crate) unsafe fn remap(
+    _: *mut u8,
+    _len: usize,
+    _: (&std::fs::File, usize),
+    _is_shared: bool,
+) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
 }
 
 /// No signal interrupts a call.

@@ -1,4 +1,4 @@
-//! What `folder` needs of the system.
+//! The files of shared memory. `linux::shm` has the same names, and says what each promises.
 
 use std::{
     env,
@@ -28,21 +28,22 @@ use windows_sys::Win32::{
     },
 };
 
+pub(crate) use super::cache::reserve as make_fixed;
 use super::call::{check, owned};
-pub(in crate::raw::sys) use super::locks::try_share_byte;
+pub(crate) use crate::raw::sys::lacking::in_folder::*;
 
 /// The length that a growing file starts with.
-pub(in crate::raw::sys) const GROWING_LEN: u64 = 0;
+pub(crate) const GROWING_LEN: u64 = 0;
 
 /// The user's local data, to which Windows admits no other user.
-pub(in crate::raw::sys) fn usual_parent() -> io::Result<PathBuf> {
+pub(crate) fn usual_parent() -> io::Result<PathBuf> {
     let set = env::var_os("LOCALAPPDATA").filter(|path| !path.is_empty()).map(PathBuf::from);
     set.or_else(|| Some(env::home_dir()?.join(r"AppData\Local")))
         .ok_or_else(|| io::Error::other("this user has no profile: set STRIDEVIEW_SHARED_DIR"))
 }
 
 /// The folder in `parent`, which is made if need be, and has its permissions.
-pub(in crate::raw::sys) fn own_folder(parent: &Path) -> io::Result<PathBuf> {
+pub(crate) fn own_folder(parent: &Path) -> io::Result<PathBuf> {
     let folder = parent.join("strideview");
     if !folder.is_dir() {
         fs::create_dir_all(&folder)?;
@@ -50,7 +51,17 @@ pub(in crate::raw::sys) fn own_folder(parent: &Path) -> io::Result<PathBuf> {
     Ok(folder)
 }
 
-pub(in crate::raw::sys) fn free_bytes(folder: &Path) -> io::Result<u64> {
+/// No other user can enter the folder.
+pub(crate) fn is_own(_: &fs::Metadata) -> bool {
+    true
+}
+
+/// No room can be set aside in a hole of a sparse file, so this only sees to its length.
+pub(crate) fn commit(file: &File, start: usize, len: usize) -> io::Result<()> {
+    prepare_to_map(file, start + len)
+}
+
+pub(crate) fn free_bytes(folder: &Path) -> io::Result<u64> {
     // A share's name needs the last separator.
     let path = Vec::from_iter(folder.join("").as_os_str().encode_wide().chain([0]));
     let (mut free, unasked) = (0, ptr::null_mut());
@@ -59,7 +70,7 @@ pub(in crate::raw::sys) fn free_bytes(folder: &Path) -> io::Result<u64> {
 }
 
 /// A new file, which the system is asked to keep off the disk while it has memory.
-pub(in crate::raw::sys) fn create(path: &Path) -> io::Result<File> {
+pub(crate) fn create(path: &Path) -> io::Result<File> {
     let attributes = FILE_ATTRIBUTE_TEMPORARY | FILE_ATTRIBUTE_NOT_CONTENT_INDEXED;
     OpenOptions::new().read(true).write(true).create_new(true).attributes(attributes).open(path)
 }
@@ -76,7 +87,7 @@ pub(crate) fn reopen(file: &File) -> io::Result<File> {
 }
 
 /// The path that an open file has.
-pub(in crate::raw::sys) fn path_of(file: &File) -> io::Result<PathBuf> {
+pub(crate) fn path_of(file: &File) -> io::Result<PathBuf> {
     let mut path = vec![0; 512];
     loop {
         let (into, room) = (path.as_mut_ptr(), path.len() as u32);
@@ -102,7 +113,7 @@ unsafe fn control<T>(file: &File, code: u32, input: Option<&T>) -> io::Result<()
 }
 
 /// Gives a new file `len` zeros that take no room.
-pub(in crate::raw::sys) fn make_sparse(file: &File, len: u64) -> io::Result<()> {
+pub(crate) fn make_sparse(file: &File, len: u64) -> io::Result<()> {
     // SAFETY: with no input it sets the mark, and `create` opened the file.
     unsafe { control::<()>(file, FSCTL_SET_SPARSE, None) }.map_err(|cause| {
         io::Error::other(format!("its folder needs sparse files, as NTFS and ReFS have: {cause}"))
