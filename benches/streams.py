@@ -7,6 +7,8 @@ import queue
 import resource
 import statistics
 import time
+import timeit
+import uuid
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -165,6 +167,86 @@ def soak(count: int = 1_000_000) -> None:
     print_table("Messages of 16 B to 4 MB", rows, 0)
 
 
+def stay(pipe: Any, count: int) -> None:
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    for _ in range(count):
+        os.dup(0)
+    pipe.send(None)
+    time.sleep(600)
+
+
+def opening(bystanders: int) -> dict[str, float]:
+    """Microseconds to open and close a name, beside processes that have 1,000 descriptors each."""
+    (ours, theirs), name = FORK.Pipe(), str(uuid.uuid4())
+
+    def hold() -> None:
+        with sv.Queue(name=name):
+            stay(theirs, 0)
+
+    others = [FORK.Process(target=stay, args=(theirs, 1000)) for _ in range(bystanders)]
+    for process in (processes := [*others, FORK.Process(target=hold)]):
+        process.start()
+        ours.recv()
+    row = {
+        "held by another": median_time(lambda: sv.Queue(name=name).close()),
+        "new": median_time(lambda: sv.Queue(name=f"{name} new").close()),
+    }
+    start = time.perf_counter()
+    kept = [sv.Queue(name=f"{name} {i}") for i in range(500)]
+    row["each of 500, kept"] = 1e6 * (time.perf_counter() - start) / len(kept)
+    for process in processes:
+        process.kill()
+        process.join()
+    return row
+
+
+def rivals(count: int) -> float:
+    """Milliseconds until that many processes, which create one name together, all have it."""
+    name, barrier = str(uuid.uuid4()), FORK.Barrier(count + 1)
+
+    def race() -> None:
+        barrier.wait()
+        with sv.Queue(name=name):
+            barrier.wait()
+
+    for process in (processes := [FORK.Process(target=race) for _ in range(count)]):
+        process.start()
+    while barrier.n_waiting < count:
+        time.sleep(0.01)
+    start = time.perf_counter()
+    barrier.wait()
+    barrier.wait()
+    took = time.perf_counter() - start
+    for process in processes:
+        process.join()
+    return 1e3 * took
+
+
+def pasts() -> dict[str, dict[str, float]]:
+    """Microseconds a 1080p frame, within one process. The mean shows rare stalls too."""
+    frame = np.ones(FRAMES["1080p"], "u1")
+
+    def cost(step: Callable[[], object]) -> dict[str, float]:
+        times = timeit.repeat(step, number=1, repeat=320)[20:]
+        return {"mean": 1e6 * statistics.mean(times), "slowest": 1e6 * max(times)}
+
+    q, topic = sv.Queue(), sv.Topic(nbytes=16 * frame.nbytes)
+    rows = {"a new queue": cost(lambda: (q.put(frame), q.get()))}
+    for i in range(1_000_000):
+        q.put(i)
+    while not q.empty():
+        q.get()
+    q.arena.trim()
+    rows["after it held a million items"] = cost(lambda: (q.put(frame), q.get()))
+    kept = [q.put(np.ones(2)) or q.get() for _ in range(1_100_000)]
+    rows[f"with {len(kept):,} arrays kept"] = cost(lambda: (q.put(frame), q.get()))
+    subscriptions = []
+    for count in (1, 1000):
+        subscriptions += [topic.subscribe(8192) for _ in range(count - len(subscriptions))]
+        rows[f"a full topic, {count:,} idle of depth 8,192"] = cost(lambda: topic.publish(frame))
+    return rows
+
+
 def idle() -> float:
     start = time.process_time()
     try:
@@ -205,4 +287,7 @@ if __name__ == "__main__":
         }
         print_table("DataLoader, ms a batch", rows, 1)
     soak()
+    print_table("Opening a name, µs", {f"{n} bystanders": opening(n) for n in (0, 200)}, 0)
+    print_table("Rivals for a name", {str(n): {"ms": rivals(n)} for n in (64, 128)}, 0)
+    print_table("A 1080p frame, µs", pasts(), 0)
     print(f"\nAn idle waiter uses {idle():.2f}% of a core.")

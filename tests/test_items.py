@@ -5,12 +5,23 @@ import multiprocessing as mp
 import os
 import pickle
 import queue
+import threading
 import time
 from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import pytest
-from support import CAN_FORK, CONTEXT, START_METHODS, WINDOWS, descriptors, needs_fork, run
+from support import (
+    CAN_FORK,
+    CONTEXT,
+    START_METHODS,
+    WINDOWS,
+    child,
+    descriptors,
+    eventually,
+    needs_fork,
+    run,
+)
 
 import strideview as sv
 
@@ -258,10 +269,7 @@ def test_what_is_kept_holds_only_its_own_pages():
             q.put(np.ones(MB if q.qsize() else 1 << 16, "u1"))
         kept += [q.get() for _ in range(9)][:1]
     del batches
-    deadline = time.monotonic() + 30
-    while arena_pages() - before > 2 * MB:
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
+    assert eventually(lambda: arena_pages() - before <= 2 * MB)
     assert all(array.all() for array in kept)
 
 
@@ -284,9 +292,89 @@ def test_a_message_that_fails_holds_nothing(make):
     with pytest.raises(queue.Full):
         q.put_nowait([make()])
     gc.collect()
-    deadline = time.monotonic() + 30
-    while descriptors() != before:
-        assert time.monotonic() < deadline
+    assert eventually(lambda: {*descriptors()} <= {*before})
+
+
+def put_columns(q):
+    whole = sv.view(np.arange(1 << 18).reshape(-1, 64)).copy(memory="shared")
+    for column in (7, 3, 63, 0):
+        q.put(whole[column:, column])
+    q.put(whole[-1])
+
+
+def test_references_that_overlap_share_one_spare():
+    q, expected = sv.Queue(), np.arange(1 << 18).reshape(-1, 64)
+    (worker := CONTEXT.Process(target=put_columns, args=(q,))).start()
+    worker.join()
+    assert q.arena.nbytes < 1.1 * expected.nbytes
+    for column in (7, 3, 63, 0):
+        assert np.array_equal(q.get(), expected[column:, column])
+    assert np.array_equal(q.get(), expected[-1])
+
+
+def put_from_a_late_thread(q):
+    def work():
+        threading.main_thread().join()
+        q.put(view := sv.zeros(2, memory="shared"))
+        view.fill(7)
+
+    threading.Thread(target=work).start()
+
+
+def test_a_spare_is_made_only_once_the_senders_threads_have_ended():
+    (worker := CONTEXT.Process(target=put_from_a_late_thread, args=(q := sv.Queue(),))).start()
+    worker.join()
+    assert q.get_nowait().tolist() == [7, 7]
+
+
+@needs_fork
+def test_a_child_does_not_hold_what_another_thread_was_putting():
+    code = """
+        import threading, time
+        q, (reader, writer) = sv.Queue(), os.pipe()
+        source = sv.view(np.ones(1 << 20, "u1"))
+        with source.map("w"):
+            (thread := threading.Thread(target=q.put, args=(source,))).start()
+            while not q.arena.used: time.sleep(0.001)
+            if not os.fork():
+                os.read(reader, 1)
+                os._exit(0)
+        thread.join()
+        q.get()
+        print(q.arena.used)
+        os.write(writer, b"x")
+    """
+    assert run(code, timeout=60) == "0"
+
+
+@pytest.mark.skipif(not CAN_FORK or not os.path.isdir("/proc/self"), reason="it looks in /proc")
+def test_a_child_does_not_keep_an_arena_whose_blocks_its_parent_has_dropped():
+    before, (ours, theirs) = arena_pages(), mp.Pipe()
+    with child(make_batches, theirs):
+        for _ in range(6):
+            ours.recv()
+        with child(lambda: theirs.send(arena_pages())):
+            assert ours.recv() - before < MB
+
+
+def test_a_publish_that_cannot_fit_drops_nothing():
+    topic = sv.Topic(nbytes=MB)
+    with topic.subscribe(99) as subscription:
+        held = sv.empty(600_000, "u1", memory=topic.arena)
+        for i in range(50):
+            topic.publish(i)
+        with pytest.raises(MemoryError):
+            topic.publish(np.ones(held.size, "u1"))
+        assert (subscription.get(), subscription.dropped) == (0, 0)
+
+
+def test_a_queue_can_be_published_any_number_of_times_to_an_idle_subscriber():
+    topic, q = sv.Topic(), sv.Queue()
+    with topic.subscribe() as subscription:
+        for _ in range(5000):
+            topic.publish({"reply": q})
+        subscription.get()["reply"].put(1)
+    assert q.get_nowait() == 1
 
 
 class Counting(sv.Queue[int]):

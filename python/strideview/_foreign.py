@@ -4,7 +4,7 @@ import re
 import sys
 from contextlib import nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -32,7 +32,7 @@ def show(source: Any, purpose: int) -> object:
     if (torch := sys.modules.get("torch")) and isinstance(source, getattr(torch, "Tensor", ())):
         export = partial(_of_tensor, torch, source, purpose)
         if _torch.is_old(torch) and torch._C._has_storage(source):
-            return _torch.unmoved(torch, source.untyped_storage(), export)
+            return _torch.unmoved(torch, cast(Any, source).untyped_storage(), export)
         return export()
     purpose = READ if purpose == SHARE else purpose
     if purpose == READ:

@@ -73,7 +73,12 @@ class _Pickler(pickle.Pickler):
 
     def shares(self, storage: Any) -> bool:
         is_host = storage.device.type == "cpu"
-        return bool(not self.for_many and is_host and storage.is_shared() and storage.nbytes())
+        if self.for_many or not (is_host and storage.is_shared() and storage.nbytes()):
+            return False
+        # What `torch.from_file` has mapped counts as shared, but has neither a descriptor nor a name.
+        with contextlib.suppress(RuntimeError):
+            return bool(storage._get_shared_fd() >= 0)
+        return True
 
     def tensor(self, torch: Any, item: Any) -> Any:
         flags = item.requires_grad, type(item) is not torch.Tensor

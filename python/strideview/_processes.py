@@ -106,20 +106,35 @@ def _receive(token: bytes) -> Memory:
 
 
 def _wait() -> None:
-    _native.before_exit(False)
     # A DataLoader stops its workers only once it wants nothing more from them.
     target = getattr(current_process(), "_target", None)
     if not str(getattr(target, "__module__", "")).startswith("torch.utils.data."):
         _native.wait_for_receivers(EXIT_WAIT_SECONDS)
 
 
-def _exit() -> None:
+def _other_threads() -> list[threading.Thread]:
+    """Those that the process will wait for."""
+    own = threading.main_thread(), threading.current_thread()
+    return [t for t in threading.enumerate() if t.is_alive() and not (t.daemon or t in own)]
+
+
+def _finish() -> None:
+    while threads := _other_threads():
+        threads[0].join()
+    _native.before_exit(False)
     _wait()
     # A forked worker ends without finalising, which is when the native module does this.
-    if parent_process() and all(
-        t.daemon or t is threading.current_thread() for t in threading.enumerate()
-    ):
+    if parent_process():
         _native.before_exit(True)
+
+
+def _exit() -> None:
+    # A worker's threads may go on after its target. Some end only once this has returned.
+    if _other_threads():
+        with contextlib.suppress(RuntimeError):
+            return threading.Thread(target=_finish, daemon=False).start()
+        return _wait()
+    return _finish()
 
 
 def _wait_at_exit(_: Any = None) -> None:
@@ -137,4 +152,5 @@ _wait_at_exit()
 # A child runs none of its parent's finalizers, and multiprocessing then clears the child's own.
 if sys.platform != "win32":
     os.register_at_fork(after_in_child=_wait_at_exit)
+    os.register_at_fork(after_in_child=_native.after_fork)
 util.register_after_fork(_wait_at_exit, _wait_at_exit)

@@ -167,3 +167,10 @@ def test_a_small_dev_shm_does_not_limit_a_loader():
         for which in ("ours", "default")
     )
     assert ours.stdout == "4\n" and default.returncode, ours.stderr
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_tensor_that_pytorch_has_mapped_from_a_file_goes_by_value(tmp_path, shared):
+    np.arange(4, dtype="f4").tofile(path := tmp_path / "values")
+    (q := sv.Queue()).put(torch.from_file(str(path), shared, 4))
+    assert q.get().tolist() == [0, 1, 2, 3]

@@ -178,6 +178,12 @@ pub fn wait_for_receivers(patience: Duration) -> Result<()> {
     crate::memory::wait_for_receivers(patience)
 }
 
+/// Lets go of what a forked child has inherited and has no use for.
+#[cfg(feature = "shared")]
+pub fn after_fork() {
+    crate::memory::stop_lingering();
+}
+
 /// Makes the refusal to write this memory say that it is a copy of another process's.
 pub fn note_came_by_value(memory: &Memory) {
     memory.note_came_by_value();

@@ -39,7 +39,9 @@ mod _native {
             named::{PyAxisMap, PyNamedView},
             save::write_tensors,
             settings::{drain_cuda, get_num_threads, instruction_set, set_num_threads},
-            share::{PyHold, before_exit, open_handle, receive, unsend, wait_for_receivers},
+            share::{
+                PyHold, after_fork, before_exit, open_handle, receive, unsend, wait_for_receivers,
+            },
             window::{PyWindow, lease_stats},
         },
         protocols::ArrayBase,

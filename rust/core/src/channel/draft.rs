@@ -149,10 +149,10 @@ impl<'a> Draft<'a> {
         let mut out = Writer { at: 8 * (1 + count), ..links };
         links.words([count]);
         out.words([loans.0.len()]);
-        for Loan { handle, bytes } in &loans.0 {
+        for Loan { handle, .. } in &loans.0 {
             links.words([0]);
             out.next(Handle::BYTES).write(0, &handle.to_bytes());
-            out.words([bytes.start]);
+            out.words([0]);
         }
         out.words([self.parts.len()]);
         let (mut copies, lent) = (holds[1..].iter(), Vec::from_iter(self.lent.keys()));

@@ -19,11 +19,27 @@ use std::any::Any;
 use smallvec::SmallVec;
 
 use crate::{
+    control::{Ref, format::damaged},
     dtype::{BLOCKS, DType, Scalar},
     error::{Result, bail},
-    raw::blocking,
+    memory::Handle,
+    raw::{Region, blocking},
     view::View,
 };
+
+/// Gives a message's handle of that number a spare, which stands for its memory from `start` on.
+pub(super) fn set_spare(message: &Region, link: usize, spare: Ref, start: usize) -> Result<()> {
+    let mut links = [0; 8];
+    message.span().read(0, &mut links[..message.len().min(8)]);
+    let handles = (u64::from_le_bytes(links) as usize).saturating_add(2).saturating_mul(8);
+    let end = handles.saturating_add((link + 1) * (Handle::BYTES + 8));
+    if end > message.len() {
+        return Err(damaged("a message is cut short"));
+    }
+    message.store_word(end - 8, (start as u64).to_le());
+    message.store_word(8 * (1 + link), spare.packed().to_le());
+    Ok(())
+}
 
 /// What a binding sends: some views, and bytes that say what they are part of.
 #[doc(hidden)]

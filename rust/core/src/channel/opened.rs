@@ -103,11 +103,13 @@ impl<'a> Reader<'a> {
     fn handle(&mut self, number: usize) -> Result<(Handle, Lent)> {
         let handle =
             Handle::from_bytes(&self.array::<{ Handle::BYTES }>()?).map_err(|_| wrong())?;
-        let start = self.word()?;
+        // Its sender writes this before it lets go, so it is read only after that.
+        let mut start = *self;
+        self.next(8)?;
         let lent = match Memory::attach_for_now(&handle) {
             // Its holders are gone. Any other failure is this process's, and the item can wait.
             Err(error) if error.kind() == ErrorKind::Closed => match self.link(number)? {
-                Some(spare) => Lent { memory: spare.into_memory()?, start },
+                Some(spare) => Lent { memory: spare.into_memory()?, start: start.word()? },
                 None => Lent { memory: Memory::lost(error.to_string()), start: 0 },
             },
             attached => Lent { memory: attached?, start: 0 },

@@ -4,14 +4,9 @@
 //! in the queue's arena. And the sender must not hold the memory for ever: once no process has the queue,
 //! it lets go.
 
-use std::{
-    collections::{BTreeMap, btree_map::Entry},
-    sync::Arc,
-    thread,
-    time::Duration,
-};
+use std::{collections::BTreeMap, ops::Range, sync::Arc, thread, time::Duration};
 
-use super::draft::Loan;
+use super::{draft::Loan, message};
 use crate::{
     control::{Fifo, Ref},
     error::Result,
@@ -24,7 +19,7 @@ use crate::{
 
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 
-/// No spare is made of more bytes than this while the process that made the memory holds it. Workers
+/// No spares are made of more of a memory than this while the process that made it holds it. Workers
 /// would each copy their parent's weights as they left.
 const LARGE: usize = 64 << 20;
 
@@ -53,38 +48,66 @@ global!(
     }
 );
 
-/// The spares made so far: by their arena, their memory's number, and their bytes.
-type Spares = BTreeMap<(*const Store, usize, usize, usize), (Held, Memory)>;
+/// A loan that is in transit, in a message that this process holds meanwhile.
+struct Owed<'a> {
+    message: Arc<Held>,
+    link: usize,
+    loan: &'a Loan,
+}
+
+/// Leaves spares of one memory in one arena. Loans that overlap, as columns do, share one.
+fn leave_spares_of(memory: &Memory, mut owed: Vec<Owed>) -> Result<()> {
+    owed.sort_by_key(|it| it.loan.bytes.start);
+    let mut hulls = Vec::<(Range<usize>, Vec<&Owed>)>::new();
+    for one @ Owed { loan: Loan { bytes, .. }, .. } in &owed {
+        match hulls.last_mut().filter(|(hull, _)| bytes.start < hull.end) {
+            Some((hull, all)) => {
+                hull.end = hull.end.max(bytes.end);
+                all.push(one);
+            }
+            None => hulls.push((bytes.clone(), vec![one])),
+        }
+    }
+    let total = hulls.iter().map(|(hull, _)| hull.len()).sum::<usize>();
+    if total <= LARGE || !owed[0].loan.handle.is_held_by_maker() {
+        for (hull, all) in hulls {
+            let spare = all[0].message.store.allocate_beyond_cap(hull.len())?;
+            // As for any reference, it is for the receiver to keep clear of writers.
+            spare.bytes()?.span().move_from(0, memory.span(), hull.start, hull.len());
+            // A survey that finds the spare no longer held here reads the messages later, and so this.
+            for Owed { message, link, .. } in all {
+                message::set_spare(&message.bytes()?, *link, spare.block, hull.start)?;
+            }
+        }
+    }
+    owed.iter().for_each(|it| it.loan.handle.decline());
+    Ok(())
+}
+
+/// Makes the items need this process no longer.
+fn leave_spares(parcels: &[&Arc<Parcel>]) -> Result<()> {
+    let mut by_memory = BTreeMap::<_, (Memory, Vec<Owed>)>::new();
+    for Parcel { store, message, loans } in parcels.iter().map(|parcel| &***parcel) {
+        let Some(message) = store.join(message.index, Some(message.generation))?.map(Arc::new)
+        else {
+            continue;
+        };
+        for (link, loan) in loans.iter().enumerate().filter(|(_, it)| it.handle.is_in_transit()) {
+            let memory = match Memory::attach_for_now(&loan.handle) {
+                Err(_) if !loan.handle.is_in_transit() => continue,
+                memory => memory?,
+            };
+            let key = (Arc::as_ptr(store), memory.home().id());
+            let (_, owed) = by_memory.entry(key).or_insert((memory, Vec::new()));
+            owed.push(Owed { message: message.clone(), link, loan });
+        }
+    }
+    by_memory.into_values().try_for_each(|(memory, owed)| leave_spares_of(&memory, owed))
+}
 
 impl Parcel {
     fn is_in_transit(&self) -> bool {
         self.loans.iter().any(|loan| loan.handle.is_in_transit())
-    }
-
-    /// Makes the item need this process no longer.
-    fn leave_spares(&self, spares: &mut Spares) -> Result<()> {
-        let Ref { index, generation } = self.message;
-        let Some(message) = self.store.join(index, Some(generation))? else { return Ok(()) };
-        let in_transit = self.loans.iter().enumerate().filter(|(_, it)| it.handle.is_in_transit());
-        for (link, Loan { handle, bytes }) in in_transit {
-            if !(bytes.len() > LARGE && handle.is_held_by_maker()) {
-                let memory = Memory::attach_for_now(handle)?;
-                let key = (Arc::as_ptr(&self.store), memory.home().id(), bytes.start, bytes.end);
-                let (spare, _) = match spares.entry(key) {
-                    Entry::Occupied(made) => made.into_mut(),
-                    Entry::Vacant(entry) => {
-                        let spare = self.store.allocate_beyond_cap(bytes.len())?;
-                        // As for any reference, it is for the receiver to keep clear of writers.
-                        spare.bytes()?.span().move_from(0, memory.span(), bytes.start, bytes.len());
-                        entry.insert((spare, memory))
-                    }
-                };
-                // A survey that finds the spare no longer held here reads the message later, and so this.
-                message.bytes()?.store_word(8 * (1 + link), spare.block.packed().to_le());
-            }
-            handle.decline();
-        }
-        Ok(())
     }
 
     /// Empties a queue that nobody else has. What a newcomer puts meanwhile stays.
@@ -118,7 +141,7 @@ fn review() -> bool {
     let (all, inherited) = (outbox.parcels.clone(), std::mem::take(&mut outbox.inherited));
     let is_exiting = outbox.is_exiting;
     drop((outbox, inherited));
-    let (mut spares, mut companies, mut done) = (Spares::new(), BTreeMap::new(), Vec::new());
+    let (mut left, mut companies, mut done) = (Vec::new(), BTreeMap::new(), Vec::new());
     for parcel in &all {
         let company = || parcel.discard_if_alone().unwrap_or(Company::Users);
         match parcel
@@ -128,11 +151,16 @@ fn review() -> bool {
             None => {}
             Some(Company::Nobody) => parcel.loans.iter().for_each(|loan| loan.handle.decline()),
             Some(Company::Users) if !is_exiting => continue,
-            // If the machine has no room for them, the exit waits for the receiver instead.
-            Some(_) if parcel.leave_spares(&mut spares).is_err() => continue,
-            Some(_) => {}
+            Some(_) => {
+                left.push(parcel);
+                continue;
+            }
         }
         done.push(Arc::as_ptr(parcel));
+    }
+    // If the machine has no room for them, the exit waits for the receiver instead.
+    if leave_spares(&left).is_ok() {
+        done.extend(left.into_iter().map(Arc::as_ptr));
     }
     done.sort_unstable();
     let mut outbox = Outbox::lock();

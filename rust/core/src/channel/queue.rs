@@ -128,9 +128,8 @@ impl Queue {
         self.waiter.until(store.words.room_bell(), deadline, sign, attempt)?.ok_or_else(full)?;
         store.words.item_bell().ring();
         let written = written.expect("it was put");
-        if let (message, loans) = (written.message(), written.sent())
-            && !loans.is_empty()
-        {
+        let (message, loans) = (written.message(), written.sent());
+        if !loans.is_empty() {
             outbox::add(store, message, loans);
         }
         Ok(())

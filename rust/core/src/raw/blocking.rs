@@ -18,7 +18,7 @@ use std::{
 };
 
 use super::{
-    Faults, Region,
+    Faults,
     sys::{self, fork},
 };
 use crate::error::{Error, Result, bail};
@@ -215,7 +215,7 @@ fn start<'a, T: 'a, H>(
     if !sys::has_mapping_limit() {
         return spawn(builder, Box::new(work));
     }
-    Region::sparse(STACK + SPARE).map_err(|_| sys::out_of_memory())?;
+    memmap2::MmapMut::map_anon(STACK + SPARE).map_err(|_| sys::out_of_memory())?;
     let has_started = Arc::new(AtomicBool::new(false));
     let started = has_started.clone();
     let work = move || {

@@ -87,7 +87,8 @@ pub(crate) fn pack(
     /// As `_items.py` numbers them.
     const MEANINGS: [Meaning; 4] =
         [Meaning::Value, Meaning::Array, Meaning::View, Meaning::Reference];
-    let (arrays, payload, tokens): (Vec<(Any, usize)>, Bound<PyBytes>, Vec<Bound<PyBytes>>) =
+    type Bytes<'py> = Bound<'py, PyBytes>;
+    let (arrays, payload, tokens): (Vec<(Any, usize)>, Bytes, Vec<Bytes>) =
         imported!(object.py(), "strideview._items", "pack").call1((object, for_many))?.extract()?;
     let attempt = || -> Result<()> {
         let wrapped =
@@ -98,7 +99,12 @@ pub(crate) fn pack(
             .map(|(view, &(_, number))| (&**view, meaning(view, MEANINGS[number])));
         Ok(send(&SmallVec::<[_; 4]>::from_iter(views), payload.as_bytes())?)
     };
-    attempt().inspect_err(|_| tokens.iter().for_each(|token| embed::unsend(token.as_bytes())))
+    let sent = attempt();
+    // Nobody may ever read a topic's item, so what is in it lasts only while its publisher holds that.
+    if sent.is_err() || for_many {
+        tokens.iter().for_each(|token| embed::unsend(token.as_bytes()));
+    }
+    sent
 }
 
 /// The object that an item is. If a signal handler raises or memory runs out meanwhile, the item goes to

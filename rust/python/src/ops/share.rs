@@ -119,6 +119,12 @@ pub(crate) fn before_exit(py: Python, is_over: bool) {
     py.detach(if is_over { strideview::before_exit } else { embed::leave_spares });
 }
 
+/// Let go of what a forked child has inherited and has no use for.
+#[pyfunction]
+pub(crate) fn after_fork() {
+    embed::after_fork();
+}
+
 /// Wait, for at most `seconds`, until every view that this process sent has been received.
 #[pyfunction]
 pub(crate) fn wait_for_receivers(seconds: u64) -> Result<()> {

@@ -91,14 +91,30 @@ impl Store {
         if let holds @ Some(_) = self.try_allocate(sizes, cap, false)? {
             return Ok(holds);
         }
+        let (feed, mut has_dropped) = (Feed(self.words.all()), false);
         loop {
+            // It is asked first, since a subscriber may read them all during the attempt.
+            let has_unread = self.words.settings.purpose == Purpose::Topic && feed.len()? > 0;
             let holds = self.try_allocate(sizes, cap, true)?;
-            // A subscriber that has stopped reading must not stop the publisher.
-            let is_topic = self.words.settings.purpose == Purpose::Topic;
-            if holds.is_some() || !is_topic || !Feed(self.words.all()).drop_oldest()? {
+            if holds.is_some()
+                || !has_unread
+                || !has_dropped && !self.fits_beside_held(sizes, cap)?
+            {
                 return Ok(holds);
             }
+            // A subscriber that has stopped reading must not stop the publisher.
+            has_dropped = feed.drop_oldest()?;
         }
+    }
+
+    /// Whether these would fit if nothing were in transit.
+    #[cold]
+    fn fits_beside_held(&self, sizes: &[usize], cap: usize) -> Result<bool> {
+        let (blocks, paged) = (self.words.blocks(), self.paged()?);
+        let all = paged.iter().zip(blocks.survey(&paged, |_| Ok(()))?);
+        let held =
+            all.filter(|(_, idle)| idle.is_none()).map(|(&index, _)| blocks.contents(index).0);
+        Ok(bytes_in_pages(held.chain(sizes.iter().copied())) <= cap)
     }
 
     /// A block that only the machine limits, for what would otherwise be lost.
@@ -116,19 +132,7 @@ impl Store {
         if most <= cap.min(Blocks::END / 4) {
             return Ok(());
         }
-        let (mut small, mut total) = ([0_usize; 32], 0_usize);
-        for nbytes in sizes {
-            match room_for(nbytes) {
-                room if room < page => small[room.ilog2() as usize] += room,
-                _ => {
-                    total = total
-                        .saturating_add(nbytes.checked_next_multiple_of(page).unwrap_or(usize::MAX))
-                }
-            }
-        }
-        let total = small
-            .iter()
-            .fold(total, |total, bytes| total.saturating_add(bytes.next_multiple_of(page)));
+        let total = bytes_in_pages(sizes);
         if total > cap.min(Blocks::END / 4) {
             bail!(
                 OutOfMemory,
@@ -252,7 +256,7 @@ impl Store {
         let (blocks, waiting) = (self.words.blocks(), self.words.waiting()?);
         let mut most = 2 * (local.catalog.classes[class].kept.min(local.held.len()) + waiting) + 64;
         let (mut idle, kept) = loop {
-            let oldest = local.catalog.oldest(blocks, class, most);
+            let oldest = local.catalog.oldest(blocks, class, most)?;
             let all =
                 if oldest.is_empty() { Vec::new() } else { local.survey(&oldest, checks_life)? };
             let idle = Vec::from_iter(all.into_iter().rev().flatten());
@@ -361,13 +365,19 @@ impl Store {
         Ok(())
     }
 
-    /// The blocks that lie in committed pages, each with `Some` if it is idle.
-    fn survey_paged(&self) -> Result<(Vec<usize>, Vec<Option<Idle>>)> {
+    /// The blocks that lie in committed pages.
+    fn paged(&self) -> Result<Vec<usize>> {
         let (blocks, mut paged) = (self.words.blocks(), Vec::<usize>::new());
         for first in blocks.paged() {
             let from = paged.last().map_or(first, |last| first.max(last + 1));
             paged.extend(from..blocks.count().min(first + neighbours(blocks.room(first)?.len())));
         }
+        Ok(paged)
+    }
+
+    /// Those, each with `Some` if it is idle.
+    fn survey_paged(&self) -> Result<(Vec<usize>, Vec<Option<Idle>>)> {
+        let paged = self.paged()?;
         self.with_local(|local| local.survey(&paged, true)).map(|all| (paged, all))
     }
 
@@ -423,6 +433,19 @@ impl Store {
             paged.into_iter().zip(all).filter(|(_, idle)| idle.is_none()).map(|(index, _)| index);
         Ok(busy.fold(0, |sum, index| sum.saturating_add(self.words.blocks().contents(index).0)))
     }
+}
+
+/// The least that blocks of these sizes take.
+fn bytes_in_pages(sizes: impl Iterator<Item = usize>) -> usize {
+    let (page, mut small, mut total) = (sys::page_size(), [0_usize; 32], 0_usize);
+    let whole = |nbytes: usize| nbytes.checked_next_multiple_of(page).unwrap_or(usize::MAX);
+    for nbytes in sizes {
+        match room_for(nbytes) {
+            room if room < page => small[room.ilog2() as usize] += room,
+            _ => total = total.saturating_add(whole(nbytes)),
+        }
+    }
+    small.into_iter().map(whole).fold(total, usize::saturating_add)
 }
 
 /// The steps of a survey, apart from those for the idle blocks that it finds.

@@ -3,9 +3,13 @@
 //! With it a survey can look at a few blocks of one room, however many others the arena has ever needed.
 
 use crate::{
-    control::{Blocks, Idle},
+    control::{Blocks, Idle, format::damaged},
+    error::Result,
     raw::sys,
 };
+
+/// Only a process that dies or stops as it makes a page of blocks leaves them unmade.
+const MAX_UNMADE: usize = 1 << 14;
 
 /// The blocks of one room.
 #[derive(Default)]
@@ -58,15 +62,18 @@ impl Catalog {
     }
 
     /// The oldest blocks of a class, in order: `most` of them, or all that there are.
-    pub fn oldest(&mut self, blocks: Blocks, class: usize, most: usize) -> Vec<usize> {
+    pub fn oldest(&mut self, blocks: Blocks, class: usize, most: usize) -> Result<Vec<usize>> {
         let count = blocks.count();
         for index in std::mem::take(&mut self.unmade) {
             self.add(blocks, index);
         }
         while self.read < count {
+            if self.unmade.len() > MAX_UNMADE {
+                return Err(damaged("it counts blocks that were never made"));
+            }
             self.read += self.add(blocks, self.read);
         }
         let page = |&first: &usize| first..count.min(first + neighbours(1 << class));
-        self.classes[class].firsts.iter().flat_map(page).take(most).collect()
+        Ok(self.classes[class].firsts.iter().flat_map(page).take(most).collect())
     }
 }

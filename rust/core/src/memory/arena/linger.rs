@@ -11,9 +11,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{store::Store, words::Purpose};
+use super::{
+    store::{Held, Store},
+    words::Purpose,
+};
 use crate::{
-    control::Seats,
+    control::{Ref, Seats},
+    error::Result,
+    memory::Memory,
     raw::{
         blocking,
         sys::fork::{Global, global},
@@ -32,7 +37,8 @@ struct Watched {
     has_thread: bool,
 }
 
-// A child cannot drop them here, since that takes other locks. Its next block starts a thread.
+// A child cannot drop them here, since that takes other locks. Its next block starts a thread, or it calls
+// `stop_lingering`.
 global!(
     Watched = Watched { lingering: Vec::new(), untidy: Vec::new(), has_thread: false },
     forked: |all| all.has_thread = false
@@ -45,8 +51,33 @@ impl Watched {
     }
 }
 
-/// Call it when a block has come.
-pub(super) fn extend(store: &Arc<Store>) {
+impl Store {
+    /// The block that a handle names, unless it has been reused.
+    pub(in crate::memory) fn receive(root: Memory, block: Ref) -> Result<Option<Memory>> {
+        let store = Self::open(root)?;
+        let memory = store.join(block.index, Some(block.generation))?.map(Held::into_memory);
+        extend(&store);
+        memory.transpose()
+    }
+
+    /// Call it when pages may have become idle.
+    #[inline]
+    pub(super) fn tidy_later(self: &Arc<Self>) {
+        if !self.is_open() && Arc::strong_count(self) > 1 && !self.is_untidy.swap(true, SeqCst) {
+            let mut all = Watched::lock();
+            all.untidy.push(Arc::downgrade(self));
+            all.start();
+        }
+    }
+}
+
+/// For a forked child, which would otherwise stay attached to its parent's for as long as it lives.
+pub(crate) fn stop_lingering() {
+    let lingering = std::mem::take(&mut Watched::lock().lingering);
+    drop(lingering);
+}
+
+fn extend(store: &Arc<Store>) {
     // A name must be free as soon as its last holder has let go.
     if store.is_open() || store.words.settings.purpose != Purpose::Arena {
         return;
@@ -59,17 +90,7 @@ pub(super) fn extend(store: &Arc<Store>) {
         None => {}
     }
     drop(all);
-    tidy_later(store);
-}
-
-/// Call it when pages may have become idle.
-#[inline]
-pub(super) fn tidy_later(store: &Arc<Store>) {
-    if !store.is_open() && Arc::strong_count(store) > 1 && !store.is_untidy.swap(true, SeqCst) {
-        let mut all = Watched::lock();
-        all.untidy.push(Arc::downgrade(store));
-        all.start();
-    }
+    store.tidy_later();
 }
 
 fn is_in_use(store: &Store) -> bool {

@@ -75,9 +75,18 @@ struct Lock {
 #[derive(Default)]
 pub(super) struct Holding {
     count: usize,
+    /// How many of those holds are memories. The others end with some thread's call.
+    pub memories: usize,
     pub note: Note,
     pub is_value: bool,
     is_private: bool,
+}
+
+impl Holding {
+    /// A child has none of its parent's other threads, and so could never end their holds.
+    fn is_inherited(&self) -> bool {
+        self.memories > 0 || self.is_private
+    }
 }
 
 pub(super) struct Local {
@@ -139,9 +148,9 @@ impl Local {
         }
     }
 
-    /// A new seat, which holds all that this process does.
+    /// A new seat, which holds what it `takes` of all that this process does.
     #[cold]
-    fn take_seat(&self) -> Result<(Seat, Lock)> {
+    fn take_seat(&self, takes: fn(&Holding) -> bool) -> Result<(Seat, Lock)> {
         let refused =
             |cause| Error::os("cannot join an arena, which takes one more descriptor", cause);
         let data = self.shared.data.get()?;
@@ -150,7 +159,7 @@ impl Local {
         for number in 0..MAX_SEATS {
             if locks::try_own_byte(&file, number as u64).map_err(refused)? {
                 let seat = Seats(blocks.0).take(number, || blocks.clear(number));
-                for &index in self.held.keys() {
+                for (&index, _) in self.held.iter().filter(|(_, block)| takes(block)) {
                     blocks.mark(seat, index);
                     blocks.join(index, None);
                 }
@@ -165,7 +174,7 @@ impl Local {
     #[inline]
     pub fn seat(&mut self) -> Result<Seat> {
         if self.seat.is_none() {
-            self.seat = Some(self.take_seat()?);
+            self.seat = Some(self.take_seat(|_| true)?);
             self.borrowed.clear();
         }
         Ok(self.seat.as_ref().expect("it has just been taken").0)
@@ -210,7 +219,7 @@ impl Local {
             let is_private = self.remap(index, false);
             self.held.entry(index).and_modify(|block| block.is_private = is_private);
         }
-        self.heir = self.take_seat().ok();
+        self.heir = self.take_seat(Holding::is_inherited).ok();
         if self.heir.is_none() {
             // The child will share this seat, so these blocks stay held for as long as either lives.
             self.held.values_mut().for_each(|block| block.count += 1);
@@ -220,7 +229,10 @@ impl Local {
 
     fn inherit(&mut self) {
         let parents = std::mem::replace(&mut self.seat, self.heir.take());
-        if self.seat.is_none() && !self.held.is_empty() {
+        if self.seat.is_some() {
+            self.held.retain(|_, block| block.is_inherited());
+            self.held.values_mut().for_each(|block| block.count = block.memories.max(1));
+        } else if !self.held.is_empty() {
             self.borrowed.extend(parents.map(|(_, lock)| lock));
         }
     }
@@ -240,15 +252,16 @@ impl Local {
         self.shared.blocks().mark(seat, index);
         let held = step();
         if held.is_none() {
-            self.let_go(index);
+            self.let_go(index, false);
         }
         Ok(held)
     }
 
     #[inline]
-    pub fn let_go(&mut self, index: usize) {
+    pub fn let_go(&mut self, index: usize, is_memory: bool) {
         let Entry::Occupied(mut entry) = self.held.entry(index) else { return };
         entry.get_mut().count -= 1;
+        entry.get_mut().memories -= usize::from(is_memory);
         if entry.get().count > 0 {
             return;
         }
@@ -339,7 +352,7 @@ impl Local {
                 .filter(|&word| word != 0)
                 .for_each(|word| visit(Ref::unpacked(word).index));
         }
-        self.let_go(message);
+        self.let_go(message, false);
         match bytes {
             // While a subscriber joins, messages that are long gone can seem to be current.
             Err(error) if error.kind() != ErrorKind::Format => Err(error),

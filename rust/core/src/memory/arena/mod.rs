@@ -26,6 +26,7 @@ use std::{
     sync::{Arc, atomic::Ordering::SeqCst},
 };
 
+pub(crate) use linger::stop_lingering;
 pub(crate) use store::{Company, Held, Store};
 pub(crate) use words::{Bell, Purpose, Settings};
 
@@ -122,7 +123,7 @@ impl Drop for Arena {
     fn drop(&mut self) {
         if self.0.users.fetch_sub(1, SeqCst) == 1 {
             self.0.with_local(|local| local.set_open(self.0.is_open()));
-            linger::tidy_later(&self.0);
+            self.0.tidy_later();
         }
     }
 }

@@ -6,7 +6,6 @@ use std::sync::{
 };
 
 use super::{
-    linger,
     local::{Arenas, Local},
     words::{ANNEX, Settings, Shared},
 };
@@ -110,14 +109,6 @@ impl Store {
         self.with_local(|local| local.held.len())
     }
 
-    /// The block that a handle names, unless it has been reused.
-    pub(in crate::memory) fn receive(root: Memory, block: Ref) -> Result<Option<Memory>> {
-        let store = Self::open(root)?;
-        let memory = store.join(block.index, Some(block.generation))?.map(Held::into_memory);
-        linger::extend(&store);
-        memory.transpose()
-    }
-
     pub fn seat(&self) -> Result<Seat> {
         self.with_local(Local::seat)
     }
@@ -128,7 +119,11 @@ impl Store {
         let block = self.with_local(|local| {
             local.hold(index, || self.words.blocks().join(index, generation))
         })?;
-        Ok(block.map(|block| Held { store: self.clone(), block, rings: true, is_allocated: false }))
+        Ok(block.map(|block| {
+            let mut held = Held::tentative(self, block);
+            held.rings = true;
+            held
+        }))
     }
 
     /// A handle of the arena that stays good until it is first attached.
@@ -182,12 +177,13 @@ pub(crate) struct Held {
     pub(super) rings: bool,
     /// Whether the user of this process allocated it, and did not receive it.
     pub is_allocated: bool,
+    is_memory: bool,
 }
 
 impl Held {
     /// A hold that is given up if room is short. Ringing then would wake its own holder, for ever.
     pub(super) fn tentative(store: &Arc<Store>, block: Ref) -> Self {
-        Self { store: store.clone(), block, rings: false, is_allocated: false }
+        Self { store: store.clone(), block, rings: false, is_allocated: false, is_memory: false }
     }
 
     /// The bytes in use. They are the block's only while this lives.
@@ -197,7 +193,7 @@ impl Held {
     }
 
     /// The bytes of a block that only this process will use, as memory of its own.
-    pub fn into_value(self) -> Result<Memory> {
+    pub fn into_value(mut self) -> Result<Memory> {
         struct Value(Region, #[allow(dead_code, reason = "it keeps the bytes")] Held);
 
         impl AsRef<Region> for Value {
@@ -208,8 +204,10 @@ impl Held {
 
         let region = self
             .store
+            .clone()
             .with_local(|local| {
-                local.held.entry(self.block.index).and_modify(|block| block.is_value = true);
+                let block = local.held.get_mut(&self.block.index).expect("it is held");
+                (block.is_value, block.memories, self.is_memory) = (true, block.memories + 1, true);
                 local.bytes(self.block.index)
             })?
             .0;
@@ -226,13 +224,15 @@ impl Held {
                 return Ok(Memory(known.downcast().expect("a block's note is its memory")));
             }
             let (region, base) = local.bytes(index)?;
-            let held = unused.take().expect("it is taken once");
+            let mut held = unused.take().expect("it is taken once");
+            held.is_memory = true;
             let mut inner = Inner::new(Storage::Block(Box::new((region, held))));
             inner.home.location = Location { base, ..store.root.home().location };
             inner.home.ledger = Some(store.words.ledger.clone());
             let inner = Arc::new(inner);
-            local.held.get_mut(&index).expect("it is held").note =
-                Some(Arc::downgrade(&inner) as Weak<_>);
+            let block = local.held.get_mut(&index).expect("it is held");
+            block.note = Some(Arc::downgrade(&inner) as Weak<_>);
+            block.memories += 1;
             Ok(Memory(inner))
         })
     }
@@ -241,10 +241,10 @@ impl Held {
 impl Drop for Held {
     #[inline]
     fn drop(&mut self) {
-        self.store.with_local(|local| local.let_go(self.block.index));
+        self.store.with_local(|local| local.let_go(self.block.index, self.is_memory));
         if self.rings {
             self.store.words.room_bell().ring();
-            linger::tidy_later(&self.store);
+            self.store.tidy_later();
         }
     }
 }
