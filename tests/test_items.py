@@ -222,6 +222,8 @@ def test_a_daemon_that_closes_all_descriptors_keeps_its_arrays_and_its_own_files
                     call()
                 except sv.ClosedError:
                     pass
+                except sv.NeedsCopyError:
+                    assert call == mapped.handle, "only macOS, which can no longer find its path"
             is_intact = all((array == 7).all() for array in live)
             del q, calls, call, block, live, mapped
             for file in files:
@@ -269,7 +271,8 @@ def test_what_is_kept_holds_only_its_own_pages():
             q.put(np.ones(MB if q.qsize() else 1 << 16, "u1"))
         kept += [q.get() for _ in range(9)][:1]
     del batches
-    assert eventually(lambda: arena_pages() - before <= 2 * MB)
+    # Of 81 MB. On a disk, a write may bring in the pages around it.
+    assert eventually(lambda: arena_pages() - before <= 8 * MB)
     assert all(array.all() for array in kept)
 
 
