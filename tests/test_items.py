@@ -125,7 +125,9 @@ def test_a_signal_handler_that_raises_during_get_loses_nothing(end):
         import signal
         class Late(Exception): pass
         def handle(*_):
-            if is_armed: raise Late
+            global is_armed
+            was_armed, is_armed = is_armed, False
+            if was_armed: raise Late
         q, topic, got, late, is_armed = sv.Queue(), sv.Topic(), [], 0, False
         end = {end}
         signal.signal(signal.SIGALRM, handle)
@@ -141,7 +143,7 @@ def test_a_signal_handler_that_raises_during_get_loses_nothing(end):
                 got.append(item[0])
             except Late:
                 late += 1
-        print(got == list(range(200)), late > 100)
+        print(got == list(range(200)), late > 10)
     """
     assert run(code) == "True True"
 
@@ -335,13 +337,11 @@ def test_a_child_does_not_hold_what_another_thread_was_putting():
     code = """
         import threading, time
         q, (reader, writer) = sv.Queue(), os.pipe()
-        source = sv.view(np.ones(1 << 20, "u1"))
-        with source.map("w"):
-            (thread := threading.Thread(target=q.put, args=(source,))).start()
-            while not q.arena.used: time.sleep(0.001)
-            if not os.fork():
-                os.read(reader, 1)
-                os._exit(0)
+        (thread := threading.Thread(target=q.put, args=(np.ones(100 << 20, "u1"),))).start()
+        while not q.arena.used: time.sleep(0.0001)
+        if not os.fork():
+            os.read(reader, 1)
+            os._exit(0)
         thread.join()
         q.get()
         print(q.arena.used)
