@@ -175,8 +175,9 @@ def test_a_file_beyond_the_commit_limit_is_read_but_not_lent_to_a_writer(tmp_pat
         probes.make_sparse(file, 1 << 40)
     view = sv.map_file(tmp_path / "sparse")
     assert view[-1] == np.asarray(view)[5000] == 0
+    assert not np.from_dlpack(view[5000:6000]).any()
     with pytest.raises(OSError, match="limit on committed memory"):
-        view[5000:6000].__dlpack__(max_version=(1, 0))
+        view.__dlpack__(max_version=(1, 0))
 
 
 def test_views_reach_past_four_gibibytes(tmp_path):

@@ -59,6 +59,20 @@ impl<'a> Name<'a> {
         Error::os(format_args!("cannot open the {} named {:?}", self.sort, self.text), cause)
     }
 
+    /// A step in the folder. Windows refuses one while another process is in the middle of its own.
+    fn step<T>(&self, step: impl Fn() -> io::Result<T>) -> Result<T> {
+        const SHARING_VIOLATION: i32 = 32;
+        loop {
+            match descriptors::with_room(&step) {
+                Err(error) if cfg!(windows) && error.raw_os_error() == Some(SHARING_VIOLATION) => {
+                    blocking::detached(|| thread::sleep(Duration::from_millis(1)));
+                    blocking::poll()?;
+                }
+                result => return result.map_err(|cause| self.failure(cause)),
+            }
+        }
+    }
+
     /// The segment whose card this is, and its description. `None` if it cannot be reached just now.
     fn join(&self, id: u128, card: Seen) -> Result<Option<(Memory, String)>> {
         let Some(description) = card.about.text.strip_prefix(&self.heading()) else {
@@ -87,11 +101,11 @@ pub(super) fn open(name: &Name, make: Option<Make>) -> Result<Named> {
     let folder = folder::swept().map_err(failed)?;
     let (entry, mut own, mut unreached) = (Entry(folder.join(name.entry())), None, None);
     loop {
-        match (descriptors::with_room(|| entry.read()).map_err(failed)?, make) {
+        match (name.step(|| entry.read())?, make) {
             (Some((VERSION, id)), _) => {
                 let stem = Stem::new(&folder, id);
-                match Seen::if_held(stem.clone()).map_err(failed)? {
-                    None => entry.free(&stem).map_err(failed)?,
+                match name.step(|| Seen::if_held(stem.clone()))? {
+                    None => name.step(|| entry.free(&stem))?,
                     Some(card) => match name.join(id, card)? {
                         Some((memory, description)) => {
                             return Ok(Named { memory, description, is_new: false });
@@ -111,7 +125,7 @@ pub(super) fn open(name: &Name, make: Option<Make>) -> Result<Named> {
                 let naming = Naming { folder: folder.clone(), name: name.entry(), text };
                 let memory = own.take().map_or_else(|| make(naming), Ok)?;
                 let stem = Stem::new(&folder, segments::publish(&memory)?.id);
-                if descriptors::with_room(|| entry.take(&stem)).map_err(failed)? {
+                if name.step(|| entry.take(&stem))? {
                     return Ok(Named { memory, description: description.into(), is_new: true });
                 }
                 own = Some(memory);

@@ -20,8 +20,7 @@ pub(in crate::memory) struct Entry(pub PathBuf);
 pub(super) fn strike(directory: &Path, file: &Path) -> io::Result<()> {
     let removed = fs::remove_file(directory.join(file));
     let _ = fs::remove_dir(directory);
-    removed
-        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+    removed.or_else(|error| if sys::is_gone(&error) { Ok(()) } else { Err(error) })
 }
 
 impl Entry {
@@ -48,8 +47,8 @@ impl Entry {
     /// Gives the name to a segment that the caller holds. Returns whether it was free.
     pub fn take(&self, stem: &Stem) -> io::Result<bool> {
         let new = stem.with(NEW);
-        if !new.is_dir() {
-            fs::create_dir(&new)?;
+        if !new.join(stem.name()).exists() {
+            fs::create_dir_all(&new)?;
             shm::create(&new.join(stem.name()))?;
         }
         // Windows renames nothing over a directory, even an empty one.
