@@ -6,7 +6,6 @@ import os
 import pickle
 import queue
 import threading
-import time
 from multiprocessing.reduction import ForkingPickler
 
 import numpy as np

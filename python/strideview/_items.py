@@ -75,7 +75,7 @@ class _Pickler(pickle.Pickler):
         is_host = storage.device.type == "cpu"
         if self.for_many or not (is_host and storage.is_shared() and storage.nbytes()):
             return False
-        # What `torch.from_file` has mapped counts as shared, but has neither a descriptor nor a name.
+        # What `torch.from_file` maps counts as shared, but has no descriptor and no name.
         with contextlib.suppress(RuntimeError):
             return bool(storage._get_shared_fd() >= 0)
         return True

@@ -288,7 +288,8 @@ impl Store {
             let growth = growth();
             let now = self.words.committed_unless_within(cap.saturating_sub(growth));
             let now = now.min(Blocks::END);
-            let is_due = (now + growth) / CHECK_EVERY > now / CHECK_EVERY;
+            // Asking the machine is slow, and a full arena comes here for every item.
+            let is_due = now + growth <= cap && (now + growth) / CHECK_EVERY > now / CHECK_EVERY;
             let free = is_due.then(folder::room).flatten().map_or(usize::MAX, |free| free as usize);
             [(now + growth).saturating_sub(cap), growth.saturating_sub(free)]
         };
@@ -297,6 +298,12 @@ impl Store {
             return Ok(over_cap.max(over_machine) == 0);
         }
         self.trim(over_cap.max(over_machine))?;
+        if over_cap > 0
+            && let [0, short] = excess()
+            && short > 0
+        {
+            self.trim(short)?;
+        }
         if excess() != [0; 2] {
             // A commit that was cut short has left pages that no note shows.
             self.discard_own(missing)?;
