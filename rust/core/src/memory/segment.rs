@@ -193,7 +193,7 @@ impl Place {
                     false => error,
                 })?,
         };
-        descriptors::require_spare(&files[0]).map(|()| (card, files))
+        descriptors::require_spare(&files[1]).map(|()| (card, files))
     }
 
     /// Whether another process, which made the segment, holds it still.

@@ -71,9 +71,9 @@ pub(crate) fn stow(mut file: File) -> File {
 }
 
 /// Fails as a full table does if the process is about to run out. New descriptors take the lowest
-/// free number, so the next one shows how many are in use.
-pub(crate) fn require_spare(any: &File) -> io::Result<()> {
-    let next = number(&with_room(|| any.try_clone())?);
+/// free number, so the newest shows how many are in use.
+pub(crate) fn require_spare(newest: &File) -> io::Result<()> {
+    let next = number(newest) + 1;
     if next + SPARE < soft_limit() || raise_limit() { Ok(()) } else { Err(Errno::MFILE.into()) }
 }
 
