@@ -91,10 +91,7 @@ def table(
 
 
 def draw(rows: dict[str, dict[str, float]], path: str) -> None:
-    import matplotlib.pyplot as plt
-
-    plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9})
-    figure, axes = plt.subplots(figsize=(8, 7), layout="constrained")
+    figure, axes = method.pyplot().subplots(figsize=(8, 7), layout="constrained")
     styles = {"NumPy": "s", "PyTorch": "^", "OpenCV": "D", "JAX": "v", "strideview": "o"}
     for name, marker in styles.items():
         points = [(row[name], y) for y, row in enumerate(rows.values()) if name in row]
@@ -109,7 +106,7 @@ def draw(rows: dict[str, dict[str, float]], path: str) -> None:
     axes.invert_yaxis()
     axes.grid(axis="y", alpha=0.3)
     figure.legend(loc="outside upper center", ncols=5, frameon=False)
-    figure.savefig(path, metadata={"Date": None} if path.endswith(".svg") else None)
+    method.save_chart(figure, path)
 
 
 def main() -> None:

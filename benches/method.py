@@ -32,21 +32,29 @@ def random_array(shape: Sequence[int], dtype: Any, seed: int = 0) -> Any:
 
 
 def race(
-    calls: dict[str, Call], rounds: int = 5, turn: float = 0.03, pause: float = 0.02
+    calls: dict[str, Call],
+    rounds: int = 5,
+    turn: float = 0.03,
+    pause: float = 0.02,
+    of: Callable[[list[float]], float] = min,
 ) -> dict[str, float]:
-    """Each call's best time in seconds. The pause lets idle threads stop spinning."""
+    """Each call's seconds in its best turn, where a turn's figure is `of` its times.
+
+    The pause lets idle threads stop spinning.
+    """
     best = dict.fromkeys(calls, math.inf)
     for _ in range(rounds):
         for name, call in calls.items():
             time.sleep(pause)
-            end, repeats = time.perf_counter() + turn, 1
+            end, repeats, times = time.perf_counter() + turn, 1, []
             while (start := time.perf_counter()) < end:
                 for _ in range(repeats):
                     call()
                 took = time.perf_counter() - start
-                best[name] = min(best[name], took / repeats)
+                times.append(took / repeats)
                 # Quick calls are timed in batches, so that the clock's own cost drops out.
                 repeats *= 2 if took < 1e-4 else 1
+            best[name] = min(best[name], of(times))
     return best
 
 
@@ -71,9 +79,13 @@ def floors(nbytes: int, cold: bool = False) -> dict[str, Call]:
     # times slower, which would flatter every contender.
     memories = random_array([nbytes + 4096], "uint8"), np.ones(nbytes + 4096, "uint8")
     src, out = (memory[(16 - memory.ctypes.data) % 4096 :][:nbytes] for memory in memories)
+    return plain_copies(out, src)
+
+
+def plain_copies(out: Any, src: Any) -> dict[str, Call]:
     calls: dict[str, Call] = {"floor, one thread": lambda: np.copyto(out, src)}
     if torch := optional("torch"):
-        word = torch.int32 if nbytes % 4 == 0 else torch.uint8
+        word = torch.int32 if out.nbytes % 4 == 0 else torch.uint8
         tensors = [torch.from_numpy(array).view(word) for array in (out, src)]
         calls["floor, all threads"] = lambda: tensors[0].copy_(tensors[1])
     return calls
@@ -112,3 +124,14 @@ def print_table(title: str, rows: dict[str, dict[str, float]], digits: int = 2) 
     for name, row in rows.items():
         cells = (f"{row[column]:.{digits}f}" if column in row else "" for column in columns)
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+
+def pyplot() -> Any:
+    import matplotlib.pyplot as plt
+
+    plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9})
+    return plt
+
+
+def save_chart(figure: Any, path: str) -> None:
+    figure.savefig(path, metadata={"Date": None} if path.endswith(".svg") else None)

@@ -450,3 +450,39 @@ def test_streamed_tiles_meet_exactly_in_rows_of_any_length(rng, item, source, ta
         assert not padded[:, [0, -1]].any()
         for rows in (np.s_[:300], np.s_[::97], np.s_[-300:]):
             assert np.array_equal(padded[rows, 1:-1], src[rows])
+
+
+@pytest.mark.parametrize("threads", ["1", "3"])
+def test_every_way_of_using_the_caches_is_tried_and_gives_numpys_values(threads):
+    code = """
+        import tempfile
+        rng = np.random.default_rng(0)
+        frames = rng.integers(256, size=(2, 701, 1003, 3), dtype="u1")
+        matrix, rows = rng.random((1031, 777), "f4"), rng.permutation(1031)
+        turned, planes = np.rot90(frames[0]), frames.transpose(0, 3, 1, 2)
+        jobs = [
+            (lambda out: sv.copyto(out, turned), turned),
+            (lambda out: sv.copyto(out, matrix[::-1, ::-1].T), matrix[::-1, ::-1].T),
+            (lambda out: sv.copyto(out, matrix.T), matrix.T.astype("f2")),
+            (lambda out: sv.copyto(out, planes, scale=0.5), planes * np.float32(0.5)),
+            (lambda out: sv.stack([matrix.T, matrix.T], out=out), np.stack([matrix.T] * 2)),
+            (lambda out: sv.take(matrix, rows, 0, out=out), matrix[rows]),
+        ]
+        with tempfile.TemporaryFile() as log:
+            os.dup2(log.fileno(), 2)
+            for job, expected in jobs:
+                for start in range(16):
+                    memory = np.zeros(expected.size + 32, expected.dtype)
+                    out = memory[start:][: expected.size].reshape(expected.shape)
+                    job(out)
+                    same = np.array_equal(out, expected)
+                    out[...] = 0
+                    print(same and not memory.any())
+            log.seek(0)
+            print(log.read().decode())
+    """
+    lines = run(code, STRIDEVIEW_EXPLAIN="1", STRIDEVIEW_NUM_THREADS=threads).splitlines()
+    assert lines[:96] == ["True"] * 96
+    ways = {line.partition(" in all")[2] for line in lines if " in all" in line}
+    assert ways >= {"", ", prefetched"}
+    assert (", prefetched and streamed" in ways) == any("avx" in x or "sse2" in x for x in lines)

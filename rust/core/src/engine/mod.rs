@@ -8,38 +8,25 @@ mod plans;
 #[cfg(test)]
 mod tests;
 mod threads;
+mod trials;
 mod worker;
 
 use smallvec::SmallVec;
 
 pub(crate) use operand::Operand;
-use plans::Plan;
+use plans::{Plan, Remember};
 pub use threads::{num_threads, set_num_threads};
 use worker::Worker;
 
 use crate::{
     error::{Result, bail},
     layout::{Layout, Order},
-    plan::{
-        self, Axis, Effort, LANE, Pass,
-        tuning::{self, caches},
-    },
+    plan::{self, Axis, Caching, Effort, LANE, Pass, tuning},
     raw::{
         blocking,
         kernel::{Background, Isa, Measured, Runner, items},
     },
 };
-
-/// When a geometry gets a plan that is kept.
-#[derive(Clone, Copy, PartialEq)]
-enum Remember {
-    /// Once its copies have cost as much as a thorough plan.
-    WhenRepaid,
-    /// At its first copy, so that later ones allocate nothing.
-    AtOnce,
-    /// As `WhenRepaid`, for a piece of a batch, which has decided on threads and streaming itself.
-    Piece { streams: bool },
-}
 
 /// The name of the instruction set that copies use: the best that the CPU has and
 /// `STRIDEVIEW_SIMD` allows. It is an error if that variable names none.
@@ -126,39 +113,44 @@ fn copy_planned(operands: &[Operand], isa: Isa, remember: Remember) -> Result<()
     let ease = if is_easy { tuning::EASE_OF_ROWS } else { 1 };
     let is_small = is_plain && written <= ease * tuning::ONE_THREAD;
     let traffic = written.saturating_add(read);
-    let streams = match remember {
-        Remember::Piece { streams } => streams,
-        _ => traffic >= caches::stream_from(),
-    };
     let remembers = match remember {
-        // The best tiles for a source that is in no cache depend on its address.
-        Remember::WhenRepaid => {
-            (tuning::REMEMBER_FROM..=caches::far()).contains(&read)
-                && !streams
-                && !(is_small && is_easy)
-        }
+        Remember::WhenRepaid => read >= tuning::REMEMBER_FROM && !(is_small && is_easy),
         Remember::AtOnce => !(is_small && is_one_run(dst.layout, src.layout)),
-        Remember::Piece { .. } => true,
+        Remember::Piece(_) => true,
     };
     if remembers || !is_small {
         worker::prepare_thread()?;
     }
-    let thorough = || Plan::new(operands, isa, streams, Effort::Thorough);
-    let known = remembers
-        .then(|| plans::recall(operands, streams, remember == Remember::AtOnce, thorough))
-        .flatten();
-    if is_small && known.is_none() {
-        copy_untiled(dst, src, isa);
-        return Ok(());
-    }
-    let is_alone = is_small || matches!(remember, Remember::Piece { .. });
+    let is_alone = is_small || matches!(remember, Remember::Piece(_));
     let threads = if is_alone { 1 } else { threads::worth(traffic / ease)? };
-    let effort = if traffic < tuning::THOROUGH_FROM { Effort::Hasty } else { Effort::Thorough };
-    let plan = known.unwrap_or_else(|| Plan::new(operands, isa, streams, effort).into());
-    if explain::is_wanted() && plan.is_first_use() {
-        explain::print(operands, isa, threads.min(plan.job.tiles()), &plan.job);
+    let run = |caching| {
+        let thorough = || Plan::new(operands, isa, caching, Effort::Thorough);
+        let known =
+            remembers.then(|| plans::recall(operands, caching, remember, thorough)).flatten();
+        if is_small && known.is_none() {
+            copy_untiled(dst, src, isa);
+            return Ok(());
+        }
+        let effort = if traffic < tuning::THOROUGH_FROM { Effort::Hasty } else { Effort::Thorough };
+        let plan = known.unwrap_or_else(|| Plan::new(operands, isa, caching, effort).into());
+        if explain::is_wanted() && plan.is_first_use() {
+            explain::print(operands, isa, threads.min(plan.job.tiles()), &plan.job);
+        }
+        copy_tiled(&plan, operands, isa, threads)
+    };
+    let guess = || {
+        let is_scattered =
+            || Plan::new(operands, isa, Caching::OnDemand, Effort::Hasty).job.is_scattered;
+        trials::guess(traffic, is_scattered)
+    };
+    match remember {
+        Remember::Piece(caching) => run(caching),
+        // A trial would make new plans.
+        Remember::AtOnce => run(guess()),
+        Remember::WhenRepaid => {
+            trials::quickest(traffic, || (plans::geometry(operands), threads), guess, run)
+        }
     }
-    copy_tiled(&plan, operands, isa, threads)
 }
 
 /// Whether the items along the last axis follow each other.

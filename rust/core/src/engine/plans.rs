@@ -18,11 +18,22 @@ use smallvec::SmallVec;
 use super::Operand;
 use crate::{
     plan::{
-        self, Effort, Job, Pass, Program, Step,
+        self, Caching, Effort, Job, LINE, Pass, Program, Step,
         tuning::{HASTY_PLAN_BYTES, REMEMBERED, THOROUGH_PLAN_BYTES},
     },
     raw::kernel::{Isa, Measured},
 };
+
+/// When a geometry gets a plan that is kept.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Remember {
+    /// Once its copies have cost as much as a thorough plan.
+    WhenRepaid,
+    /// At its first copy, so that later ones allocate nothing.
+    AtOnce,
+    /// As `WhenRepaid`, for a piece of a batch, which has decided on threads and caching itself.
+    Piece(Caching),
+}
 
 /// A job, with a program for each kind of tile that has been met.
 pub(super) struct Plan {
@@ -32,11 +43,10 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    pub fn new(operands: &[Operand], isa: Isa, streams: bool, effort: Effort) -> Self {
+    pub fn new(operands: &[Operand], isa: Isa, caching: Caching, effort: Effort) -> Self {
         let planned: SmallVec<[_; 4]> =
             operands.iter().map(|o| plan::Operand { layout: o.layout, dtype: o.dtype }).collect();
-        let addresses = [0, 1].map(|i| operands[i].span.address() + operands[i].layout.offset());
-        let job = Job::new(&planned, addresses, isa.caps(), streams, effort);
+        let job = Job::new(&planned, addresses(operands), isa.caps(), caching, effort);
         Self {
             programs: (0..job.kinds()).map(|_| OnceLock::new()).collect(),
             job,
@@ -67,8 +77,24 @@ impl Plan {
     }
 }
 
-/// All that a plan depends on, apart from addresses, which only ever tune it.
+fn addresses(operands: &[Operand]) -> [usize; 2] {
+    [0, 1].map(|i| operands[i].span.address() + operands[i].layout.offset())
+}
+
+/// The shape, the strides and the types.
 type Geometry = SmallVec<[isize; 48]>;
+
+#[inline]
+pub(super) fn geometry(operands: &[Operand]) -> Geometry {
+    let (first, mut geometry) = (operands[0].layout, Geometry::new());
+    geometry.push((operands.len() << 8 | first.ndim()) as isize);
+    geometry.extend(first.axes().map(|(len, _)| len as isize));
+    for Operand { layout, dtype, .. } in operands {
+        geometry.push(dtype.key());
+        layout.strides().iter().for_each(|&stride| geometry.push(stride));
+    }
+    geometry
+}
 
 pub(super) struct Entry {
     geometry: Geometry,
@@ -82,20 +108,20 @@ thread_local! {
     pub(super) static RECENT: RefCell<Vec<Entry>> = const { RefCell::new(Vec::new()) };
 }
 
-/// The kept plan for these operands. `make` is called for it `at_once`, or else when this thread has
-/// copied their geometry often enough.
+/// The kept plan for these operands. `make` is called for it when `remember` says so.
 pub(super) fn recall(
     operands: &[Operand],
-    streams: bool,
-    at_once: bool,
+    caching: Caching,
+    remember: Remember,
     make: impl FnOnce() -> Plan,
 ) -> Option<Rc<Plan>> {
-    let (first, mut geometry) = (operands[0].layout, Geometry::new());
-    geometry.push((usize::from(streams) << 16 | operands.len() << 8 | first.ndim()) as isize);
-    geometry.extend(first.axes().map(|(len, _)| len as isize));
-    for Operand { layout, dtype, .. } in operands {
-        geometry.push(dtype.key());
-        layout.strides().iter().for_each(|&stride| geometry.push(stride));
+    let (mut geometry, at_once) = (geometry(operands), remember == Remember::AtOnce);
+    // Where a large copy starts in a cache line decides where its tiles are best cut.
+    if caching != Caching::OnDemand {
+        geometry.push(caching as isize);
+        if remember == Remember::WhenRepaid {
+            geometry.extend(addresses(operands).map(|address| (address % LINE) as isize));
+        }
     }
     let recall = |recent: &RefCell<Vec<Entry>>| {
         let mut recent = recent.borrow_mut();
@@ -108,7 +134,7 @@ pub(super) fn recall(
         }
         let entry = &mut recent[0];
         if entry.plan.is_none() && !at_once && entry.spent < THOROUGH_PLAN_BYTES {
-            entry.spent += HASTY_PLAN_BYTES + first.nbytes();
+            entry.spent += HASTY_PLAN_BYTES + operands[0].layout.nbytes();
             return None;
         }
         Some(Rc::clone(entry.plan.get_or_insert_with(|| make().into())))

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use super::{Operand, Plan, copy_tiled, copy_untiled};
 use crate::{
     DType, Layout, Order, Scalar,
-    plan::{Effort, Kernel},
+    plan::{Caching, Effort, Kernel},
     raw::{Span, kernel::Isa},
 };
 
@@ -81,7 +81,11 @@ fn check(
         expected[at..][..layout.itemsize()].copy_from_slice(&item(&items.collect::<Vec<_>>()));
     }
     for isa in Isa::available() {
-        for way in [None, Some((1, false)), Some((1, true)), Some((3, rng.bool()))] {
+        let all = [Caching::OnDemand, Caching::Prefetched, Caching::Streamed];
+        let threaded = (3, all[rng.usize(..3)]);
+        let ways =
+            all.map(|caching| (1, caching)).into_iter().chain([threaded]).map(Some).chain([None]);
+        for way in ways {
             let mut actual = before.clone();
             let mut operands = vec![Operand { span: Span::of_mut(&mut actual), layout, dtype }];
             operands.extend(sources.iter().map(|&(layout, dtype, bytes)| Operand {
@@ -90,9 +94,9 @@ fn check(
                 dtype,
             }));
             match way {
-                Some((threads, streams)) => {
+                Some((threads, caching)) => {
                     let effort = if threads == 1 { Effort::Thorough } else { Effort::Hasty };
-                    let plan = Plan::new(&operands, isa, streams, effort);
+                    let plan = Plan::new(&operands, isa, caching, effort);
                     copy_tiled(&plan, &operands, isa, threads).unwrap();
                     note_kernels(&plan, isa, kernels);
                 }

@@ -2,7 +2,10 @@
 
 use std::{cell::Cell, ops::Range};
 
-use super::plans::{self, Plan};
+use super::{
+    plans::{self, Plan},
+    trials,
+};
 use crate::{
     error::Result,
     plan::{Buffer, LINE, SCRATCH_BYTES, Tile, tuning::ALIASED},
@@ -24,6 +27,7 @@ pub(super) fn prepare_thread() -> Result<()> {
     thread_local!(static IS_PREPARED: Cell<bool> = const { Cell::new(false) });
     if !IS_PREPARED.get() {
         reserve::require_for_thread()?;
+        trials::prepare_thread();
         let _ = (plans::RECENT.try_with(|_| ()), SCRATCH.try_with(|_| ()));
         IS_PREPARED.set(true);
     }
@@ -96,7 +100,8 @@ impl<'a> Worker<'a> {
         };
         let (base, lines) = next.map_or((0, &[][..]), |next| {
             let (span, at) = start(operands, 1, next);
-            (span.address().wrapping_add_signed(at), &program.lines)
+            let distance = next.origin[1].abs_diff(tile.origin[1]);
+            (span.address().wrapping_add_signed(at), program.prefetch.lines(distance))
         });
         let stream = self.waiting.take().map(|(last, at)| {
             (&program.steps[steps.len()].pass, [start(operands, 0, last), (scratch, at as isize)])

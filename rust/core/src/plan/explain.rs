@@ -2,7 +2,7 @@
 
 use std::fmt::{Display, Formatter, Result};
 
-use super::{Buffer, Job, Kernel, Pass, Seams};
+use super::{Buffer, Caching, Job, Kernel, Pass, Seams};
 use crate::error::Tuple;
 
 impl Display for Kernel {
@@ -67,10 +67,13 @@ impl Display for Job {
             Tuple(&src)
         )?;
         let whole = self.lens(super::Tile { kind: 0, ..self.tile(0) });
-        let streams = if self.streams { ", streamed" } else { "" };
-        let fetches = if self.fetches { ", fetched ahead" } else { "" };
-        writeln!(f, "  tile {}, {} in all{streams}{fetches}", Tuple(&whole), self.tiles())?;
-        let steps = self.compile(&whole, Seams::default()).steps;
+        let caching = match self.caching {
+            Caching::OnDemand => "",
+            Caching::Prefetched => ", prefetched",
+            Caching::Streamed => ", prefetched and streamed",
+        };
+        writeln!(f, "  tile {}, {} in all{caching}", Tuple(&whole), self.tiles())?;
+        let steps = self.compile(&whole, Seams::default(), self.caching).steps;
         steps.iter().try_for_each(|step| {
             writeln!(f, "  pass from {} to {}: {}", step.src, step.dst, step.pass)
         })

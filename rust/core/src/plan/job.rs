@@ -6,8 +6,9 @@
 use smallvec::SmallVec;
 
 use super::{
-    Axes, Axis, Caps, Convert, Effort, LINE, Seams, normalise,
-    tuning::{CROSSING_TILE, JOINED_RUN, MARGINS_PER_TILE, ONE_PASS_TILE, STREAMED_RUN, caches},
+    Axes, Axis, Caching, Caps, Effort, LINE, Seams, normalise,
+    strategy::Strategy,
+    tuning::{JOINED_RUN, MARGINS_PER_TILE},
 };
 use crate::{
     dtype::{DType, Scalar},
@@ -38,12 +39,9 @@ pub(crate) struct Job {
     pub(super) axes: Axes<OPERANDS>,
     pub(super) formats: [Format; OPERANDS],
     pub(super) has_factors: bool,
-    /// Whether the output is too large for the cache, so that it should go past it.
-    pub(super) streams: bool,
-    /// Whether the two sides run along different axes for long enough that tiles cut both.
-    pub(super) crosses: bool,
-    /// Whether each tile's source should be fetched while the tile before it is worked on.
-    pub(super) fetches: bool,
+    pub(super) caching: Caching,
+    /// As in [`Strategy`].
+    pub is_scattered: bool,
     origin: [isize; OPERANDS],
     /// The cut axes, in the order in which tiles are visited.
     grid: Vec<Cut>,
@@ -95,7 +93,7 @@ impl Job {
         operands: &[Operand],
         addresses: [usize; 2],
         caps: Caps,
-        streams: bool,
+        caching: Caching,
         effort: Effort,
     ) -> Self {
         let operand = |i: usize| operands.get(i);
@@ -122,153 +120,81 @@ impl Job {
             );
         }
         let axes = normalise(axes, &mut origin);
-        let grid = Vec::new();
-        let mut job = Self {
-            caps,
-            effort,
-            axes,
-            formats,
-            has_factors,
-            streams,
-            crosses: false,
-            fetches: false,
-            origin,
-            grid,
-        };
-        job.cut([0, 1].map(|i| addresses[i].wrapping_add_signed(origin[i])));
-        job
+        let (is_scattered, grid) = (false, Vec::new());
+        let job =
+            Self { caps, effort, axes, formats, has_factors, caching, is_scattered, origin, grid };
+        let strategy = job.strategy(caching);
+        let addresses = [0, 1].map(|i| addresses[i].wrapping_add_signed(origin[i]));
+        let grid = job.cuts(&strategy, addresses);
+        Self { caching: strategy.caching, is_scattered: strategy.is_scattered, grid, ..job }
     }
 
     pub(super) fn converts(&self) -> bool {
         self.has_factors || self.formats[0] != self.formats[1]
     }
 
-    /// Whether its items shrink. That is done as they are read, so scratch holds more of them, and most
-    /// of the traffic is the source's.
-    fn narrows(&self) -> bool {
-        !self.has_factors && self.formats[0].scalar.size() < self.formats[1].scalar.size()
-    }
-
-    /// The axes from the source's innermost outwards; those that it repeats along come last.
-    pub(super) fn source_order(&self) -> Dims<usize> {
+    /// A side's axes, from the innermost outwards. Those that the source repeats along come last.
+    pub(super) fn order(&self, side: usize) -> Dims<usize> {
         let mut order: Dims<usize> = (0..self.axes.len()).collect();
-        order.sort_by_key(|&i| self.axes[i].strides[1].unsigned_abs().wrapping_sub(1));
+        if side == 1 {
+            order.sort_by_key(|&i| self.axes[i].strides[1].unsigned_abs().wrapping_sub(1));
+        }
         order
     }
 
-    /// Grows a tile until it has `elements`, always lengthening the side with the shorter runs.
-    fn grow(&self, elements: usize) -> Dims<usize> {
-        let orders = [(0..self.axes.len()).collect(), self.source_order()];
-        let mut lens = Dims::from_elem(1, self.axes.len());
-        let mut volume = 1;
-        while volume * 3 / 2 < elements {
-            // The bytes in a side's runs so far, and the axis that would lengthen them.
-            let frontier = |side: usize| {
-                // Byte for byte, streaming stores need long runs even more than loads do.
-                let mut run = self.formats[side].scalar.size()
-                    << usize::from(self.streams && side == 1 && !self.narrows());
-                let open = orders[side].iter().find(|&&i: &&usize| {
-                    run *= lens[i];
-                    lens[i] < self.axes[i].len
-                });
-                open.map(|&i| (run, side, i))
-            };
-            let Some((.., i)) = frontier(0).into_iter().chain(frontier(1)).min() else { break };
-            // Take a whole axis rather than leave a sliver of it.
-            let len = self.axes[i].len;
-            let grown = if lens[i] * 3 >= len { len } else { lens[i] * 2 };
-            volume = volume / lens[i] * grown;
-            lens[i] = grown;
+    /// The bytes that a tile of `lens` has in one piece on a side, and the axis that is cut to end
+    /// that run, if one is.
+    pub(super) fn run(&self, side: usize, lens: &[usize]) -> (usize, Option<usize>) {
+        let mut run = self.formats[side].scalar.size();
+        for i in self.order(side) {
+            if self.axes[i].strides[side] != run as isize {
+                break;
+            }
+            run *= lens[i];
+            if lens[i] < self.axes[i].len {
+                return (run, Some(i).filter(|_| lens[i] > 1));
+            }
         }
-        lens
+        (run, None)
     }
 
-    /// Chooses the tile's shape, and with it the rest of the strategy.
-    fn shape(&mut self) -> Dims<usize> {
-        // A scaled copy passes through a float type that may be wider than either end.
-        let widest = self.formats.iter().map(|format| format.scalar.size()).max().unwrap_or(1);
-        let work = Convert::work_type(self.formats[1].scalar, self.formats[0].scalar).size();
-        let widest = match (self.converts(), self.has_factors) {
-            (false, _) => 1,
-            (true, false) => widest.max(4),
-            (true, true) => widest.max(work),
-        };
-        let (elements, tile) =
-            (self.axes.iter().map(|axis| axis.len).product::<usize>(), caches::tile());
-        // A small copy that needs no scratch gains nothing from tiles.
-        if elements <= 4 * tile && !self.converts() && !self.streams {
-            let whole: Dims<_> = self.axes.iter().map(|axis| axis.len).collect();
-            if elements <= tile || self.compile(&whole, Seams::default()).is_direct() {
-                return whole;
-            }
-        }
-        let lens = self.grow(tile / widest);
-        let is_open = |&i: &usize| lens[i] < self.axes[i].len;
-        let open = [self.source_order().into_iter().find(is_open), (0..lens.len()).find(is_open)];
-        self.crosses = open[0] != open[1];
-        let [is_large, far] =
-            [0, 1].map(|side| elements * self.formats[side].scalar.size() > caches::far());
-        let one_pass = !(self.streams || (self.crosses && far) || self.converts())
-            && self.axes.len() <= 3
-            && elements > 4 * tile
-            && self.compile(&lens, Seams::default()).is_direct();
-        self.fetches = !one_pass && far;
-        // Each short run of the destination would wait for memory, even where a plain copy would not.
-        self.streams |= self.fetches && (self.crosses || is_large);
-        match (self.crosses, one_pass) {
-            (_, true) => self.grow((elements / 16).clamp(CROSSING_TILE, ONE_PASS_TILE)),
-            // Factors take as much scratch again.
-            (true, _) if !self.has_factors => {
-                self.grow((CROSSING_TILE << usize::from(self.streams && self.narrows())) / widest)
-            }
-            _ => lens,
-        }
-    }
-
-    fn cut(&mut self, addresses: [usize; 2]) {
-        let lens = self.shape();
-        let in_order: Dims<_> = (0..lens.len()).collect();
-        let orders = [in_order, self.source_order()];
-        // The bytes that a tile has in one piece on a side, and the axis at which that is cut.
-        let run = |side: usize| {
-            let mut run = self.formats[side].scalar.size();
-            for &i in &orders[side] {
-                if self.axes[i].strides[side] != run as isize {
-                    break;
-                }
-                run *= lens[i];
-                if lens[i] < self.axes[i].len {
-                    return (run, Some(i).filter(|_| lens[i] > 1));
-                }
-            }
-            (run, None)
-        };
-        let runs = [run(0), run(1)];
-        // Streaming pays only for runs of whole cache lines.
-        self.streams &= self.caps.streams && runs[0].0 >= STREAMED_RUN;
-        // Tiles start on a line of the side that would suffer from sharing it.
-        let aligns = [self.streams, self.crosses && self.fetches && runs[1].0 >= 2 * LINE];
-        for &axis in
-            orders[usize::from(self.streams)].iter().filter(|&&i| lens[i] < self.axes[i].len)
-        {
+    /// Divides each axis that is longer than a tile.
+    ///
+    /// A cache line that two tiles share is fetched by both. So tiles start on a line of a streamed
+    /// destination, and of a prefetched source. Where rows start at different places in a line, no
+    /// cut can do that, and a streamed tile gets a margin instead.
+    fn cuts(&self, strategy: &Strategy, addresses: [usize; 2]) -> Vec<Cut> {
+        let &Strategy { ref lens, caching, is_scattered } = strategy;
+        let [(dst_run, dst_axis), (src_run, src_axis)] = [0, 1].map(|side| self.run(side, lens));
+        let prefetches = caching != Caching::OnDemand;
+        let streamed = dst_axis.filter(|_| caching == Caching::Streamed);
+        let prefetched = src_axis.filter(|_| prefetches && is_scattered && src_run >= 2 * LINE);
+        let cut = |axis: usize| {
             let (len, whole) = (lens[axis], self.axes[axis]);
-            let skew =
-                (0..2).find(|&side| aligns[side] && runs[side].1 == Some(axis)).and_then(|side| {
-                    (0..len.min(LINE))
-                        .find(|n| n * whole.strides[side] as usize % LINE == addresses[side] % LINE)
-                });
+            let side = [streamed, prefetched].iter().position(|&aligned| aligned == Some(axis));
+            let skew = side.and_then(|side| {
+                (0..len.min(LINE))
+                    .find(|n| n * whole.strides[side] as usize % LINE == addresses[side] % LINE)
+            });
             let is_ragged =
                 |outer: &Axis<OPERANDS>| !(outer.strides[0] as usize).is_multiple_of(LINE);
-            let margin = LINE.div_ceil(whole.strides[0] as usize);
-            let has_seams = self.streams
-                && runs[0].1 == Some(axis)
-                && runs[0].0 < JOINED_RUN
-                && (skew.is_none() || self.axes[axis + 1..].iter().any(is_ragged))
-                && margin * MARGINS_PER_TILE <= len
-                && len + margin < whole.len;
-            let (skew, margin) = if has_seams { (0, margin) } else { (skew.unwrap_or(0), 0) };
-            self.grid.push(Cut::new(axis, whole.len, len, skew, margin));
-        }
+            let needs_margin = side == Some(0)
+                && dst_run < JOINED_RUN
+                && (skew.is_none() || self.axes[axis + 1..].iter().any(is_ragged));
+            match LINE.div_ceil(whole.strides[0] as usize) {
+                margin
+                    if needs_margin
+                        && margin * MARGINS_PER_TILE <= len
+                        && len + margin < whole.len =>
+                {
+                    Cut::new(axis, whole.len, len, 0, margin)
+                }
+                _ => Cut::new(axis, whole.len, len, skew.unwrap_or(0), 0),
+            }
+        };
+        // Prefetching goes along the source, and otherwise tiles follow the destination.
+        let order = self.order(usize::from(prefetches)).into_iter();
+        order.filter(|&axis| lens[axis] < self.axes[axis].len).map(cut).collect()
     }
 
     pub fn tiles(&self) -> usize {

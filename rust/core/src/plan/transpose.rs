@@ -118,7 +118,10 @@ fn with_lanes(
     let far = [&columns, &rows].map(|table| table[1].abs_diff(table[0]) > DISTANT);
     let width = if crowded {
         usize::from(size >= 4 && !narrow) * LINE / size
-    } else if size == 3 || far == [true, false] {
+    } else if size == 3 {
+        // That kernel prefetches its columns, so it is the rows that need long runs.
+        cached(&columns, WIDEST_STRIP / 2)
+    } else if far == [true, false] {
         // The columns come from further away than the rows go, so their runs matter more.
         cached(&columns, (LINE / size).max(32))
     } else {

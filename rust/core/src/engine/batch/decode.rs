@@ -20,7 +20,7 @@ pub(in crate::engine) fn decode(operands: &[Operand], isa: Isa, remember: Rememb
     let target = Target { dst, factors: operands[2..].try_into().ok() };
     let (layout, last) = (dst.layout, dst.layout.ndim() - 1);
     let load = match remember {
-        Remember::Piece { streams } => Load { streams, ..Load::SMALL },
+        Remember::Piece(caching) => Load { caching, ..Load::SMALL },
         // Decoding costs about as much as reading the floats would.
         _ => Load::new(layout.nbytes().saturating_add(layout.size().saturating_mul(4)), 0)?,
     };
@@ -36,25 +36,28 @@ pub(in crate::engine) fn decode(operands: &[Operand], isa: Isa, remember: Rememb
     let room = if is_direct { load.direct_chunk() } else { 2 * NEAR_CHUNK };
     let (grid, floats) =
         (Grid::new([&written, &read], src.layout.block_size(), room / 4), DType::of::<f32>());
-    load.share(&grid, |chunks| {
-        let runner = &mut Runner::new(isa);
-        let stage =
-            (!is_direct).then(|| Stage::new(&floats, &grid.lens, &read.order)).transpose()?;
-        for chunk in chunks {
-            let src = Operand { layout: &src.layout.cut(&chunk.starts, &chunk.lens), ..src };
-            target.cut(&chunk, |target| match &stage {
-                Some(stage) => stage.with(&chunk.lens, |staged| {
-                    rows(staged, src, false, runner);
-                    target.write(staged, load.pieces())
-                }),
-                None => {
-                    rows(target.dst, src, load.streams, runner);
-                    Ok(())
-                }
-            })?;
-        }
-        Ok(())
-    })
+    let fill = |load: Load| {
+        load.share(&grid, |chunks| {
+            let runner = &mut Runner::new(isa);
+            let stage =
+                (!is_direct).then(|| Stage::new(&floats, &grid.lens, &read.order)).transpose()?;
+            for chunk in chunks {
+                let src = Operand { layout: &src.layout.cut(&chunk.starts, &chunk.lens), ..src };
+                target.cut(&chunk, |target| match &stage {
+                    Some(stage) => stage.with(&chunk.lens, |staged| {
+                        rows(staged, src, false, runner);
+                        target.write(staged, load.pieces())
+                    }),
+                    None => {
+                        rows(target.dst, src, load.streams(), runner);
+                        Ok(())
+                    }
+                })?;
+            }
+            Ok(())
+        })
+    };
+    if let Remember::Piece(_) = remember { fill(load) } else { load.timed([dst, src], fill) }
 }
 
 /// The values along `dst`'s last axis follow each other.

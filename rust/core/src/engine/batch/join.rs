@@ -14,7 +14,7 @@ use crate::{
     error::Result,
     layout::{Dims, Layout},
     plan::{
-        self, Axis, Chunk, Effort, Grid, Kernel, LANE, Seams, Side,
+        self, Axis, Caching, Chunk, Effort, Grid, Kernel, LANE, Seams, Side,
         tuning::{INTERLEAVED, JOINED_RUN, NEAR_CHUNK, OWN_COPY, SMALL_BATCH},
     },
     raw::{
@@ -44,7 +44,7 @@ pub(crate) struct Join<'a, M> {
 struct Duty<'a> {
     pieces: bool,
     padding: Option<Operand<'a>>,
-    streams: bool,
+    caching: Caching,
 }
 
 /// A plain piece and its padding, planned once for all the neighbours that lie alike.
@@ -83,7 +83,7 @@ impl Filler {
 impl<M: Members> Join<'_, M> {
     pub fn run(&self, target: Target) -> Result<()> {
         let (layout, axis, isa) = (target.dst.layout, self.axis, Isa::chosen()?);
-        let duty = |streams| Duty { pieces: true, padding: self.padding, streams };
+        let duty = |caching| Duty { pieces: true, padding: self.padding, caching };
         let (bytes, count) = (layout.nbytes(), self.edges.len() - 1);
         if bytes == 0 {
             return Ok(());
@@ -91,7 +91,7 @@ impl<M: Members> Join<'_, M> {
             return self.place(
                 target,
                 &Chunk::whole(layout.shape()),
-                duty(false),
+                duty(Caching::OnDemand),
                 &mut Runner::new(isa),
             );
         }
@@ -127,20 +127,24 @@ impl<M: Members> Join<'_, M> {
             read.order.retain(|&mut i| i != axis);
             read.order.push(axis);
         }
-        load.share(&grid, |chunks| {
-            let runner = &mut Runner::new(isa);
-            let stage =
-                staged.map(|dtype| Stage::new(dtype, &grid.lens, &read.order)).transpose()?;
-            for chunk in chunks {
-                target.cut(&chunk, |target| match &stage {
-                    None => self.place(target, &chunk, duty(load.streams && !shares_lines), runner),
-                    Some(stage) => stage.with(&chunk.lens, |staged| {
-                        self.stage(target, &chunk, staged, load, runner)
-                    }),
-                })?;
-            }
-            Ok(())
-        })
+        let fill = |load: Load| {
+            load.share(&grid, |chunks| {
+                let caching = if shares_lines { Caching::OnDemand } else { load.caching };
+                let runner = &mut Runner::new(isa);
+                let stage =
+                    staged.map(|dtype| Stage::new(dtype, &grid.lens, &read.order)).transpose()?;
+                for chunk in chunks {
+                    target.cut(&chunk, |target| match &stage {
+                        None => self.place(target, &chunk, duty(caching), runner),
+                        Some(stage) => stage.with(&chunk.lens, |staged| {
+                            self.stage(target, &chunk, staged, load, runner)
+                        }),
+                    })?;
+                }
+                Ok(())
+            })
+        };
+        load.timed([target.dst, typical], fill)
     }
 
     fn stage(
@@ -154,8 +158,11 @@ impl<M: Members> Join<'_, M> {
         // The padding is neither cast nor scaled, so it can be staged only if nothing is.
         let is_early = target.takes_plainly(staged.dtype);
         let late = self.padding.filter(|_| !is_early);
-        let duty =
-            Duty { pieces: true, padding: self.padding.filter(|_| is_early), streams: false };
+        let duty = Duty {
+            pieces: true,
+            padding: self.padding.filter(|_| is_early),
+            caching: Caching::OnDemand,
+        };
         self.place(staged.into(), chunk, duty, runner)?;
         target.write(staged, if late.is_some() { Load::SMALL } else { load }.pieces())?;
         match late {
@@ -176,7 +183,7 @@ impl<M: Members> Join<'_, M> {
         let (mut known, mut passes) = ((std::ptr::null::<Layout>(), 0), Passes::default());
         let (mut run, mut is_planned) = (None, false);
         let mut filler = Filler::default();
-        let streams = duty.streams && runner.caps().streams;
+        let streams = duty.caching == Caching::Streamed && runner.caps().streams;
         let first = edges.partition_point(|&edge| edge <= low) - 1;
         for (number, ends) in
             edges.windows(2).enumerate().skip(first).take_while(|(_, ends)| ends[0] < high)
@@ -307,7 +314,7 @@ impl<M: Members> Join<'_, M> {
                 Effort::Hasty,
             ) {
                 if let Kernel::Move(size @ JOINED_RUN..) = pass.kernel
-                    && duty.streams
+                    && duty.caching == Caching::Streamed
                     && runner.caps().streams
                 {
                     pass.kernel = Kernel::Stream(size, Seams::default());
@@ -339,7 +346,7 @@ impl<M: Members> Join<'_, M> {
         slot: Range<usize>,
         duty: Duty,
     ) -> Result<()> {
-        let remember = Remember::Piece { streams: duty.streams };
+        let remember = Remember::Piece(duty.caching);
         let mut piece = self.piece(chunk, src.layout, slot.len());
         piece.starts[self.axis] = skipped;
         let in_slot = |mut part: Chunk| {

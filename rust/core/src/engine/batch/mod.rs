@@ -16,14 +16,14 @@ pub(crate) use join::{Join, Members};
 pub(crate) use pad::pad;
 pub(crate) use pick::Picks;
 
-use super::{Operand, Remember, by_fields, deal, threads};
+use super::{Operand, Remember, by_fields, deal, threads, trials, worker};
 use crate::{
     dtype::DType,
     error::Result,
     layout::{Dims, Layout},
     plan::{
-        Axis, Chunk, Grid, LINE,
-        tuning::{CHUNKS_PER_THREAD, DIRECT_CHUNK, NEAR_CHUNK, caches},
+        Axis, Caching, Chunk, Grid, LINE,
+        tuning::{CHUNKS_PER_THREAD, DIRECT_CHUNK, NEAR_CHUNK},
     },
     raw::{Region, kernel::Cursor},
 };
@@ -95,17 +95,32 @@ impl Target<'_> {
 #[derive(Clone, Copy)]
 struct Load {
     threads: usize,
-    streams: bool,
+    caching: Caching,
     traffic: usize,
 }
 
 impl Load {
-    const SMALL: Self = Self { threads: 1, streams: false, traffic: 0 };
+    const SMALL: Self = Self { threads: 1, caching: Caching::OnDemand, traffic: 0 };
 
     /// For `traffic` bytes read and written, and `pieces` that each cost about a few cache lines.
     fn new(traffic: usize, pieces: usize) -> Result<Self> {
         let threads = threads::worth((traffic / 2).saturating_add(pieces.saturating_mul(LINE)))?;
-        Ok(Self { threads, streams: traffic >= caches::stream_from(), traffic })
+        Ok(Self { threads, traffic, ..Self::SMALL })
+    }
+
+    /// Has `work` fill `dst` from sources that lie like `src`, with the caching that is quickest.
+    fn timed(self, [dst, src]: [Operand; 2], work: impl FnOnce(Self) -> Result<()>) -> Result<()> {
+        worker::prepare_thread()?;
+        let geometry = || {
+            let sides = [dst, src].map(|side| (side.layout.strides(), side.dtype.key()));
+            (dst.layout.shape(), sides, self.threads)
+        };
+        let guess = || trials::guess(self.traffic, || false);
+        trials::quickest(self.traffic, geometry, guess, |caching| work(Self { caching, ..self }))
+    }
+
+    fn streams(self) -> bool {
+        self.caching == Caching::Streamed
     }
 
     /// The bytes in a chunk that is written directly.
@@ -119,7 +134,7 @@ impl Load {
     }
 
     fn pieces(self) -> Remember {
-        Remember::Piece { streams: self.streams }
+        Remember::Piece(self.caching)
     }
 
     /// Gives each thread the chunks that it is dealt.

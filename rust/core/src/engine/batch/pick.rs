@@ -89,8 +89,10 @@ impl Picks<'_> {
 
         let picked_bytes = row_bytes.saturating_mul(self.positions.len());
         let mut load = Load::new(bytes.saturating_add(picked_bytes), picked_bytes / own)?;
-        if self.scatters && self.repeats {
-            (load.threads, load.streams) = (1, false);
+        // The last of the writes to a row must be the one that stays.
+        let is_ordered = self.scatters && self.repeats;
+        if is_ordered {
+            load.threads = 1;
         }
         let sides =
             [layout, theirs].map(|of| Side::new(of.itemsize(), layout.shape(), of.strides()));
@@ -103,24 +105,27 @@ impl Picks<'_> {
         let widest =
             sides[0].itemsize.max(sides[1].itemsize).max(4 * block * usize::from(!is_plain));
         let grid = Grid::new([&sides[0], &sides[1]], block, room * block / widest);
-        load.share(&grid, |chunks| {
-            let runner = &mut Runner::new(isa);
-            let stage = || Stage::new(self.picked.dtype, &grid.lens, &sides[1].order);
-            let stage = (!is_direct && !by_rows).then(stage).transpose()?;
-            for chunk in chunks {
-                dense.cut(&chunk, |dense| match &stage {
-                    Some(stage) => stage.with(&chunk.lens, |staged| {
-                        self.stage(dense, &chunk, staged, load, runner)
-                    }),
-                    None if by_rows => self.by_rows(dense, &chunk, load),
-                    None => {
-                        self.direct(dense.dst, &chunk, load.streams, runner);
-                        Ok(())
-                    }
-                })?;
-            }
-            Ok(())
-        })
+        let fill = |load: Load| {
+            load.share(&grid, |chunks| {
+                let runner = &mut Runner::new(isa);
+                let stage = || Stage::new(self.picked.dtype, &grid.lens, &sides[1].order);
+                let stage = (!is_direct && !by_rows).then(stage).transpose()?;
+                for chunk in chunks {
+                    dense.cut(&chunk, |dense| match &stage {
+                        Some(stage) => stage.with(&chunk.lens, |staged| {
+                            self.stage(dense, &chunk, staged, load, runner)
+                        }),
+                        None if by_rows => self.by_rows(dense, &chunk, load),
+                        None => {
+                            self.direct(dense.dst, &chunk, load.streams(), runner);
+                            Ok(())
+                        }
+                    })?;
+                }
+                Ok(())
+            })
+        };
+        if is_ordered { fill(load) } else { load.timed([dense.dst, self.picked], fill) }
     }
 
     /// The picked rows as one layout, if the positions are evenly spaced.
@@ -165,7 +170,7 @@ impl Picks<'_> {
     ) -> Result<()> {
         if self.scatters {
             Target::from(staged).write(dense.dst, Load::SMALL.pieces())?;
-            self.direct(staged, chunk, load.streams, runner);
+            self.direct(staged, chunk, load.streams(), runner);
             return Ok(());
         }
         self.direct(staged, chunk, false, runner);

@@ -63,7 +63,7 @@ impl Compiler<'_> {
         let (from, to, count) =
             (src.format.scalar, dst.format.scalar, self.lens[..inner].iter().product());
         let outer = normalise(self.axes(dst, src).drain(inner..), &mut [0; 2]);
-        let streams = self.job.streams && dst.buffer == Buffer::Operand(0);
+        let streams = self.streams && dst.buffer == Buffer::Operand(0);
         let kernel = Kernel::Convert(Convert {
             from,
             to,
@@ -91,7 +91,7 @@ impl Compiler<'_> {
 
     /// The tile cast to a smaller type along the source's own rows, so that less is rearranged.
     fn narrowed(&mut self, src: &Stage, to: Scalar) -> Option<Stage> {
-        let (from, order) = (src.format.scalar, self.job.source_order());
+        let (from, order) = (src.format.scalar, self.job.order(1));
         let row = *order.first()?;
         let count = self.lens[row];
         let has_rows = src.strides[row] == from.size() as isize && count >= LONG_ROW;
@@ -127,7 +127,7 @@ impl Compiler<'_> {
             self.job.has_factors && work == Scalar::F32 && matches!(to, Scalar::F16 | Scalar::Bf16);
         // That kernel streams by itself, so that its arithmetic hides the wait for memory.
         let streams_itself = narrows && self.has_whole_lines(dst);
-        let in_place = (!self.job.streams || streams_itself) && self.has_rows(dst);
+        let in_place = (!self.streams || streams_itself) && self.has_rows(dst);
         let last = if in_place { dst.clone() } else { self.dense(to) };
         if self.job.has_factors {
             if !Convert::scales_directly(src.format.scalar, work) {

@@ -86,7 +86,7 @@ impl Compiler<'_> {
     /// Orders of the axes that may be easy to reach from the source, and easy to leave.
     fn waypoints<'s>(&self, src: &'s Stage) -> Vec<(Dims<usize>, Option<&'s Stage>)> {
         // A source with steps or reversed channels can be transposed once it has been packed.
-        let source_order = self.job.source_order();
+        let source_order = self.job.order(1);
         let mut all = vec![(source_order.clone(), Some(src))];
         if self.job.effort == Effort::Hasty {
             return all;

@@ -2,13 +2,17 @@
 
 mod cast;
 mod detour;
+mod prefetch;
+
+use prefetch::Prefetch;
+pub(super) use prefetch::Runs;
 
 use super::{
-    Axes, Axis, Job, Kernel, LANE, LINE, Pass, Seams, Tile, Walk,
+    Axes, Axis, Caching, Job, Kernel, LANE, LINE, Pass, Seams, Tile, Walk,
     choose::{Passes, fold},
     job::{Format, byte_axes},
-    permute, spread,
-    tuning::{ALIASED, JOINED_RUN, MAX_FETCHED_LINES},
+    permute,
+    tuning::{ALIASED, JOINED_RUN},
 };
 use crate::{dtype::Scalar, layout::Dims};
 
@@ -40,8 +44,7 @@ pub(crate) struct Step<P> {
 #[derive(Debug)]
 pub(crate) struct Program<P = Pass> {
     pub steps: Vec<Step<P>>,
-    /// The source's cache lines, to be fetched a tile ahead where the hardware cannot guess them.
-    pub lines: Vec<isize>,
+    pub prefetch: Prefetch,
     /// The bytes that the steps write, apart from one that is put off. It paces the background.
     pub work: usize,
     /// Set if the last step streams out of scratch. That step is then put off, to run in the
@@ -70,10 +73,10 @@ impl Program {
             factors,
             reusable,
         };
-        let Self { steps, lines, work, double_buffer, scratch } = self;
+        let Self { steps, prefetch, work, double_buffer, scratch } = self;
         Program {
             steps: steps.into_iter().map(step).collect(),
-            lines,
+            prefetch,
             work,
             double_buffer,
             scratch,
@@ -93,6 +96,7 @@ struct Compiler<'a> {
     job: &'a Job,
     lens: Dims<usize>,
     seams: Seams,
+    streams: bool,
     program: Program,
     /// The operand that the steps now being added depend on, if only one.
     reading: Option<usize>,
@@ -101,27 +105,28 @@ struct Compiler<'a> {
 impl Job {
     /// The program for tiles of this one's kind.
     pub fn program(&self, tile: Tile) -> Program {
-        self.compile(&self.lens(tile), self.seams(tile))
+        self.compile(&self.lens(tile), self.seams(tile), self.caching)
     }
 
-    pub(super) fn compile(&self, lens: &[usize], seams: Seams) -> Program {
+    pub(super) fn compile(&self, lens: &[usize], seams: Seams, caching: Caching) -> Program {
         let program = Program {
             steps: Vec::new(),
-            lines: Vec::new(),
+            prefetch: Prefetch::default(),
             work: 0,
             double_buffer: None,
             scratch: 0,
         };
+        let streams = caching == Caching::Streamed;
         let mut compiler =
-            Compiler { job: self, lens: lens.into(), seams, program, reading: Some(1) };
+            Compiler { job: self, lens: lens.into(), seams, streams, program, reading: Some(1) };
         let (dst, src) = (compiler.operand(0), compiler.operand(1));
         if self.converts() {
-            compiler.convert_tile(&dst, src.clone());
+            compiler.convert_tile(&dst, src);
         } else {
             compiler.write_out(&dst, &src, true);
         }
-        if self.fetches {
-            compiler.program.lines = compiler.lines(&src);
+        if caching != Caching::OnDemand {
+            compiler.program.prefetch = Prefetch::new(Runs::of(self, lens));
         }
         compiler.program
     }
@@ -147,7 +152,7 @@ impl Compiler<'_> {
         for &i in order.iter().filter(|&&i| self.lens[i] > 1) {
             if let Some(like) = like {
                 let there = like.strides[i].unsigned_abs();
-                let may_break = like.buffer == Buffer::Operand(1) || !self.job.streams;
+                let may_break = like.buffer == Buffer::Operand(1) || !self.streams;
                 if stride >= 4 * LINE
                     && (continues != Some(there) || may_break && stride.is_multiple_of(16 * LINE))
                 {
@@ -160,7 +165,7 @@ impl Compiler<'_> {
         }
         let buffer = Buffer::Scratch(self.program.scratch);
         self.program.scratch += (stride.div_ceil(LINE) | 1) * LINE;
-        self.program.scratch += if self.job.streams { ALIASED } else { 0 };
+        self.program.scratch += if self.streams { ALIASED } else { 0 };
         Stage { buffer, strides, format: Format { scalar, swapped: false } }
     }
 
@@ -228,7 +233,7 @@ impl Compiler<'_> {
     /// Copies the tile to the destination, past the cache if the job calls for it. Unless it
     /// `reorders`, `src` has its bytes in the destination's order already.
     fn write_out(&mut self, dst: &Stage, src: &Stage, reorders: bool) {
-        if !self.job.streams {
+        if !self.streams {
             return self.rearrange(dst, src);
         }
         let runs = |this: &Self, src: &Stage| {
@@ -254,29 +259,5 @@ impl Compiler<'_> {
                 .filter(|step| step.dst == src.buffer)
                 .for_each(|step| step.reusable = None);
         }
-    }
-
-    /// An offset in each cache line that the tile reads, or nothing if it reads them sparsely.
-    fn lines(&self, src: &Stage) -> Vec<isize> {
-        let (mut low, mut run, mut outer) = (0, src.format.scalar.size(), Dims::new());
-        for i in self.job.source_order().into_iter().filter(|&i| src.strides[i] != 0) {
-            let (len, stride) = (self.lens[i], src.strides[i]);
-            if outer.is_empty() && stride.unsigned_abs() <= run + LINE {
-                low += stride.min(0) * (len - 1) as isize;
-                run += stride.unsigned_abs() * (len - 1);
-            } else {
-                outer.push((len, stride));
-            }
-        }
-        // Long runs of whole lines were cut so that the first starts on one.
-        let is_ragged = |bytes: usize| !bytes.is_multiple_of(LINE);
-        let straddles = run < 4 * LINE
-            || is_ragged(run)
-            || outer.iter().any(|&(len, stride)| len > 1 && is_ragged(stride.unsigned_abs()));
-        outer.insert(0, (run.div_ceil(LINE) + usize::from(straddles), LINE as isize));
-        if outer.iter().map(|&(len, _)| len).product::<usize>() > MAX_FETCHED_LINES {
-            return Vec::new();
-        }
-        spread::<_, [_; 0]>(low, outer.into_iter()).into_vec()
     }
 }

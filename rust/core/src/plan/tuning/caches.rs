@@ -1,4 +1,5 @@
-//! What follows from the sizes of this CPU's caches.
+//! What follows from the size of the first-level cache. The last level's says too little to go by:
+//! see `engine::trials`.
 //!
 //! A line's address picks one of the first-level cache's sets, and a set has a few ways. Lines that
 //! are a large power of two apart fall in the same sets, and evict each other while the rest of the
@@ -11,37 +12,18 @@ use super::LINE;
 /// The sets of every x86 CPU. Where there are more, this only underrates what fits.
 const SETS: usize = 64;
 
-/// Bytes, until the CPU's own sizes are known.
+/// Bytes, until the CPU's own size is known.
 static FIRST_LEVEL: AtomicUsize = AtomicUsize::new(32 << 10);
-static LAST_LEVEL: AtomicUsize = AtomicUsize::new(32 << 20);
 
-/// Takes the bytes of the first-level data cache and of the last level, where they are known.
-///
-/// A virtual machine may report a cache that a hundred other cores share, so both are kept within
-/// the range that the rules below make sense for.
-pub(crate) fn set([first, last]: [Option<usize>; 2]) {
-    first.inspect(|&bytes| FIRST_LEVEL.store(bytes.clamp(32 << 10, 48 << 10), Relaxed));
-    last.inspect(|&bytes| LAST_LEVEL.store(bytes.clamp(8 << 20, 64 << 20), Relaxed));
+/// Takes the bytes of the first-level data cache, within the range that the rules below suit.
+pub(crate) fn set(bytes: usize) {
+    FIRST_LEVEL.store(bytes.clamp(32 << 10, 48 << 10), Relaxed);
 }
 
 /// Bytes in a tile that is read along its length: the largest power of two that the first level
 /// holds.
 pub(crate) fn tile() -> usize {
     1 << FIRST_LEVEL.load(Relaxed).ilog2()
-}
-
-/// Bytes. A larger source is unlikely to be in any cache, since the destination and the rest of the
-/// program need their share.
-#[inline]
-pub(crate) fn far() -> usize {
-    LAST_LEVEL.load(Relaxed) / 8 * 3
-}
-
-/// Bytes, read and written, from which the output would not stay in the cache anyway, and is
-/// streamed past it.
-#[inline]
-pub(crate) fn stream_from() -> usize {
-    LAST_LEVEL.load(Relaxed) / 8 * 11
 }
 
 /// Lines in each set.

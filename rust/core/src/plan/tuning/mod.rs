@@ -3,6 +3,8 @@
 //! They were fitted on AMD's Zen 3, 4 and 5, with `benches/sweep.py`. Those that follow from the
 //! size of a cache are in [`caches`], and the cost model that ranks kernels is in [`costs`].
 
+use std::ops::Range;
+
 pub(crate) mod caches;
 pub(super) mod costs;
 
@@ -67,11 +69,43 @@ pub(crate) const MAX_HAND: usize = 256;
 /// Such hands in each thread's share, so that a late thread can still take some over.
 pub(crate) const HANDS: usize = 16;
 
+// Caching. Sizes are of the bytes that a whole copy or batch reads and writes.
+
+/// Copies that get trials. A smaller one fits a core's own caches, and a larger one fits none.
+pub(crate) const TRIED: Range<usize> = (1 << 20)..(128 << 20);
+
+/// Until a trial knows better, a copy is prefetched from this size. It is streamed from the first of
+/// the next if its runs are short, and otherwise from the second.
+pub(crate) const PREFETCH_FROM: usize = 4 << 20;
+pub(crate) const STREAM_FROM: [usize; 2] = [24 << 20, 44 << 20];
+
+/// Runs of the source that the hardware prefetches at once.
+pub(super) const FOLLOWED_RUNS: usize = 16;
+
+/// Copies of a geometry before its first trial. Fewer would not repay it.
+pub(crate) const COPIES_BEFORE_TRIAL: u32 = 5;
+
+/// Copies that each way gets in a trial. The first makes its plan and fills the cache.
+pub(crate) const TRIAL_COPIES: u32 = 3;
+
+/// The pause after a trial, as a multiple of the time that it lost: at first or while times are
+/// changing, and at most.
+pub(crate) const PATIENCE: [u32; 2] = [8, 64];
+
+/// Geometries whose trials a thread remembers.
+pub(crate) const TRIALS_KEPT: usize = 32;
+
 // Tiles.
 
 /// Bytes in a tile that cuts across the runs of both sides. It is larger than the first-level
 /// cache, to keep those runs long. Larger ones gained nothing: the second level's bandwidth binds.
 pub(super) const CROSSING_TILE: usize = 64 << 10;
+
+/// Bytes in the runs of a prefetched tile, in the destination and the source, and the fewest in all
+/// of it. It is a thin band, so that lines are used soon after they arrive: AMD's CPUs prefetch into
+/// the first-level cache, whichever is asked for.
+pub(super) const BAND_RUNS: [usize; 2] = [8 * LINE, 2 * LINE];
+pub(super) const BAND: usize = 16 << 10;
 
 /// Bytes, at most, in a tile that a single pass copies, and that so need not fit a cache.
 pub(super) const ONE_PASS_TILE: usize = 256 << 10;

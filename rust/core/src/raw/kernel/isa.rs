@@ -118,7 +118,9 @@ impl Isa {
             let known = WIDTHS.map(|(name, _)| name).join(", ");
             bail!(Layout, "STRIDEVIEW_SIMD is '{name}'; it must be one of {known}");
         };
-        tuning::caches::set(sys::cache_bytes());
+        if let Some(bytes) = sys::cache_bytes() {
+            tuning::caches::set(bytes);
+        }
         CHOSEN.store(best.0 as usize, Relaxed);
         Ok(best)
     }

@@ -148,18 +148,21 @@ impl Checked<'_> {
             let [mut dense, row] = ends;
             let picked =
                 |at: usize| row.wrapping_offset((at as isize).wrapping_mul(axis.strides[1]));
-            let mut step = |at: usize| {
-                if at < axis.len {
-                    if SCATTERS { item(picked(at), dense) } else { item(dense, picked(at)) }
-                }
-                dense = dense.wrapping_offset(axis.strides[0]);
-            };
+            // A closure might not be inlined, and would then lack the instruction set.
+            macro_rules! step {
+                ($at:ident) => {
+                    if $at < axis.len {
+                        if SCATTERS { item(picked($at), dense) } else { item(dense, picked($at)) }
+                    }
+                    dense = dense.wrapping_offset(axis.strides[0]);
+                };
+            }
             for (&at, &next) in fetching.iter().zip(upcoming) {
                 fetch(picked(next).wrapping_offset(ahead));
-                step(at);
+                step!(at);
             }
             for &at in rest {
-                step(at);
+                step!(at);
             }
             ends = [0, 1].map(|side| ends[side].wrapping_offset(rows.strides[side]));
         }

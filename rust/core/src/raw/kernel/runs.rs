@@ -138,6 +138,10 @@ pub(super) unsafe fn long(dst: *mut u8, src: *const u8, size: usize) {
 pub(super) unsafe fn stream_run<V: Vector>(dst: *mut u8, src: *const u8, size: usize) {
     let head = (dst.addr().wrapping_neg() % LINE).min(size);
     let tail = size - (size - head) % LINE;
+    // A plain store that misses the cache holds up those after it.
+    if tail < size {
+        vector::prefetch::<1>(dst.wrapping_add(tail));
+    }
     // SAFETY: the head, the lines and the tail divide the `size` valid bytes between them, and
     // the lines are aligned in the destination.
     unsafe {

@@ -112,21 +112,23 @@ unsafe fn for_bricks<V: Vector, const SIZE: usize>(
     while first < columns.len() {
         let end = columns.len().min(first + matrix.strip.max(1) * width);
         for row in (0..rows.len().div_ceil(height)).map(|i| last_row.min(i * height)) {
+            let (src, rows) = (src.wrapping_add(row * SIZE), &rows[row..][..height]);
+            let loads = row >= 2 && row + 2 <= last_row;
             let mut column = first;
             loop {
                 let at = column.min(last_column);
-                let (dst, src) = (dst.wrapping_add(at * SIZE), src.wrapping_add(row * SIZE));
-                let room =
-                    Room { loads: row >= 2 && row + 2 <= last_row, stores: at + 3 <= last_column };
-                brick(dst, src, &columns[at..][..width], &rows[row..][..height], room);
-                if !idle {
-                    // SAFETY: the caller has the instruction set, and will fence.
-                    unsafe { background.advance::<V>(width * height * SIZE) };
-                }
+                let room = Room { loads, stores: at + 3 <= last_column };
+                // SAFETY: `at` is at most `last_column`, so a brick's columns follow it.
+                let columns = unsafe { columns.get_unchecked(at..at + width) };
+                brick(dst.wrapping_add(at * SIZE), src, columns, rows, room);
                 column += width;
                 if column >= end {
                     break;
                 }
+            }
+            if !idle {
+                // SAFETY: the caller has the instruction set, and will fence.
+                unsafe { background.advance::<V>((end - first) * height * SIZE) };
             }
         }
         first = end;

@@ -28,17 +28,11 @@ pub(crate) fn advise_huge_pages(start: *mut u8, len: usize) {
     unsafe { libc::madvise(start, len, libc::MADV_HUGEPAGE) };
 }
 
-/// The sizes of the first-level data cache and of the last level, where the kernel knows them.
-pub(crate) fn cache_bytes() -> [Option<usize>; 2] {
+/// The size of the first-level data cache.
+pub(crate) fn cache_bytes() -> Option<usize> {
     // The kernel lists caches by level, with data before instructions.
-    let size = |index: usize| {
-        let path = format!("/sys/devices/system/cpu/cpu0/cache/index{index}/size");
-        Some(
-            std::fs::read_to_string(path).ok()?.trim().strip_suffix('K')?.parse::<usize>().ok()?
-                << 10,
-        )
-    };
-    [size(0), size(3)]
+    let size = std::fs::read_to_string("/sys/devices/system/cpu/cpu0/cache/index0/size").ok()?;
+    Some(size.trim().strip_suffix('K')?.parse::<usize>().ok()? << 10)
 }
 
 /// The addresses of this thread's stack.

@@ -12,8 +12,8 @@ use std::{
     time::Duration,
 };
 
-/// The sizes of the first-level data cache and of the last level.
-pub(crate) fn cache_bytes() -> [Option<usize>; 2] {
+/// The size of the first-level data cache.
+pub(crate) fn cache_bytes() -> Option<usize> {
     let size = |name: &CStr| {
         // Some are of 32 bits, which on these little-endian machines fill the low half.
         let (mut value, mut len) = (0_u64, size_of::<u64>());
@@ -22,11 +22,8 @@ pub(crate) fn cache_bytes() -> [Option<usize>; 2] {
         let result = unsafe { libc::sysctlbyname(name, into, &mut len, ptr::null_mut(), 0) };
         (result == 0 && value > 0).then_some(value as usize)
     };
-    // Level 0 is the fastest sort of core. Apple's own processors report no third cache.
-    [
-        size(c"hw.perflevel0.l1dcachesize").or_else(|| size(c"hw.l1dcachesize")),
-        size(c"hw.l3cachesize").or_else(|| size(c"hw.perflevel0.l2cachesize")),
-    ]
+    // Level 0 is the fastest sort of core.
+    size(c"hw.perflevel0.l1dcachesize").or_else(|| size(c"hw.l1dcachesize"))
 }
 
 /// The addresses of this thread's stack.

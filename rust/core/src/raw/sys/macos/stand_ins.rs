@@ -7,8 +7,8 @@ use std::{
 
 use rustix::fs::{FallocateFlags, fallocate};
 
-pub(crate) fn cache_bytes() -> [Option<usize>; 2] {
-    [None; 2]
+pub(crate) fn cache_bytes() -> Option<usize> {
+    None
 }
 
 pub(crate) fn stack_bounds() -> Option<Range<usize>> {

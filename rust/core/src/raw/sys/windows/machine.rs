@@ -31,25 +31,20 @@ pub(crate) fn available_bytes() -> Option<u64> {
     Some(status.ullAvailPhys.min(status.ullAvailPageFile))
 }
 
-/// The sizes of the first-level data cache and of the last level.
-pub(crate) fn cache_bytes() -> [Option<usize>; 2] {
+/// The size of the first-level data cache.
+pub(crate) fn cache_bytes() -> Option<usize> {
     type Entry = SYSTEM_LOGICAL_PROCESSOR_INFORMATION;
     let mut len = 0;
     // SAFETY: with a length of zero, it only says what length it needs.
     unsafe { GetLogicalProcessorInformation(ptr::null_mut(), &mut len) };
     let mut all = vec![Entry::default(); (len as usize).div_ceil(size_of::<Entry>())];
     // SAFETY: the list has at least `len` bytes.
-    if check(unsafe { GetLogicalProcessorInformation(all.as_mut_ptr(), &mut len) }).is_err() {
-        return [None; 2];
-    }
-    let size = |level| {
-        let caches = all.iter().filter(|entry| entry.Relationship == RelationCache);
-        // SAFETY: the relationship says which member of the union it is.
-        let mut caches = caches.map(|entry| unsafe { entry.Anonymous.Cache });
-        let found = caches.find(|cache| cache.Level == level && cache.Type != CacheInstruction);
-        found.map(|cache| cache.Size as usize).filter(|&size| size > 0)
-    };
-    [size(1), size(3)]
+    check(unsafe { GetLogicalProcessorInformation(all.as_mut_ptr(), &mut len) }).ok()?;
+    let caches = all.iter().filter(|entry| entry.Relationship == RelationCache);
+    // SAFETY: the relationship says which member of the union it is.
+    let mut caches = caches.map(|entry| unsafe { entry.Anonymous.Cache });
+    let found = caches.find(|cache| cache.Level == 1 && cache.Type != CacheInstruction);
+    found.map(|cache| cache.Size as usize)
 }
 
 /// The addresses of this thread's stack.

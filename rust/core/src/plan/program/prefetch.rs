@@ -1,0 +1,75 @@
+//! Lists the cache lines of a tile's source, for the tile before it to prefetch.
+
+use crate::{
+    layout::Dims,
+    plan::{Job, LINE, spread, tuning::MAX_FETCHED_LINES},
+};
+
+#[derive(Debug, Default)]
+pub(crate) struct Prefetch {
+    /// An offset in each line. Those in which the runs start come last.
+    lines: Vec<isize>,
+    /// How many come before those.
+    inner: usize,
+    /// The bytes in a run, small gaps included.
+    run: usize,
+}
+
+/// How a tile's source lies in memory.
+pub(in crate::plan) struct Runs {
+    /// Where the first starts, and its bytes, small gaps included.
+    low: isize,
+    run: usize,
+    /// Whether the next tile along them lies above.
+    ascends: bool,
+    /// The lengths and strides of the axes that lead from run to run.
+    outer: Dims<(usize, isize)>,
+}
+
+impl Runs {
+    pub fn of(job: &Job, lens: &[usize]) -> Self {
+        let run = job.formats[1].scalar.size();
+        let mut runs = Self { low: 0, run, ascends: true, outer: Dims::new() };
+        for i in job.order(1).into_iter().filter(|&i| job.axes[i].strides[1] != 0) {
+            let (len, stride) = (lens[i], job.axes[i].strides[1]);
+            if runs.outer.is_empty() && stride.unsigned_abs() <= runs.run + LINE {
+                runs.low += stride.min(0) * (len - 1) as isize;
+                runs.run += stride.unsigned_abs() * (len - 1);
+                runs.ascends = stride > 0;
+            } else {
+                runs.outer.push((len, stride));
+            }
+        }
+        runs
+    }
+
+    pub fn count(&self) -> usize {
+        self.outer.iter().map(|&(len, _)| len).product()
+    }
+}
+
+impl Prefetch {
+    /// It is empty if the tile reads its lines too sparsely.
+    pub(super) fn new(runs: Runs) -> Self {
+        let (count, Runs { low, run, ascends, outer }) = (runs.count(), runs);
+        if count * (run.div_ceil(LINE) + 1) > MAX_FETCHED_LINES {
+            return Self::default();
+        }
+        // Counted back from a run's end, these reach all of its lines but perhaps the first.
+        let last = run as isize - 1;
+        let (first, start) =
+            if ascends { (low + last % LINE as isize, low) } else { (low, low + last) };
+        let along = [(run.div_ceil(LINE), LINE as isize)].into_iter().chain(outer.iter().copied());
+        let mut lines = spread::<_, [_; 0]>(first, along).into_vec();
+        let inner = lines.len();
+        lines.extend(spread::<_, [_; 0]>(start, outer.into_iter()));
+        Self { lines, inner, run }
+    }
+
+    /// The lines to prefetch for a tile that is `distance` bytes from this one in the source. If it
+    /// continues this one's runs, the lines in which it starts are in the cache already.
+    #[inline]
+    pub fn lines(&self, distance: usize) -> &[isize] {
+        if distance <= self.run + LINE { &self.lines[..self.inner] } else { &self.lines }
+    }
+}
