@@ -62,7 +62,7 @@ fuzz:
 bench: build .venv/demo.installed
 	$(BIN)/python benches/copies.py --chart docs/copies.svg
 	$(BIN)/python benches/copies.py --cold
-	$(BIN)/python benches/copies.py --others --no-peers
+	$(BIN)/python benches/cliffs.py --chart docs/cliffs.svg
 	$(BIN)/python benches/conversions.py
 	$(BIN)/python benches/batches.py
 	$(BIN)/python benches/streams.py

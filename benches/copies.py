@@ -1,4 +1,4 @@
-"""The 24 workloads beside a plain copy, NumPy, and whichever other peers are installed."""
+"""The layout changes of workloads.py beside a plain copy, NumPy, and whichever other peers are installed."""
 
 import argparse
 import os
@@ -91,7 +91,7 @@ def table(
 
 
 def draw(rows: dict[str, dict[str, float]], path: str) -> None:
-    figure, axes = method.pyplot().subplots(figsize=(8, 7), layout="constrained")
+    figure, axes = method.pyplot().subplots(figsize=(8, 10), layout="constrained")
     styles = {"NumPy": "s", "PyTorch": "^", "OpenCV": "D", "JAX": "v", "strideview": "o"}
     for name, marker in styles.items():
         points = [(row[name], y) for y, row in enumerate(rows.values()) if name in row]
@@ -116,13 +116,11 @@ def main() -> None:
     parser.add_argument(
         "--no-peers", action="store_true", help="time only strideview and the floor"
     )
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--cold", action="store_true", help="rotate through many buffers")
-    parser.add_argument("--others", action="store_true", help="other shapes of the same kinds")
     args = parser.parse_args()
-    workloads = OTHERS if args.others else WORKLOADS
     rows = table(
-        workloads, args.names, lambda w: measure(w, not args.no_peers, args.cold, args.rounds)
+        WORKLOADS + OTHERS, args.names, lambda w: measure(w, not args.no_peers, args.cold, args.rounds)
     )
     method.print_table("Cold" if args.cold else "Hot", rows)
     if args.chart:

@@ -45,12 +45,19 @@ def random_case(rng: np.random.Generator, nbytes: int, powers_of_two: bool) -> t
     return f"{dtype} {view.shape}, strides {view.strides}, start {start}", view
 
 
-def first_copy(call: Call) -> float:
-    """The call's best time when other copies have pushed its plan out of strideview's memory."""
-    others = [(sv.empty((n, 32), "u1"), sv.zeros((32, n), "u1").T) for n in range(33, 65)]
+@functools.cache
+def others(large: bool) -> list[tuple[sv.View, sv.View]]:
+    """More geometries than a thread remembers. Only large ones push out what trials have found."""
+    rows = 20_000 if large else 32
+    ends = [sv.zeros((64, rows), "u1") for _ in "ab"]
+    return [(ends[0][:n].reshape(rows, n), ends[1][:n].T) for n in range(33, 65)]
+
+
+def first_copy(call: Call, large: bool) -> float:
+    """The call's best time when other copies have made strideview forget its geometry."""
     best = math.inf
     for _ in range(5):
-        for pair in others:
+        for pair in others(large):
             sv.copyto(*pair)
         start = time.perf_counter()
         call()
@@ -89,10 +96,7 @@ def measure(view: Any) -> dict[str, float]:
         times = method.race(floors, 5, 0.001, 0)
         time.sleep(0.02)
         times |= method.race(alone | calls, 30, 0.0007, 0)
-    # A plan for a larger copy is never kept.
-    times["first"] = (
-        first_copy(calls["strideview"]) if out.nbytes <= 12 << 20 else times["strideview"]
-    )
+    times["first"] = first_copy(calls["strideview"], out.nbytes >= 1 << 19)
     return method.over_floor(times)
 
 
