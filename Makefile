@@ -1,8 +1,9 @@
 # Each target sets up what it needs in .venv. Only Rust, Python 3.11 or later and make come first.
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: build test test-interop test-cuda lint ptx demo soak fuzz bench bench-cuda bench-rust
+.PHONY: build test test-rust test-folder test-interop test-cuda lint ptx demo soak fuzz bench bench-cuda bench-rust
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
@@ -17,14 +18,19 @@ $(BIN)/pip:
 build: .venv/test.installed
 	. $(BIN)/activate && maturin develop --release --locked
 
-test: build
+test-rust:
 	cargo test --locked --all-features -p strideview -p strideview-model
-	$(BIN)/pytest --ignore tests/interop
-	STRIDEVIEW_SHARED_DIR=set $(BIN)/pytest $(patsubst %,tests/test_%.py,arenas items names processes streams)
+
+test: build test-rust
+	$(PYTEST) --ignore tests/interop
+
+# Shared memory in a folder, as containers have it.
+test-folder: build
+	STRIDEVIEW_SHARED_DIR=set $(PYTEST) $(patsubst %,tests/test_%.py,arenas items names processes streams)
 
 # Against the real PyTorch, JAX, PyAV, Dask, Ray and others: several GB.
 test-interop: build .venv/interop.installed
-	$(BIN)/pytest tests/interop
+	$(PYTEST) tests/interop
 
 # On a machine with a GPU. Elsewhere, make test runs the same tests on a mock driver.
 test-cuda: build .venv/cuda.installed

@@ -1,4 +1,4 @@
-"""The layout changes of workloads.py beside a plain copy, NumPy, and whichever other peers are installed."""
+"""The workloads beside a plain copy, NumPy, and whichever other peers are installed."""
 
 import argparse
 import os
@@ -119,8 +119,11 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--cold", action="store_true", help="rotate through many buffers")
     args = parser.parse_args()
+    workloads = WORKLOADS + OTHERS
     rows = table(
-        WORKLOADS + OTHERS, args.names, lambda w: measure(w, not args.no_peers, args.cold, args.rounds)
+        workloads,
+        args.names,
+        lambda w: measure(w, not args.no_peers, args.cold, args.rounds),
     )
     method.print_table("Cold" if args.cold else "Hot", rows)
     if args.chart:

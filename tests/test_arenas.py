@@ -200,6 +200,7 @@ def test_many_blocks_cost_few_descriptors():
 
 
 @pytest.mark.skipif(IN_FOLDER, reason="a page that has been written to the disk faults again")
+@pytest.mark.memory
 def test_a_steady_stream_costs_no_faults():
     arena = sv.Arena()
     marked(arena, 1, 4 * MB)

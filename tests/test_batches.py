@@ -195,6 +195,7 @@ def test_random_pads(rng):
 
 @pytest.mark.skipif("STRIDEVIEW_SIMD" in os.environ, reason="this is one of those runs")
 @pytest.mark.parametrize(("simd", "threads"), [("scalar", "1"), ("sse2", "3"), ("avx2", "7")])
+@pytest.mark.exhaustive
 def test_each_instruction_set_passes_the_tests_above(simd, threads):
     arguments = (
         "-m",

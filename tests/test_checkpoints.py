@@ -272,6 +272,7 @@ def test_long_narrow_tensors_are_saved_transposed(tmp_path, rng, shape, axes):
     assert calls == sorted(calls) and calls[-1][0] == calls[-1][1]
 
 
+@pytest.mark.memory
 def test_a_cast_save_keeps_little_resident(tmp_path):
     code = """
         private = probes.private_kib
@@ -397,6 +398,7 @@ def test_a_stored_members_checksum_is_checked_when_all_of_it_is_read(tmp_path, m
     assert sv.load(path, mode, copy=True)["good"][0] == 1
 
 
+@pytest.mark.exhaustive
 def test_an_archive_of_more_members_than_zip_without_zip64_has(tmp_path):
     np.savez(tmp_path / "a.npz", *[np.uint8(7)] * 66_000)
     assert sv.load(tmp_path / "a.npz")["arr_65999"].item() == 7

@@ -362,6 +362,7 @@ def test_the_pool_survives_forks_in_the_middle_of_copies():
     assert run(code) == "done"
 
 
+@pytest.mark.memory
 def test_a_copy_of_interleaved_but_disjoint_views_needs_no_buffer():
     code = """
         sv.set_num_threads(2)
@@ -439,7 +440,8 @@ def test_explain_prints_each_new_plan_once():
     ("item", "source", "target"),
     [((), "u1", "u1"), ((3,), "u1", "u1"), ((), "i2", ">i2"), ((), "f4", "f2"), ((), ">c16", "c8")],
 )
-def test_streamed_tiles_meet_exactly_in_rows_of_any_length(rng, item, source, target):
+@pytest.mark.exhaustive
+def test_non_temporal_tiles_meet_exactly_in_rows_of_any_length(rng, item, source, target):
     """The output is too large for any cache. Its rows end just around the edge of a tile."""
     size = np.dtype(target).itemsize * int(np.prod(item))
     for row in (2048 + 1, 2048 + 64 // size + 1, 1777):
@@ -485,4 +487,4 @@ def test_every_way_of_using_the_caches_is_tried_and_gives_numpys_values(threads)
     assert lines[:96] == ["True"] * 96
     ways = {line.partition(" in all")[2] for line in lines if " in all" in line}
     assert ways >= {"", ", prefetched"}
-    assert (", prefetched and streamed" in ways) == any("avx" in x or "sse2" in x for x in lines)
+    assert (", prefetched, non-temporal" in ways) == any("avx" in x or "sse2" in x for x in lines)

@@ -104,6 +104,7 @@ def test_random_blocks_large_enough_to_be_streamed(rng):
 
 @pytest.mark.skipif("STRIDEVIEW_SIMD" in os.environ, reason="this is one of those runs")
 @pytest.mark.parametrize("simd", ["scalar", "sse2", "avx2"])
+@pytest.mark.exhaustive
 def test_each_instruction_set_passes_the_tests_above(simd):
     python(
         "-m",

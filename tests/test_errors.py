@@ -128,6 +128,7 @@ def test_a_bad_setting_is_named(name):
 
 
 @needs_memory_limits
+@pytest.mark.memory
 def test_running_out_of_memory_is_an_exception():
     code = """
         import resource

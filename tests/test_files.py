@@ -240,6 +240,7 @@ def test_so_does_one_that_runs_out_of_room(path):
     assert path.read_bytes() == b"old" and os.listdir(path.parent) == [path.name]
 
 
+@pytest.mark.memory
 def test_load_and_save_keep_resident_memory_small(path):
     code = """
         before = probes.peak_kib()

@@ -37,6 +37,7 @@ def test_the_result_is_as_if_the_source_were_read_first(rng, operands, side):
 
 @pytest.mark.parametrize("operands", IN_PLACE.values(), ids=IN_PLACE)
 @pytest.mark.skipif(EMULATED, reason="the peak would include the emulator's own memory")
+@pytest.mark.memory
 def test_it_needs_no_buffer_of_the_sources_size(operands):
     code = f"""
         sv.set_num_threads(2)

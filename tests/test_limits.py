@@ -5,6 +5,8 @@ import struct
 import pytest
 from support import needs_memfds, needs_memory_limits, needs_rlimits, needs_root, run
 
+pytestmark = pytest.mark.memory
+
 DEEP_WORK = """
     import contextlib, pickle, threading
     def copies():

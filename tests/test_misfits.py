@@ -109,6 +109,7 @@ def test_scaling_decoding_and_long_copies_warn_at_the_callers_line():
 
 @pytest.mark.parametrize("simd", ["scalar", "sse2", "avx2"])
 @pytest.mark.skipif("STRIDEVIEW_SIMD" in os.environ, reason="this is one of those runs")
+@pytest.mark.exhaustive
 def test_at_each_instruction_set(simd):
     arguments = "-m", "pytest", "-p", "no:cacheprovider", __file__, "-k", "warn"
     python(*arguments, timeout=900, STRIDEVIEW_SIMD=simd)

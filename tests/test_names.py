@@ -162,6 +162,7 @@ def come_and_go(name, who, faults, started):
         del own
 
 
+@pytest.mark.kills
 def test_openers_that_are_killed_and_stopped_at_random_neither_split_a_name_nor_block_it(name):
     faults, chance, before = (
         sv.zeros((4, 3), "i8", memory="shared"),

@@ -65,6 +65,19 @@ def test_version_1_loads():
     assert pickle.loads(VERSION_1).tolist() == [[1, 3], [2, 4]]
 
 
+def test_the_modules_that_stored_pickles_name_still_have_those_names():
+    modules = {
+        "_reports": ["Conflict", "LeaseStats", "Overlap"],
+        "_processes": ["Handle", "attach"],
+        "_files": ["Tensors", "load"],
+        "_collate": ["collate"],
+        "_backends": ["from_backend"],
+    }
+    for module, names in modules.items():
+        for name in names:
+            assert pickle.loads(f"cstrideview.{module}\n{name}\n.".encode()) is getattr(sv, name)
+
+
 def test_a_newer_version_is_named():
     with pytest.raises(sv.FormatError, match="version 2"):
         pickle.loads(VERSION_1.replace(b"I1\n", b"I2\n", 1))

@@ -1,4 +1,4 @@
-"""Small jobs on C-ordered arrays, which skip planning, must differ from the rest in nothing."""
+"""Small jobs on C-ordered arrays, which take shortcuts, must differ from the rest in nothing."""
 
 import contextlib
 import copy

@@ -1,9 +1,12 @@
 """Freed buffers are reused, within bounds, and are never seen by another process."""
 
 import numpy as np
+import pytest
 from support import needs_fault_counts, needs_fork, needs_memory_limits, run
 
 import strideview as sv
+
+pytestmark = pytest.mark.memory
 
 RESIDENT = """
     import time

@@ -331,6 +331,7 @@ def play(role, stream, who, faults, delivered, started):
 
 
 @pytest.mark.parametrize("kind", ["queue", "topic"])
+@pytest.mark.kills
 def test_killing_and_stopping_at_random_tears_repeats_and_blocks_nothing(kind):
     stream = sv.Queue(20, nbytes=4 * MB) if kind == "queue" else sv.Topic()
     views = sv.zeros(1, memory="shared"), sv.zeros((KILLS + 9, 2000), "u1", memory="shared")
@@ -464,6 +465,7 @@ def test_a_last_holder_that_is_leaving_spares_a_newcomers_items(name):
             assert [q.get_nowait() for _ in range(q.qsize())][-1:] == ["new"]
 
 
+@pytest.mark.exhaustive
 def test_a_queue_that_was_as_deep_as_can_be_still_takes_any_size():
     q, tiny = sv.Queue(), sv.zeros((), "u1")
     with pytest.raises(queue.Full):

@@ -45,7 +45,7 @@ def test_tiles_of_any_grid_are_found_among_many(rng):
 
 def test_disjoint_writers_are_granted_and_a_crossing_one_is_told_who_holds_what():
     image = sv.zeros((10, 10), "uint8")
-    with image[:, ::3].map("w"), image[:, 1::3].map("rw") as second:
+    with image[:, ::3].map("w"), image[:, 1::3].map("w") as second:
         assert sv.lease_stats() == type(sv.lease_stats())(leases=2, memories=1)
         with pytest.raises(sv.AliasError, match=f"process {os.getpid()}") as caught:
             image[2, 1:3].map()

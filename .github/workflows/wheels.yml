@@ -1,4 +1,5 @@
-# Builds every wheel and the sdist, and runs the Python suite on each. It publishes nothing.
+# Builds every wheel and the sdist, runs the Python suite on each, and runs the Rust tests and the
+# linters. It publishes nothing.
 name: Wheels
 
 on:
@@ -56,7 +57,7 @@ jobs:
           CUDA: ${{ runner.os != 'Linux' && '--ignore=tests/cuda' || '' }}
         run: |
           strideview info
-          python -m pytest --ignore=tests/interop ${CUDA:+"$CUDA"}
+          python -m pytest --numprocesses auto --ignore=tests/interop ${CUDA:+"$CUDA"}
       - uses: actions/upload-artifact@v6
         with:
           name: wheel-${{ matrix.runner }}-${{ matrix.python }}
@@ -83,8 +84,25 @@ jobs:
       - name: Run the command and the tests
         run: |
           strideview info
-          python -m pytest --ignore=tests/interop
+          python -m pytest --numprocesses auto --ignore=tests/interop
       - uses: actions/upload-artifact@v6
         with:
           name: sdist
           path: dist
+
+  rust:
+    name: Rust tests and linters
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - name: Install the oldest compiler that is supported
+        run: |
+          rustup toolchain install 1.94 --profile minimal --component clippy,rustfmt
+          rustup default 1.94
+      - run: make test-rust lint

@@ -26,6 +26,7 @@ from strideview._errors import (
     TooHardError,
 )
 from strideview._files import Tensors, load
+from strideview._files.saving import save
 from strideview._native import (
     Arena,
     AxisMap,
@@ -60,7 +61,6 @@ from strideview._native import (
 )
 from strideview._processes import Handle, attach
 from strideview._reports import Conflict, LeaseStats, Overlap
-from strideview._saving import save
 
 __all__ = [
     "AliasError",

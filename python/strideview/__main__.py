@@ -7,7 +7,7 @@ from typing import Any
 
 import strideview as sv
 from strideview import _native
-from strideview._convert import convert
+from strideview._files.convert import convert
 
 
 def info() -> None:

@@ -25,9 +25,18 @@
 namespace {
 
 struct { unsigned x; } threadIdx, blockIdx, gridDim;
-ucontext_t scheduler, threads[256];
 
-void __syncthreads() { swapcontext(&threads[threadIdx.x], &scheduler); }
+// A suspended coroutine. swapcontext would make a system call at every switch.
+typedef void* Suspended[5];
+Suspended scheduler, threads[256];
+
+[[gnu::noinline]] void resume(Suspended other) { __builtin_longjmp(other, 1); }
+
+[[gnu::noinline]] void switch_to(Suspended other, Suspended own) {
+    if (!__builtin_setjmp(own)) resume(other);
+}
+
+void __syncthreads() { switch_to(scheduler, threads[threadIdx.x]); }
 
 template <class To, class From> To bits(From x) {
     To result;
@@ -142,18 +151,22 @@ struct Pitched {
 std::function<void()> kernel;
 bool finished;
 
-void run_block() {
+// Starts a thread that runs one kernel after another, each when it is resumed.
+void start_thread() {
     static char stacks[THREADS][32 << 10];
-    for (u32 i = 0; i < THREADS; i++) {
-        getcontext(&threads[i]);
-        threads[i].uc_stack = {stacks[i], 0, sizeof stacks[i]};
-        threads[i].uc_link = &scheduler;
-        makecontext(&threads[i], [] { kernel(), finished = true; }, 0);
-    }
+    ucontext_t context;
+    getcontext(&context);
+    context.uc_stack = {stacks[threadIdx.x], 0, sizeof *stacks};
+    makecontext(&context, [] { for (;;) __syncthreads(), kernel(), finished = true; }, 0);
+    if (!__builtin_setjmp(scheduler)) setcontext(&context);
+}
+
+void run_block() {
+    for (static u32 started; started < THREADS; started++) threadIdx.x = started, start_thread();
     for (u32 phase = 0, done = 0; done == 0; phase++) {
         for (u32 i = 0; i < THREADS; i++, done += finished) {
             threadIdx.x = phase % 2 ? THREADS - 1 - i : i, finished = false;
-            swapcontext(&scheduler, &threads[threadIdx.x]);
+            switch_to(threads[threadIdx.x], scheduler);
         }
         // Some threads have missed a barrier.
         if (done % THREADS) abort();

@@ -40,6 +40,7 @@ def cases(rng, count, most):
         yield shape, rng.choice([cropped, cropped, scattered]), ROUTES[case % len(ROUTES)]
 
 
+@pytest.mark.exhaustive
 def test_any_two_layouts_get_numpys_bytes_and_no_others(rng):
     for shape, lay_out, (to, source) in cases(rng, 900, 100_000):
         dtype = rng.choice(["u1", "u1", "i2", "V3", "i4", "i8", "V16", "V7"])
@@ -100,8 +101,9 @@ def test_casts_and_scaling_between_any_layouts_give_numpys_arithmetic(rng):
         factors = {"scale": sv.view(scale).copy(memory=source), "bias": bias}
         there, target = moved(memory, dst, to)
         is_scaled = rng.random() < 0.7
-        sv.copyto(target, moved(*own, source)[1], casting="unsafe", **factors if is_scaled else {})
+        src, options = moved(*own, source)[1], factors if is_scaled else {}
         with np.errstate(over="ignore"):
+            sv.copyto(target, src, casting="unsafe", **options)
             values = own[1].astype(work) * scale.astype(work) + bias.astype(work)
             dst[...] = values if is_scaled else own[1]
         assert (host(there) == memory).all(), (shape, dst.dtype, own[1].dtype, is_scaled)
@@ -184,6 +186,7 @@ WORKLOADS = TABLES["WORKLOADS"] + TABLES["OTHERS"]
 
 
 @pytest.mark.parametrize("workload", WORKLOADS, ids=lambda workload: workload.name)
+@pytest.mark.exhaustive
 def test_each_workload_is_tiled_and_moves_whole_words(rng, workload):
     shape = list(workload.shape)
     # The mock gets the workload's strides, and as much of its outer axis as makes a few megabytes.

@@ -3,9 +3,7 @@
 use std::{mem::MaybeUninit, ops::Range, time::Duration};
 
 #[cfg(feature = "shared")]
-pub use crate::channel::{Item, Meaning, leave_spares};
-#[cfg(feature = "formats")]
-pub use crate::io::NewFile;
+pub use crate::streams::{Meaning, Message, leave_spares};
 use crate::{
     dtype::DType,
     error::Result,
@@ -18,18 +16,18 @@ use crate::{
     view::View,
 };
 pub use crate::{
+    error::{Remedy, reserve::check as check_memory},
     lease::Hold,
-    plan::tuning::MAX_RUNS,
     raw::{
         Faults,
         allocator::WithReserve,
         blocking::{Blocking, set_blocking},
     },
-    remedy::Remedy,
-    reserve::check as check_memory,
-    small::{Contiguous, read_element, write_element},
     transfer::Sources,
+    view::{Contiguous, read_element, write_element},
 };
+#[cfg(feature = "formats")]
+pub use crate::{formats::Format, io::NewFile};
 
 // Leases that a garbage collector, and not a borrow checker, is in charge of.
 
@@ -42,7 +40,8 @@ pub fn map(
     timeout: Option<Duration>,
     host: bool,
 ) -> Result<View> {
-    // Such a lease could end under a slice that a window inside it had lent, so there are none.
+    // This lease can end at any time, even while a Rust slice of it is borrowed. Marking the memory
+    // as exported makes windows refuse to lend slices safely.
     view.memory().export();
     let leased = view.leased(mode, nbytes, timeout, true)?;
     if host { leased.for_host() } else { Ok(leased) }

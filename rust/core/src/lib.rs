@@ -8,12 +8,9 @@
 // A module imports only those above it, as `tests/structure.rs` checks.
 
 // Values.
-mod remedy;
-
 mod error;
 
 mod layout;
-mod reserve;
 
 mod dtype;
 
@@ -23,15 +20,12 @@ mod overlap;
 mod axes;
 #[cfg(feature = "formats")]
 mod formats;
-mod pixels;
 mod plan;
 
 // Unsafe code, and the operating system.
 mod raw;
 
 // Exclusion, ownership and execution.
-#[cfg(feature = "shared")]
-mod control;
 mod lease;
 
 mod engine;
@@ -40,14 +34,12 @@ mod memory;
 mod transfer;
 
 // The public face.
-mod borrowed;
 mod view;
 
 mod batch;
-mod small;
 
 #[cfg(feature = "shared")]
-mod channel;
+mod streams;
 
 #[cfg(feature = "formats")]
 mod io;
@@ -59,9 +51,6 @@ mod named;
 
 pub use axes::{AxisMap, Pattern};
 pub use batch::{Batch, OutOfRange};
-pub use borrowed::{SliceView, SliceViewMut};
-#[cfg(feature = "shared")]
-pub use channel::{Queue, Subscription, Topic, before_exit};
 pub use dtype::{Casting, DType, Element, Field, Scalar};
 pub use engine::{instruction_set, num_threads, set_num_threads};
 pub use error::{Error, ErrorKind, Result};
@@ -78,6 +67,7 @@ pub use memory::{Arena, Handle};
 pub use memory::{Backend, FileMode, Memory, MemoryKind};
 pub use named::NamedView;
 pub use overlap::DEFAULT_MAX_WORK;
-pub use pixels::PixelFormat;
 pub use plan::border::Border;
-pub use view::{Allocation, Overlap, View, Window};
+#[cfg(feature = "shared")]
+pub use streams::{Builder, Queue, Subscription, Topic, before_exit};
+pub use view::{Allocation, Overlap, PixelFormat, SliceView, SliceViewMut, View, Window};

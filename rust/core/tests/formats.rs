@@ -6,7 +6,7 @@ mod random;
 
 use fastrand::Rng;
 use safetensors::SafeTensors;
-use strideview::{DType, ErrorKind, FileMode, Memory, Tensors, Value, View};
+use strideview::{DType, ErrorKind, FileMode, Memory, Save, Tensors, Value, View};
 
 fn bytes_of(view: &View) -> Vec<u8> {
     let mut bytes = vec![0; view.layout().nbytes()];
@@ -35,7 +35,7 @@ fn what_is_saved_reads_the_same_here_and_in_the_safetensors_crate() {
         let tensors =
             Vec::from_iter((0..rng.usize(..6)).map(|i| (format!("é\"{i}"), tensor(&mut rng))));
         let views = Vec::from_iter(tensors.iter().map(|(name, (view, _))| (&name[..], view)));
-        Tensors::save(&path, &views, &[("key", "a\nb")]).unwrap();
+        Save::new().write(&path, &views, &[("key", "a\nb")]).unwrap();
         let (file, ours) =
             (std::fs::read(&path).unwrap(), Tensors::load(&path, FileMode::Read).unwrap());
         let theirs = SafeTensors::deserialize(&file).unwrap();
@@ -77,7 +77,7 @@ fn a_cut_file_is_refused_and_a_damaged_one_is_refused_or_readable() {
     let (mut rng, folder) = (Rng::with_seed(2), tempfile::tempdir().unwrap());
     let (path, weight) =
         (folder.path().join("a"), View::from_vec(vec![1_f32; 6], &[2, 3]).unwrap());
-    Tensors::save(&path, &[("a", &weight), ("b", &weight)], &[]).unwrap();
+    Save::new().write(&path, &[("a", &weight), ("b", &weight)], &[]).unwrap();
     for file in [std::fs::read(path).unwrap(), gguf()] {
         for len in 0..file.len() {
             let error = Tensors::parse(Memory::from_vec(file[..len].to_vec())).unwrap_err();

@@ -9,7 +9,7 @@ use strideview::{Allocation, DType, ErrorKind, Queue, Result, Topic, View};
 const ITEMS: u32 = 2000;
 const PATIENCE: Option<Duration> = Some(Duration::from_secs(60));
 
-fn frame(allocation: Allocation, number: u32) -> Result<View> {
+fn frame(allocation: &Allocation, number: u32) -> Result<View> {
     let frame = allocation.empty(&[1 + number as usize % 1500], DType::of::<u32>())?;
     frame.fill(number).map(|()| frame)
 }
@@ -22,20 +22,18 @@ fn number_of(frame: &View) -> Result<u32> {
 
 #[test]
 fn each_item_reaches_one_consumer() -> Result<()> {
-    let queue = &Queue::new(None, Some(16), None)?;
+    let queue = &Queue::builder().max_len(16).open()?;
     let sources = [Allocation::default(), Allocation::default().arena(queue.arena())];
     let mut numbers: Vec<u32> = thread::scope(|scope| {
         for (first, source) in [0, ITEMS].into_iter().zip(sources) {
             scope.spawn(move || {
                 (first..first + ITEMS)
-                    .try_for_each(|n| queue.put(&frame(source, n)?, PATIENCE))
+                    .try_for_each(|n| queue.put(&frame(&source, n)?, PATIENCE))
                     .unwrap()
             });
         }
         let consume = || {
-            Vec::from_iter(
-                (0..ITEMS).map(|_| number_of(&queue.get(PATIENCE).unwrap().unwrap()).unwrap()),
-            )
+            Vec::from_iter((0..ITEMS).map(|_| number_of(&queue.get(PATIENCE).unwrap()).unwrap()))
         };
         [scope.spawn(consume), scope.spawn(consume)]
             .into_iter()
@@ -50,30 +48,30 @@ fn each_item_reaches_one_consumer() -> Result<()> {
 
 #[test]
 fn every_item_is_received_or_counted_as_dropped() -> Result<()> {
-    let topic = Topic::new(None, None)?;
+    let topic = Topic::new()?;
     let subscriptions = [topic.subscribe(1)?, topic.subscribe(50)?];
     thread::scope(|scope| {
         for subscription in &subscriptions {
             scope.spawn(|| {
                 let mut got = Vec::new();
                 while got.last() != Some(&(ITEMS - 1)) {
-                    got.push(number_of(&subscription.get(PATIENCE).unwrap().unwrap()).unwrap());
+                    got.push(number_of(&subscription.get(PATIENCE).unwrap()).unwrap());
                 }
                 assert!(got.is_sorted_by(|a, b| a < b));
                 assert_eq!(got.len() as u64 + subscription.dropped().unwrap(), u64::from(ITEMS));
             });
         }
-        (0..ITEMS).try_for_each(|n| topic.publish(&frame(Allocation::default(), n)?))
+        (0..ITEMS).try_for_each(|n| topic.publish(&frame(&Allocation::default(), n)?))
     })
 }
 
 #[test]
 fn waits_end_and_handles_lead_to_the_same_queue() -> Result<()> {
-    let (queue, moment) = (Queue::new(None, Some(1), None)?, Some(Duration::from_millis(5)));
-    assert!(queue.get(moment)?.is_none());
-    let (handle, one) = (queue.arena().handle()?, frame(Allocation::default(), 1)?);
+    let (queue, moment) = (Queue::builder().max_len(1).open()?, Some(Duration::from_millis(5)));
+    assert_eq!(queue.get(moment).unwrap_err().kind(), ErrorKind::TimedOut);
+    let (handle, one) = (queue.arena().handle()?, frame(&Allocation::default(), 1)?);
     Queue::attach(&handle)?.put(&one, moment)?;
-    assert_eq!(queue.put(&one, moment).unwrap_err().kind(), ErrorKind::Full);
+    assert_eq!(queue.put(&one, moment).unwrap_err().kind(), ErrorKind::TimedOut);
     assert_eq!(Topic::attach(&handle).unwrap_err().kind(), ErrorKind::Closed);
     Ok(())
 }

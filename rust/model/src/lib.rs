@@ -5,9 +5,9 @@
 
 #![allow(dead_code, unused_imports, reason = "only part of each borrowed module is needed")]
 
-#[path = "../../core/src/control/mod.rs"]
+#[path = "../../core/src/memory/arena/control/mod.rs"]
 mod control;
-#[path = "../../core/src/error.rs"]
+#[path = "../../core/src/error/mod.rs"]
 mod error;
 #[path = "../../core/src/layout/mod.rs"]
 mod layout;
@@ -18,11 +18,9 @@ pub mod names;
 #[path = "../../core/src/overlap/mod.rs"]
 mod overlap;
 mod raw;
-#[path = "../../core/src/remedy.rs"]
-mod remedy;
-#[path = "../../core/src/reserve.rs"]
-mod reserve;
 pub mod scenarios;
 pub mod streams;
+#[path = "../../core/src/memory/folder/tenancy.rs"]
+mod tenancy;
 
 use error::{ErrorKind, Result};

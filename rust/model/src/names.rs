@@ -8,9 +8,9 @@ use std::{cell::RefCell, collections::HashMap, fs::File, sync::atomic::Ordering:
 use shuttle::rand::{Rng, thread_rng};
 
 use crate::{
-    control::Tenancy,
     machine::{self, Machine},
     raw::{Words, sync::AtomicU64, sys::locks},
+    tenancy::Tenancy,
 };
 
 const PROCESSES: usize = 4;

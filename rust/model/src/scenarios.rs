@@ -69,13 +69,7 @@ fn briefly(
     users: &Users,
 ) -> Result<()> {
     let layout = &Layout::bytes(bytes.start, bytes.len())?;
-    let request = Request {
-        home: (**home).as_ref(),
-        through: through.map(Scope::tenure),
-        layout,
-        parts: None,
-        mode,
-    };
+    let request = Request { home: (**home).as_ref(), through, layout, parts: None, mode };
     if through.is_none()
         && thread_rng().gen_ratio(1, 3)
         && let shared = request.home.ledger.as_ref().map(|_| &request)

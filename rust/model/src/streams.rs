@@ -1,5 +1,5 @@
 //! Producers and consumers on the core's own rings and blocks. Each block holds one number, which
-//! whoever claims the block overwrites. So a block that is reused too soon shows as a wrong item.
+//! whoever claims the block overwrites. So a block that is reused too soon shows as a wrong message.
 
 use std::{
     cell::RefCell,
@@ -15,7 +15,7 @@ use crate::{
     raw::{Words, sync::AtomicU64, sys::locks},
 };
 
-/// A producer, and the number of its item.
+/// A producer, and the number of its message.
 type Item = (usize, usize);
 
 const ITEMS: usize = 4;

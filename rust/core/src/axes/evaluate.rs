@@ -6,12 +6,12 @@
 use std::sync::Arc;
 
 use super::{
-    AxisMap, Form, Padding, Piece, Source,
+    Affine, AxisMap, Padding, Piece, Source,
     digits::{self, Target, Use},
 };
 use crate::error::{Result, bail, error};
 
-/// A map's positions as boxes. Form 0 is the position, and form `1 + i` the index on axis `i`.
+/// A map's positions as boxes. Affine 0 is the position, and form `1 + i` the index on axis `i`.
 #[derive(Debug)]
 pub(crate) struct Cells {
     pub live: Vec<Piece>,
@@ -23,7 +23,7 @@ pub(crate) struct Cells {
 /// Appends `count` forms of zero to every piece, and returns the number of the first.
 fn reserve(pieces: &mut [Piece], count: usize) -> usize {
     let first = pieces.first().map_or(0, |piece| piece.forms.len());
-    pieces.iter_mut().for_each(|piece| piece.forms.resize(first + count, Form::default()));
+    pieces.iter_mut().for_each(|piece| piece.forms.resize(first + count, Affine::default()));
     first
 }
 
@@ -121,7 +121,7 @@ impl AxisMap {
     /// One box whose form 0 is the position, with a variable for each term: over its live extent,
     /// or with `padded` over its whole size. There is none if that is empty.
     pub(crate) fn positions(&self, padded: bool) -> Vec<Piece> {
-        let mut piece = Piece { forms: vec![Form::default()], ..Piece::default() };
+        let mut piece = Piece { forms: vec![Affine::default()], ..Piece::default() };
         for (i, term) in self.0.terms.iter().enumerate() {
             let len = if padded { term.size } else { term.live };
             piece.add_variable(len, 0, super::size(&self.0.terms[i + 1..]));
@@ -164,7 +164,8 @@ impl AxisMap {
                 self.size()
             );
         }
-        let mut pieces = vec![Piece { forms: vec![Form::constant(position)], ..Piece::default() }];
+        let mut pieces =
+            vec![Piece { forms: vec![Affine::constant(position)], ..Piece::default() }];
         self.to_indices(&mut pieces, 0)?;
         let index =
             self.sizes().zip(&pieces[0].forms[1..]).map(|((name, _), form)| (name, form.base));
@@ -176,7 +177,7 @@ impl AxisMap {
         let shown =
             || Vec::from_iter(index.iter().map(|(name, i)| format!("{name}={i}"))).join(", ");
         let value = |(name, _)| {
-            index.iter().find(|(given, _)| *given == name).map(|&(_, i)| Form::constant(i))
+            index.iter().find(|(given, _)| *given == name).map(|&(_, i)| Affine::constant(i))
         };
         let forms = self.sizes().map(value).collect::<Option<Vec<_>>>();
         let Some(forms) = forms.filter(|forms| forms.len() == index.len()) else {

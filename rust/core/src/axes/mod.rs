@@ -17,7 +17,7 @@ mod tokens;
 use std::sync::Arc;
 
 pub use pattern::Pattern;
-pub(crate) use piece::{Form, Piece};
+pub(crate) use piece::{Affine, Piece};
 
 use crate::error::{Result, bail};
 
@@ -58,7 +58,7 @@ struct Term {
 ///
 /// Postfix operators apply left to right, the comma binds loosest, and brackets group.
 ///
-/// | Form | Size | Position `i` holds |
+/// | Affine | Size | Position `i` holds |
 /// |---|---|---|
 /// | `A` | as declared | `A = i` |
 /// | `n` | `n` | the same index each time; `1` is nothing |

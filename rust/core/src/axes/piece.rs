@@ -7,9 +7,8 @@ use smallvec::SmallVec;
 
 use super::Padding;
 use crate::{
-    error::{Result, bail},
+    error::{Result, bail, reserve},
     overlap::gcd,
-    reserve,
 };
 
 /// The most boxes that one relayout lowers to. Splits that nest make a handful.
@@ -20,12 +19,12 @@ const BYTES_A_PIECE: usize = 4096;
 
 /// `base + Σ steps[i] * x[i]` at the point `x`. Missing steps are zero.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Form {
+pub(crate) struct Affine {
     pub base: usize,
     steps: SmallVec<[usize; 6]>,
 }
 
-impl Form {
+impl Affine {
     pub fn constant(base: usize) -> Self {
         Self { base, steps: SmallVec::new() }
     }
@@ -49,7 +48,7 @@ impl Form {
 pub(crate) struct Piece {
     /// None is zero. A variable of length 1 has a step of zero in every form.
     pub lens: SmallVec<[usize; 6]>,
-    pub forms: Vec<Form>,
+    pub forms: Vec<Affine>,
     /// Set if these positions hold no index.
     pub padding: Option<Padding>,
 }
@@ -66,7 +65,7 @@ impl Piece {
     }
 
     /// Adds `times` of `form` to form `to`.
-    pub fn add(&mut self, to: usize, form: &Form, times: usize) {
+    pub fn add(&mut self, to: usize, form: &Affine, times: usize) {
         let sum = &mut self.forms[to];
         sum.base += form.base * times;
         for (variable, step) in form.steps.iter().enumerate().filter(|(_, step)| **step > 0) {
@@ -74,7 +73,7 @@ impl Piece {
         }
     }
 
-    pub fn highest(&self, form: &Form) -> usize {
+    pub fn highest(&self, form: &Affine) -> usize {
         form.base
             + form.steps.iter().zip(&self.lens).map(|(step, len)| step * (len - 1)).sum::<usize>()
     }
@@ -99,7 +98,7 @@ impl Piece {
     }
 
     /// Cuts off what may reach `bound` in `form`, or failing that one slice that straddles it.
-    fn cut_below(&mut self, form: &Form, bound: usize) -> Self {
+    fn cut_below(&mut self, form: &Affine, bound: usize) -> Self {
         let (variable, step) = form
             .steps
             .iter()
@@ -157,7 +156,7 @@ impl Piece {
         Self::refine(pieces, |piece| {
             if piece.forms[form].base >= bound {
                 (piece.forms[form], piece.padding) =
-                    (Form::default(), piece.padding.max(Some(padding)));
+                    (Affine::default(), piece.padding.max(Some(padding)));
             } else if piece.highest(&piece.forms[form]) >= bound {
                 return Some(Some(piece.cut_below(&piece.forms[form].clone(), bound)));
             }

@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// The bytes of one element.
-type Item = SmallVec<[u8; 16]>;
+type ItemBytes = SmallVec<[u8; 16]>;
 
 /// Says where and as what a batch is written, and then stacks, concatenates, takes or pads.
 ///
@@ -42,7 +42,7 @@ pub struct Batch<'a> {
     allocation: Allocation,
     casting: Casting,
     factors: Option<[&'a View; 2]>,
-    padding: Option<(DType, Item)>,
+    padding: Option<(DType, ItemBytes)>,
 }
 
 impl<'a> Batch<'a> {
@@ -85,7 +85,7 @@ impl<'a> Batch<'a> {
     /// The same for one element of any type.
     #[doc(hidden)]
     pub fn pad_with_bytes(self, dtype: DType, item: &[u8]) -> Self {
-        Self { padding: Some((dtype, Item::from_slice(item))), ..self }
+        Self { padding: Some((dtype, ItemBytes::from_slice(item))), ..self }
     }
 
     /// The result's type, if it is not left to the sources.
@@ -138,7 +138,7 @@ impl<'a> Batch<'a> {
             bail!(DType, "cannot pad {dtype}: its elements exist only in whole blocks");
         }
         let layout = &dtype.layout(&[], None, 0)?;
-        let mut item = Item::from_elem(0, dtype.itemsize());
+        let mut item = ItemBytes::from_elem(0, dtype.itemsize());
         if let Some((from, bytes)) = &self.padding {
             self.casting.check(from, dtype).map_err(|error| error.within("the padding"))?;
             if bytes.len() != from.itemsize() {
@@ -146,7 +146,7 @@ impl<'a> Batch<'a> {
             }
             let src =
                 Operand { span: Span::of(bytes), layout: &from.layout(&[], None, 0)?, dtype: from };
-            engine::copy(&[Operand { span: Span::of_mut(&mut item), layout, dtype }, src])?;
+            engine::copy_with_holes(Operand { span: Span::of_mut(&mut item), layout, dtype }, src)?;
         }
         then(Operand { span: Span::of(&item), layout, dtype })
     }

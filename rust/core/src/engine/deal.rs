@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 use super::worker;
 use crate::{
     error::Result,
-    plan::tuning::{HANDS, MAX_HAND},
+    plan::tuning::{CLAIMS, MAX_CLAIM},
     raw::{
         Faults,
         blocking::{self, Stop},
@@ -26,22 +26,26 @@ use crate::{
 #[repr(align(64))]
 struct Alone(AtomicUsize);
 
-/// One thread's hands: a few numbers at a time, each with the end of the share that they are from.
-pub(super) type Hands<'a> = dyn Iterator<Item = (Range<usize>, usize)> + 'a;
+/// What one thread claims: a few numbers at a time, each with the end of the share that they are from.
+pub(super) type Claims<'a> = dyn Iterator<Item = (Range<usize>, usize)> + 'a;
 
-/// Calls `work` on up to `threads` threads. One that takes any hand takes all that it is offered.
-/// Returns whether any did.
-pub(super) fn deal(count: usize, threads: usize, work: impl Fn(&mut Hands) + Sync) -> Result<bool> {
+/// Calls `work` on up to `threads` threads. Each takes all of its claims, or none.
+/// Returns whether any took some.
+pub(super) fn deal(
+    count: usize,
+    threads: usize,
+    work: impl Fn(&mut Claims) + Sync,
+) -> Result<bool> {
     let share = count.div_ceil(threads);
-    let (hand, stop) = (share.div_ceil(HANDS).min(MAX_HAND), Stop::current());
+    let (claim, stop) = (share.div_ceil(CLAIMS).min(MAX_CLAIM), Stop::current());
     let taken: SmallVec<[_; 32]> = (0..threads).map(|_| Alone(AtomicUsize::new(0))).collect();
     let (arrived, faults, caller) = (AtomicUsize::new(0), AtomicU8::new(0), this_thread());
     let from_share = |owner: usize| {
         let (end, taken, stop) = (count.min((owner + 1) * share), &taken[owner].0, &stop);
         std::iter::from_fn(move || {
-            let start = owner * share + taken.fetch_add(hand, Relaxed);
+            let start = owner * share + taken.fetch_add(claim, Relaxed);
             let is_wanted = start < end && !stop.as_ref().is_some_and(Stop::is_set);
-            is_wanted.then(|| (start..end.min(start + hand), end))
+            is_wanted.then(|| (start..end.min(start + claim), end))
         })
     };
     pool::run(threads - 1, &|| {

@@ -6,7 +6,7 @@ use std::{
     sync::atomic::{AtomicU8, Ordering::Relaxed},
 };
 
-use super::Operand;
+use super::Operation;
 use crate::{error::Tuple, plan::Pass, raw::kernel::Isa};
 
 const UNKNOWN: u8 = 2;
@@ -29,8 +29,8 @@ pub(super) fn is_wanted() -> bool {
 }
 
 #[cold]
-pub(super) fn print(operands: &[Operand], isa: Isa, threads: usize, plan: &dyn Display) {
-    let (dst, src, isa) = (&operands[0], &operands[1], isa.name());
+pub(super) fn print(operation: &Operation, isa: Isa, threads: usize, plan: &dyn Display) {
+    let (dst, src, isa) = (operation.dst, operation.src, isa.name());
     let (shape, plural) = (Tuple(dst.layout.shape()), if threads == 1 { "" } else { "s" });
     let text = format!(
         "strideview: {shape} {} to {}, {isa}, {threads} thread{plural}\n{plan}",
@@ -41,13 +41,13 @@ pub(super) fn print(operands: &[Operand], isa: Isa, threads: usize, plan: &dyn D
 }
 
 #[cold]
-pub(super) fn print_untiled(operands: &[Operand], isa: Isa, passes: &[Pass]) {
-    let [dst, src] = [0, 1].map(|side| Tuple(operands[side].layout.strides()));
+pub(super) fn print_untiled(operation: &Operation, isa: Isa, passes: &[Pass]) {
+    let [dst, src] = [operation.dst, operation.src].map(|side| Tuple(side.layout.strides()));
     let passes = String::from_iter(
         passes.iter().map(|pass| format!("  pass from source to destination: {pass}\n")),
     );
     print(
-        operands,
+        operation,
         isa,
         1,
         &format_args!("  axes as given; strides {dst} from {src}\n  no tiles\n{passes}"),

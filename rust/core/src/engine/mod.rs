@@ -1,31 +1,30 @@
-//! Runs copies: picks a strategy, and deals the tiles to threads.
+//! Runs operations on host memory that the caller has leased.
+//!
+//! A strided source is one *planned* copy. Any other has a *producer*, which the *driver* runs.
 
-pub(crate) mod batch;
 mod deal;
+mod driver;
 mod explain;
-mod operand;
+mod planned;
 mod plans;
+mod producers;
+mod target;
 #[cfg(test)]
 mod tests;
 mod threads;
 mod trials;
 mod worker;
 
-use smallvec::SmallVec;
-
-pub(crate) use operand::Operand;
-use plans::{Plan, Remember};
+use driver::{Threads, drive};
+use plans::Remember;
+use producers::Blocks;
+pub(crate) use producers::{Join, Members, Picks, pad};
+pub(crate) use target::{Operand, Operation, Target};
 pub use threads::{num_threads, set_num_threads};
-use worker::Worker;
 
 use crate::{
-    error::{Result, bail},
-    layout::{Layout, Order},
-    plan::{self, Axis, Caching, Effort, LANE, Pass, tuning},
-    raw::{
-        blocking,
-        kernel::{Background, Isa, Measured, Runner, items},
-    },
+    error::Result,
+    raw::{blocking, kernel::Isa},
 };
 
 /// The name of the instruction set that copies use: the best that the CPU has and
@@ -34,191 +33,83 @@ pub fn instruction_set() -> Result<&'static str> {
     Ok(Isa::chosen()?.name())
 }
 
-/// Copies operand 1 to operand 0, casting it, and scaling it by operands 2 and 3 if they are
-/// there. The destination shares no byte with the others or itself.
+/// Writes the destination's elements. A record's holes are not written, since a hole may be another
+/// view's field.
 #[inline]
-pub(crate) fn copy(operands: &[Operand]) -> Result<()> {
-    copy_items(operands, Remember::WhenRepaid)
+pub(crate) fn run(operation: &Operation) -> Result<()> {
+    by_fields(operation, Remember::WhenRepaid)
 }
 
-/// Like [`copy`], but a record's holes are not written: a hole may be another view's field.
+/// Like [`run`], and allocates nothing for a geometry that this thread has just copied.
 #[inline]
-pub(crate) fn copy_fields(operands: &[Operand]) -> Result<()> {
-    by_fields(operands, Remember::WhenRepaid)
+pub(crate) fn run_borrowed(operation: &Operation) -> Result<()> {
+    by_fields(operation, Remember::AtOnce)
 }
 
-/// Like [`copy_fields`], and allocates nothing for a geometry that this thread has just copied.
+/// [`run`], with no factors.
 #[inline]
-pub(crate) fn copy_borrowed(operands: &[Operand]) -> Result<()> {
-    by_fields(operands, Remember::AtOnce)
+pub(crate) fn copy(dst: Operand, src: Operand) -> Result<()> {
+    run(&Operation::copy(dst, src))
+}
+
+/// Like [`copy`], holes and all.
+#[inline]
+pub(crate) fn copy_with_holes(dst: Operand, src: Operand) -> Result<()> {
+    by_items(&Operation::copy(dst, src), Remember::WhenRepaid)
 }
 
 #[inline(always)]
-fn by_fields(operands: &[Operand], remember: Remember) -> Result<()> {
-    if operands[0].dtype.has_holes() {
+fn by_fields(operation: &Operation, remember: Remember) -> Result<()> {
+    if operation.dst.dtype.has_holes() {
         // Records nest, and each level takes a frame.
-        blocking::with_stack(|| each_field(operands, remember))
+        blocking::with_stack(|| each_field(operation, remember))
     } else {
-        copy_items(operands, remember)
+        by_items(operation, remember)
     }
 }
 
 #[cold]
 #[inline(never)]
-fn each_field(operands: &[Operand], remember: Remember) -> Result<()> {
-    let (dst, src) = (operands[0], operands[1]);
+fn each_field(&Operation { dst, src, .. }: &Operation, remember: Remember) -> Result<()> {
     dst.dtype.as_opaque().iter().flat_map(|record| &record.fields).try_for_each(|field| {
         let dtype = &field.dtype;
         let part = |of: Operand| of.layout.part(field.offset, &field.shape, dtype.itemsize());
-        let (to, from) = (part(dst)?, part(src)?);
-        by_fields(
-            &[Operand { layout: &to, dtype, ..dst }, Operand { layout: &from, dtype, ..src }],
-            remember,
-        )
+        let (to, from) = (&part(dst)?, &part(src)?);
+        let (dst, src) =
+            (Operand { layout: to, dtype, ..dst }, Operand { layout: from, dtype, ..src });
+        by_fields(&Operation::copy(dst, src), remember)
     })
 }
 
+/// Lists the encodings. Every operation and every piece of a batch comes this way.
 #[inline(always)]
-fn copy_items(operands: &[Operand], remember: Remember) -> Result<()> {
-    let few =
-        if remember == Remember::AtOnce { tuning::FEW_BORROWED_ITEMS } else { tuning::FEW_ITEMS };
-    let isa = Isa::chosen()?;
-    match operands {
-        [dst, src]
-            if dst.layout.size() <= few
-                && dst.dtype.is(src.dtype)
-                && dst.layout.itemsize() <= LANE
-                && !(has_rows(dst.layout) && has_rows(src.layout)) =>
-        {
-            items::copy((dst.span, dst.layout), (src.span, src.layout));
-            Ok(())
-        }
-        _ => blocking::with_stack(|| copy_planned(operands, isa, remember)),
+fn by_items(operation: &Operation, remember: Remember) -> Result<()> {
+    let threads =
+        if let Remember::Piece(caching) = remember { Threads::One(caching) } else { Threads::Any };
+    match Blocks::of(operation) {
+        Some(blocks) => blocking::with_stack(|| drive(&blocks, Target::of(operation), threads)),
+        None => planned::run(operation, remember),
     }
 }
 
-// Its frame is large, and must not be entered before the stack has been looked at.
-#[inline(never)]
-fn copy_planned(operands: &[Operand], isa: Isa, remember: Remember) -> Result<()> {
-    let (dst, src) = (&operands[0], &operands[1]);
-    let (written, read) = (dst.layout.nbytes(), src.layout.nbytes());
-    if written == 0 {
-        return Ok(());
+impl Target<'_> {
+    /// Copies `src`, of the same shape, as a job of its own.
+    pub fn write_whole(&self, src: Operand) -> Result<()> {
+        self.write(src, Remember::WhenRepaid)
     }
-    let is_plain = operands.len() == 2 && dst.dtype == src.dtype;
-    if !is_plain && src.layout.block_size() > 1 {
-        return batch::decode(operands, isa, remember);
-    }
-    let is_easy = is_plain && written > tuning::EASY_ROW && moves_long_rows(dst.layout, src.layout);
-    let ease = if is_easy { tuning::EASE_OF_ROWS } else { 1 };
-    let is_small = is_plain && written <= ease * tuning::ONE_THREAD;
-    let traffic = written.saturating_add(read);
-    let remembers = match remember {
-        Remember::WhenRepaid => read >= tuning::REMEMBER_FROM && !(is_small && is_easy),
-        Remember::AtOnce => !(is_small && is_one_run(dst.layout, src.layout)),
-        Remember::Piece(_) => true,
-    };
-    if remembers || !is_small {
-        worker::prepare_thread()?;
-    }
-    let is_alone = is_small || matches!(remember, Remember::Piece(_));
-    let threads = if is_alone { 1 } else { threads::worth(traffic / ease)? };
-    let run = |caching| {
-        let thorough = || Plan::new(operands, isa, caching, Effort::Thorough);
-        let known =
-            remembers.then(|| plans::recall(operands, caching, remember, thorough)).flatten();
-        if is_small && known.is_none() {
-            copy_untiled(dst, src, isa);
-            return Ok(());
-        }
-        let effort = if traffic < tuning::THOROUGH_FROM { Effort::Hasty } else { Effort::Thorough };
-        let plan = known.unwrap_or_else(|| Plan::new(operands, isa, caching, effort).into());
-        if explain::is_wanted() && plan.is_first_use() {
-            explain::print(operands, isa, threads.min(plan.job.tiles()), &plan.job);
-        }
-        copy_tiled(&plan, operands, isa, threads)
-    };
-    let guess = || {
-        let is_scattered =
-            || Plan::new(operands, isa, Caching::OnDemand, Effort::Hasty).job.is_scattered;
-        trials::guess(traffic, is_scattered)
-    };
-    match remember {
-        Remember::Piece(caching) => run(caching),
-        // A trial would make new plans.
-        Remember::AtOnce => run(guess()),
-        Remember::WhenRepaid => {
-            trials::quickest(traffic, || (plans::geometry(operands), threads), guess, run)
-        }
-    }
-}
 
-/// Whether the items along the last axis follow each other.
-#[inline]
-fn has_rows(layout: &Layout) -> bool {
-    layout.strides().last() == Some(&(layout.itemsize() as isize))
-}
-
-fn moves_long_rows(dst: &Layout, src: &Layout) -> bool {
-    let is_long = || src.is_contiguous(Order::C) || dst.shape().last() >= Some(&tuning::EASY_ROW);
-    has_rows(dst) && has_rows(src) && is_long()
-}
-
-#[inline]
-fn is_one_run(dst: &Layout, src: &Layout) -> bool {
-    dst.is_contiguous(Order::C) && src.is_contiguous(Order::C)
-}
-
-/// A small, plain copy, by passes that are planned in haste and not kept.
-#[inline]
-fn copy_untiled(dst: &Operand, src: &Operand, isa: Isa) {
-    let ends = [dst, src].map(Operand::cursor);
-    let run = |pass: &Pass| {
-        Runner::new(isa).run(&Measured::new(pass), ends, None, &mut Background::default())
-    };
-    if is_one_run(dst.layout, src.layout) {
-        return run(&plan::run(dst.layout.nbytes()));
+    /// Fills it as a job of its own.
+    pub fn fill_whole(&self, item: Operand) -> Result<()> {
+        self.fill(item, Remember::WhenRepaid)
     }
-    let axes = dst.layout.axes().zip(src.layout.strides());
-    let axes = axes.map(|((len, dst), &src)| Axis { len, strides: [dst, src] });
-    let bytes = Axis { len: dst.layout.itemsize(), strides: [1, 1] };
-    let passes =
-        plan::permute([bytes].into_iter().chain(axes.rev()), [0, 0], isa.caps(), Effort::Hasty);
-    if explain::is_wanted() {
-        explain::print_untiled(&[*dst, *src], isa, &passes);
-    }
-    passes.iter().for_each(run);
-}
 
-fn copy_tiled(plan: &Plan, operands: &[Operand], isa: Isa, threads: usize) -> Result<()> {
-    if let Some((steps, origin)) = plan.direct() {
-        let ends = [0, 1]
-            .map(|i| (operands[i].cursor(), origin[i]))
-            .map(|((span, at), by)| (span, at + by));
-        let mut runner = Runner::new(isa);
-        steps
-            .iter()
-            .for_each(|step| runner.run(&step.pass, ends, None, &mut Background::default()));
-        return Ok(());
+    fn write(&self, src: Operand, remember: Remember) -> Result<()> {
+        by_fields(&self.with_source(src), remember)
     }
-    let cursors: SmallVec<[_; 4]> = operands.iter().map(Operand::cursor).collect();
-    let tiles = plan.job.tiles();
-    let worker = || Worker::new(plan, &cursors, isa);
-    let ran = match threads.min(tiles) {
-        1 if tiles <= tuning::MAX_HAND => worker().is_some_and(|mut worker| {
-            worker.run(0..tiles, tiles);
-            worker.flush();
-            true
-        }),
-        threads => deal::deal(tiles, threads, |hands| {
-            if let Some(mut worker) = worker() {
-                hands.for_each(|(numbers, horizon)| worker.run(numbers, horizon));
-                worker.flush();
-            }
-        })?,
-    };
-    if !ran {
-        bail!(OutOfMemory, "cannot allocate {} bytes of scratch for a copy", plan::SCRATCH_BYTES);
+
+    /// Sets every element to `item`, which is of the output's type and is not scaled.
+    fn fill(&self, item: Operand, remember: Remember) -> Result<()> {
+        let layout = &item.layout.broadcast_to(self.dst.layout.shape())?;
+        Target::from(self.dst).write(Operand { layout, ..item }, remember)
     }
-    Ok(())
 }

@@ -15,7 +15,7 @@ use std::{
 
 use smallvec::SmallVec;
 
-use super::Operand;
+use super::{Operand, Operation};
 use crate::{
     plan::{
         self, Caching, Effort, Job, LINE, Pass, Program, Step,
@@ -43,10 +43,10 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    pub fn new(operands: &[Operand], isa: Isa, caching: Caching, effort: Effort) -> Self {
-        let planned: SmallVec<[_; 4]> =
-            operands.iter().map(|o| plan::Operand { layout: o.layout, dtype: o.dtype }).collect();
-        let job = Job::new(&planned, addresses(operands), isa.caps(), caching, effort);
+    pub fn new(operation: &Operation, isa: Isa, caching: Caching, effort: Effort) -> Self {
+        let planned =
+            operation.map(|&Operand { layout, dtype, .. }| plan::Operand { layout, dtype });
+        let job = Job::new(&planned, addresses(operation), isa.caps(), caching, effort);
         Self {
             programs: (0..job.kinds()).map(|_| OnceLock::new()).collect(),
             job,
@@ -77,19 +77,19 @@ impl Plan {
     }
 }
 
-fn addresses(operands: &[Operand]) -> [usize; 2] {
-    [0, 1].map(|i| operands[i].span.address() + operands[i].layout.offset())
+fn addresses(operation: &Operation) -> [usize; 2] {
+    [operation.dst, operation.src].map(|side| side.span.address() + side.layout.offset())
 }
 
 /// The shape, the strides and the types.
 type Geometry = SmallVec<[isize; 48]>;
 
 #[inline]
-pub(super) fn geometry(operands: &[Operand]) -> Geometry {
-    let (first, mut geometry) = (operands[0].layout, Geometry::new());
-    geometry.push((operands.len() << 8 | first.ndim()) as isize);
+pub(super) fn geometry(operation: &Operation) -> Geometry {
+    let (first, mut geometry) = (operation.dst.layout, Geometry::new());
+    geometry.push(first.ndim() as isize);
     geometry.extend(first.axes().map(|(len, _)| len as isize));
-    for Operand { layout, dtype, .. } in operands {
+    for Operand { layout, dtype, .. } in operation.operands() {
         geometry.push(dtype.key());
         layout.strides().iter().for_each(|&stride| geometry.push(stride));
     }
@@ -108,19 +108,19 @@ thread_local! {
     pub(super) static RECENT: RefCell<Vec<Entry>> = const { RefCell::new(Vec::new()) };
 }
 
-/// The kept plan for these operands. `make` is called for it when `remember` says so.
+/// The kept plan for this operation. `make` is called for it when `remember` says so.
 pub(super) fn recall(
-    operands: &[Operand],
+    operation: &Operation,
     caching: Caching,
     remember: Remember,
     make: impl FnOnce() -> Plan,
 ) -> Option<Rc<Plan>> {
-    let (mut geometry, at_once) = (geometry(operands), remember == Remember::AtOnce);
+    let (mut geometry, at_once) = (geometry(operation), remember == Remember::AtOnce);
     // Where a large copy starts in a cache line decides where its tiles are best cut.
     if caching != Caching::OnDemand {
         geometry.push(caching as isize);
         if remember == Remember::WhenRepaid {
-            geometry.extend(addresses(operands).map(|address| (address % LINE) as isize));
+            geometry.extend(addresses(operation).map(|address| (address % LINE) as isize));
         }
     }
     let recall = |recent: &RefCell<Vec<Entry>>| {
@@ -134,7 +134,7 @@ pub(super) fn recall(
         }
         let entry = &mut recent[0];
         if entry.plan.is_none() && !at_once && entry.spent < THOROUGH_PLAN_BYTES {
-            entry.spent += HASTY_PLAN_BYTES + operands[0].layout.nbytes();
+            entry.spent += HASTY_PLAN_BYTES + operation.dst.layout.nbytes();
             return None;
         }
         Some(Rc::clone(entry.plan.get_or_insert_with(|| make().into())))

@@ -4,7 +4,11 @@ use std::collections::HashSet;
 
 use fastrand::Rng;
 
-use super::{Operand, Plan, copy_tiled, copy_untiled};
+use super::{
+    Operand, Operation,
+    planned::{copy_tiled, copy_untiled},
+    plans::Plan,
+};
 use crate::{
     DType, Layout, Order, Scalar,
     plan::{Caching, Effort, Kernel},
@@ -81,27 +85,25 @@ fn check(
         expected[at..][..layout.itemsize()].copy_from_slice(&item(&items.collect::<Vec<_>>()));
     }
     for isa in Isa::available() {
-        let all = [Caching::OnDemand, Caching::Prefetched, Caching::Streamed];
+        let all = [Caching::OnDemand, Caching::Prefetched, Caching::NonTemporal];
         let threaded = (3, all[rng.usize(..3)]);
         let ways =
             all.map(|caching| (1, caching)).into_iter().chain([threaded]).map(Some).chain([None]);
         for way in ways {
             let mut actual = before.clone();
-            let mut operands = vec![Operand { span: Span::of_mut(&mut actual), layout, dtype }];
-            operands.extend(sources.iter().map(|&(layout, dtype, bytes)| Operand {
-                span: Span::of(bytes),
-                layout,
-                dtype,
-            }));
+            let dst = Operand { span: Span::of_mut(&mut actual), layout, dtype };
+            let read = |&(layout, dtype, bytes)| Operand { span: Span::of(bytes), layout, dtype };
+            let (src, factors) = (read(&sources[0]), Vec::from_iter(sources[1..].iter().map(read)));
+            let operation = Operation { dst, src, factors: factors.try_into().ok() };
             match way {
                 Some((threads, caching)) => {
                     let effort = if threads == 1 { Effort::Thorough } else { Effort::Hasty };
-                    let plan = Plan::new(&operands, isa, caching, effort);
-                    copy_tiled(&plan, &operands, isa, threads).unwrap();
+                    let plan = Plan::new(&operation, isa, caching, effort);
+                    copy_tiled(&plan, &operation, isa, threads).unwrap();
                     note_kernels(&plan, isa, kernels);
                 }
                 None if sources.len() == 1 && dtype == sources[0].1 => {
-                    copy_untiled(&operands[0], &operands[1], isa)
+                    copy_untiled(&dst, &src, isa)
                 }
                 None => continue,
             }
@@ -128,7 +130,7 @@ fn note_kernels(Plan { job, .. }: &Plan, isa: Isa, kernels: &mut HashSet<String>
         let kernel = match step.pass.kernel {
             Kernel::Move(_) => "move".into(),
             Kernel::Gather { .. } => "gather".into(),
-            Kernel::Stream(..) => "stream".into(),
+            Kernel::NonTemporal(..) => "non-temporal".into(),
             Kernel::Repeat { .. } => "repeat".into(),
             Kernel::Transpose(matrix) if matrix.tall => format!("tall {}", matrix.size),
             Kernel::Transpose(matrix) => format!("transpose {}", matrix.size),
@@ -185,7 +187,7 @@ fn moves_match_a_naive_copy_and_leave_gaps_alone() {
             "transpose 8",
         ];
         all.extend(["transpose 6", "transpose 12", "tall 1", "tall 2", "detour"]);
-        all.extend(isa.caps().streams.then_some("stream"));
+        all.extend(isa.caps().non_temporal.then_some("non-temporal"));
         all.extend((isa.caps().lanes > 1).then_some("transpose 16"));
         if isa.caps().braids {
             // Braids take over much of the others' work.

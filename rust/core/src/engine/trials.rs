@@ -14,10 +14,10 @@ use std::{
 use crate::{
     error::Result,
     plan::{
-        Caching::{self, OnDemand, Prefetched, Streamed},
+        Caching::{self, NonTemporal, OnDemand, Prefetched},
         tuning::{
-            COPIES_BEFORE_TRIAL, PATIENCE, PREFETCH_FROM, STREAM_FROM, TRIAL_COPIES, TRIALS_KEPT,
-            TRIED,
+            COPIES_BEFORE_TRIAL, NON_TEMPORAL_FROM, PATIENCE, PREFETCH_FROM, TRIAL_COPIES,
+            TRIALS_KEPT, TRIED,
         },
     },
 };
@@ -66,8 +66,9 @@ impl Trial {
             Phase::Trying(copies) => {
                 let (way, is_first) = (self.next(), copies.is_multiple_of(TRIAL_COPIES));
                 self.times[way] = if is_first { took } else { took.min(self.times[way]) };
-                // Data that is quicker to stream than to prefetch is too far away to wait for.
-                let is_far = way == 1 && self.ways[0] == Streamed && self.times[0] < self.times[1];
+                // Data that is so far away that non-temporal stores beat prefetching will not suit plain loads.
+                let is_far =
+                    way == 1 && self.ways[0] == NonTemporal && self.times[0] < self.times[1];
                 let is_over = (copies + 1).is_multiple_of(TRIAL_COPIES) && (way == 2 || is_far);
                 if is_over { self.decide(way + 1) } else { Phase::Trying(copies + 1) }
             }
@@ -86,8 +87,9 @@ impl Trial {
     /// Chooses among the first so many ways.
     fn decide(&mut self, tried: usize) -> Phase {
         let score = |&i: &usize| {
-            // Whoever reads a streamed result pays to fetch it. And a tie changes nothing.
-            let percent = if self.ways[i] == Streamed { 108 } else { 100 } + 3 * u32::from(i > 0);
+            // Whoever reads a result that bypassed the cache pays to load it. And a tie changes nothing.
+            let percent =
+                if self.ways[i] == NonTemporal { 108 } else { 100 } + 3 * u32::from(i > 0);
             self.times[i] * percent
         };
         let winner = (0..tried).min_by_key(score).expect("some were tried");
@@ -99,12 +101,12 @@ impl Trial {
     }
 }
 
-/// Streaming empties the cache, so the way that needs it most is never the very next.
+/// Non-temporal stores leave the output out of the cache, so the way that needs it most is never the very next.
 fn starting_with(first: Caching) -> [Caching; 3] {
     match first {
-        OnDemand => [OnDemand, Prefetched, Streamed],
-        Prefetched => [Prefetched, OnDemand, Streamed],
-        Streamed => [Streamed, Prefetched, OnDemand],
+        OnDemand => [OnDemand, Prefetched, NonTemporal],
+        Prefetched => [Prefetched, OnDemand, NonTemporal],
+        NonTemporal => [NonTemporal, Prefetched, OnDemand],
     }
 }
 
@@ -120,9 +122,9 @@ pub(super) fn prepare_thread() {
 /// The way that is never far behind the best for `traffic` bytes read and written, wherever they are.
 /// A copy `is_scattered` if it has many short runs, which the hardware does not prefetch.
 pub(super) fn guess(traffic: usize, is_scattered: impl FnOnce() -> bool) -> Caching {
-    let [short_runs, long_runs] = STREAM_FROM;
+    let [short_runs, long_runs] = NON_TEMPORAL_FROM;
     if traffic >= long_runs || (traffic >= short_runs && is_scattered()) {
-        Streamed
+        NonTemporal
     } else if traffic >= PREFETCH_FROM {
         Prefetched
     } else {
@@ -169,16 +171,16 @@ pub(super) fn quickest<G: Hash>(
 mod tests {
     use super::*;
 
-    const WAYS: [Caching; 3] = [OnDemand, Prefetched, Streamed];
+    const WAYS: [Caching; 3] = [OnDemand, Prefetched, NonTemporal];
 
     /// The mean microseconds of `count` copies on a machine where each way `takes` so many. One copy
-    /// in twenty is held up, and the first after a streamed one finds nothing in the cache.
+    /// in twenty is held up, and the first after a non-temporal one finds nothing in the cache.
     fn mean(trial: &mut Trial, takes: [u64; 3], count: u64) -> f64 {
         let (mut rng, mut before, mut total) = (fastrand::Rng::with_seed(1), OnDemand, 0);
         for _ in 0..count {
             let way = trial.ways[trial.next()];
             let usual = takes[way as usize];
-            let refill = if before == Streamed && way != Streamed { 2 * usual } else { 0 };
+            let refill = if before == NonTemporal && way != NonTemporal { 2 * usual } else { 0 };
             let noise = if rng.u8(..20) == 0 { 10 * usual } else { rng.u64(..usual / 20) };
             trial.note(Duration::from_micros(usual + refill + noise));
             (before, total) = (way, total + usual + refill);

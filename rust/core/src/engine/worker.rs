@@ -7,13 +7,12 @@ use super::{
     trials,
 };
 use crate::{
-    error::Result,
+    error::{Result, reserve},
     plan::{Buffer, LINE, SCRATCH_BYTES, Tile, tuning::ALIASED},
     raw::{
         Region,
         kernel::{Background, Cursor, Isa, Runner},
     },
-    reserve,
 };
 
 thread_local! {
@@ -103,10 +102,10 @@ impl<'a> Worker<'a> {
             let distance = next.origin[1].abs_diff(tile.origin[1]);
             (span.address().wrapping_add_signed(at), program.prefetch.lines(distance))
         });
-        let stream = self.waiting.take().map(|(last, at)| {
+        let deferred = self.waiting.take().map(|(last, at)| {
             (&program.steps[steps.len()].pass, [start(operands, 0, last), (scratch, at as isize)])
         });
-        let mut background = Background::new(base, lines, stream, program.work);
+        let mut background = Background::new(base, lines, deferred, program.work);
         let previous = self.previous.filter(|previous| previous.kind == tile.kind);
         for step in steps {
             let unchanged = |i: usize| previous.is_some_and(|p| p.origin[i] == tile.origin[i]);

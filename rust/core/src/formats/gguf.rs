@@ -5,9 +5,8 @@ use std::{collections::HashSet, io::Read};
 use super::{Header, Value, unreadable};
 use crate::{
     dtype::{BLOCKS, DType, Scalar},
-    error::{Result, bail, error},
+    error::{Result, bail, error, reserve},
     layout::MAX_RANK,
-    reserve,
 };
 
 /// The largest vocabularies make headers of about 15 MB and a million values.

@@ -8,11 +8,11 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::{safetensors, unreadable};
-use crate::{
-    error::{Result, bail, error},
-    reserve,
+use super::{
+    detect::{Format, without_bom},
+    unreadable,
 };
+use crate::error::{Result, bail, error, reserve};
 
 /// Bytes: room for about a million tensors.
 const MAX_INDEX: usize = 100_000_000;
@@ -22,18 +22,16 @@ pub(crate) type Index = BTreeMap<String, Vec<String>>;
 
 /// `None` if the file is no index.
 pub(crate) fn read(mut file: impl Read, len: usize) -> Result<Option<Index>> {
-    const BOM: &[u8] = b"\xef\xbb\xbf";
-    let mut text = vec![0; len.min(64)];
+    let mut text = vec![0; len.min(Format::START)];
     file.read_exact(&mut text).map_err(unreadable)?;
-    let start = if text.starts_with(BOM) { BOM.len() } else { 0 };
-    if safetensors::is_likely(&text) || !text[start..].trim_ascii_start().starts_with(b"{") {
+    if Format::of(&text) != Some(Format::Index) {
         return Ok(None);
     } else if len > MAX_INDEX {
         bail!(Format, "it is JSON of {len} bytes; the limit for an index is {MAX_INDEX}");
     }
     reserve::require(32 * len, "an index of shards")?;
     file.read_to_end(&mut text).map_err(unreadable)?;
-    let mut whole: Value = serde_json::from_slice(&text[start..])
+    let mut whole: Value = serde_json::from_slice(without_bom(&text))
         .map_err(|why| error!(Format, "it is JSON, but not valid: {why}"))?;
     let Some(Value::Object(map)) = whole.get_mut("weight_map").map(Value::take) else {
         bail!(

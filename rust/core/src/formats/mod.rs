@@ -1,5 +1,6 @@
 //! Reads file headers into descriptions. Nothing here maps or opens anything.
 
+mod detect;
 mod gguf;
 pub(crate) mod index;
 pub(crate) mod names;
@@ -9,10 +10,11 @@ use std::io::Read;
 
 use crate::{
     dtype::DType,
-    error::{Error, Result, bail, error},
+    error::{Error, Result, bail, error, reserve},
     layout::Layout,
-    reserve,
 };
+pub use detect::Format;
+pub(crate) use detect::check_extension;
 
 /// One value of a file's metadata. safetensors has only text.
 #[derive(Clone, Debug, PartialEq)]
@@ -41,39 +43,15 @@ pub(crate) struct Header {
     pub unreadable: Vec<(String, String)>,
 }
 
-/// How other files that people mistake for these begin.
-const OTHERS: [(&[u8], &str); 9] = [
-    (b"version https://git-lfs", "a Git LFS pointer, not the data. Run `git lfs pull`"),
-    (b"PK\x03\x04", "a zip archive, such as an .npz or a PyTorch checkpoint"),
-    (b"PK\x05\x06", "an empty zip archive, such as an .npz"),
-    (b"\x93NUMPY", "a .npy file, which only the Python package reads"),
-    (b"\x89HDF", "an HDF5 file"),
-    (b"\x1f\x8b", "compressed with gzip. Decompress it first"),
-    (b"\x80", "a pickle, which could run code if it were loaded"),
-    (b"{", "JSON, such as a model's configuration or its index of shards"),
-    (b"<", "HTML or XML, perhaps a download's error page"),
-];
-
 /// Reads the header of a file of `len` bytes, telling the format by its content.
 pub(crate) fn read_header(mut file: impl Read, len: usize) -> Result<Header> {
-    let mut start = vec![0; len.min(64)];
+    let mut start = vec![0; len.min(Format::START)];
     file.read_exact(&mut start).map_err(unreadable)?;
     let file = start.as_slice().chain(file);
-    if start.starts_with(b"GGUF") {
-        return gguf::read(file, len);
-    }
-    if safetensors::is_likely(&start) {
-        return safetensors::read(file, len);
-    }
-    match OTHERS.into_iter().find(|(magic, _)| start.trim_ascii_start().starts_with(magic)) {
-        _ if len < 16 => bail!(Format, "it is empty or truncated: it has {len} bytes"),
-        Some((b"PK\x03\x04", what)) => bail!(Format + LoadZipElsewhere, "it is {what}"),
-        Some((_, what)) => bail!(Format, "it is {what}"),
-        None => bail!(
-            Format,
-            "it is not safetensors, GGUF or .npy: it begins \"{}\"",
-            start[..16].escape_ascii()
-        ),
+    match Format::of(&start) {
+        Some(Format::Gguf) => gguf::read(file, len),
+        Some(Format::Safetensors) => safetensors::read(file, len),
+        _ => Err(detect::refusal(&start, len)),
     }
 }
 

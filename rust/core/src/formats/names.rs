@@ -6,29 +6,7 @@
 //! | A shard | `model-00001-of-00002.safetensors` | `model.fp16-00001-of-00002.safetensors` |
 //! | The index | `model.safetensors.index.json` | `model.safetensors.index.fp16.json` |
 
-use std::path::Path;
-
-use crate::error::{Result, bail};
-
 const SUFFIX: &str = ".safetensors";
-
-/// What other programs take for another format, by its name.
-const OTHER_EXTENSIONS: &str = "arrow bin bz2 ckpt csv engine feather ggml gguf gz h5 hdf hdf5 jinja \
-    joblib jpeg jpg json jsonl keras mat md model msgpack nc nemo npy npz onnx parquet pb pdparams pickle \
-    pkl png pt pt2 pth py raw tar tflite tgz tif tiff toml tsv txt xml xz yaml yml zarr zip zst";
-
-/// Refuses a name that would pass a safetensors file off as something else.
-pub(crate) fn check_extension(path: &Path) -> Result<()> {
-    let own = path.extension().unwrap_or_default();
-    match OTHER_EXTENSIONS.split_whitespace().find(|other| own.eq_ignore_ascii_case(other)) {
-        Some(other) => bail!(
-            Format,
-            "cannot save '{}': it would be safetensors, not .{other}. Name it {SUFFIX}.",
-            path.display()
-        ),
-        None => Ok(()),
-    }
-}
 
 /// The parts of a name such as `model-00001-of-00003.safetensors`.
 #[derive(Clone, Copy)]

@@ -7,9 +7,7 @@ use safetensors::tensor::{Dtype, Metadata, TensorInfo};
 use super::{Header, Value, unreadable};
 use crate::{
     dtype::DType,
-    error::{Result, bail, error},
-    remedy::Remedy,
-    reserve,
+    error::{Remedy, Result, bail, error, reserve},
 };
 
 /// The format's own limit.

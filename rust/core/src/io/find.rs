@@ -8,6 +8,7 @@ use std::{
 use crate::{
     error::{Error, Result, bail, error},
     formats::{
+        Format,
         index::{self, Index},
         names::{Name, Role, Shard},
     },
@@ -58,8 +59,9 @@ pub(super) fn checkpoint(path: &Path, variant: Option<&str>) -> Result<PathBuf> 
 }
 
 fn choose<'a>(folder: &Path, all: &'a [String], variant: Option<&str>) -> Result<&'a str> {
-    let ending = |ends: &[&str]| {
-        let fits = |name: &&String| ends.iter().any(|end| name.to_ascii_lowercase().ends_with(end));
+    let named = |formats: &[Format]| {
+        let fits =
+            |file: &&String| Format::named(file.as_ref()).is_some_and(|it| formats.contains(&it));
         Vec::from_iter(all.iter().filter(fits).map(String::as_str))
     };
     let every = Vec::from_iter(all.iter().filter_map(|file| Some((&file[..], Name::of(file)?))));
@@ -94,7 +96,7 @@ fn choose<'a>(folder: &Path, all: &'a [String], variant: Option<&str>) -> Result
                 Vec::from_iter(known)
             );
         }
-        found.extend(ending(&[".gguf"]).into_iter().filter(|_| variant.is_none()));
+        found.extend(named(&[Format::Gguf]).into_iter().filter(|_| variant.is_none()));
         // The parts of a split GGUF are one model, and the lowest stands for them.
         found.dedup_by(|a, b| {
             Shard::parse(a)
@@ -103,11 +105,11 @@ fn choose<'a>(folder: &Path, all: &'a [String], variant: Option<&str>) -> Result
         });
     }
     if found.is_empty() {
-        found = ending(&[".npz", ".npy"]);
+        found = named(&[Format::Npz, Format::Npy]);
     }
     Err(match found[..] {
         [only] => return Ok(only),
-        [] => match ending(&[".bin", ".pt", ".pth"]).first() {
+        [] => match all.iter().find(|file| Format::is_named_as_pytorchs(file.as_ref())) {
             Some(name) => error!(
                 Format,
                 "it has no safetensors or GGUF. For '{name}', use torch.load(mmap=True)."

@@ -33,7 +33,7 @@ const STEMS: [&str; 2] = ["model", "diffusion_pytorch_model"];
 pub(super) type Listing<'a> = &'a (dyn Fn(&[String]) -> String + Sync);
 
 /// A checkpoint's place in a folder.
-pub(super) struct Place<'a> {
+pub(super) struct Destination<'a> {
     folder: &'a Path,
     name: Name,
     existing: Existing,
@@ -41,7 +41,7 @@ pub(super) struct Place<'a> {
     source: Option<&'a Path>,
 }
 
-impl<'a> Place<'a> {
+impl<'a> Destination<'a> {
     /// A converted checkpoint has the stem of its `source`. Any other takes over that of the same model.
     pub fn new(
         folder: &'a Path,

@@ -17,24 +17,23 @@ pub use file::{Existing, NewFile};
 pub use save::Save;
 
 use crate::{
-    error::{ErrorKind, Result},
+    error::{ErrorKind, Result, reserve},
     formats::{self, Value},
     layout::Layout,
     memory::{FileMode, Memory},
     raw::blocking,
-    reserve,
     view::View,
 };
 
 /// The tensors of a safetensors or GGUF checkpoint, as views of one mapping of each file.
 ///
 /// ```
-/// use strideview::{FileMode, Tensors, View};
+/// use strideview::{FileMode, Save, Tensors, View};
 ///
 /// # let folder = tempfile::tempdir().unwrap();
 /// # let path = folder.path().join("model.safetensors");
 /// let weight = View::from_vec(vec![1_f32, 2.0, 3.0, 4.0], &[2, 2])?;
-/// Tensors::save(&path, &[("weight", &weight.t()?)], &[])?;
+/// Save::new().write(&path, &[("weight", &weight.t()?)], &[])?;
 /// let (name, loaded) = &Tensors::load(&path, FileMode::Read)?.views[0];
 /// assert_eq!((&name[..], loaded.to_vec::<f32>()?), ("weight", vec![1.0, 3.0, 2.0, 4.0]));
 /// # Ok::<(), strideview::Error>(())
@@ -106,14 +105,5 @@ impl Tensors {
             reserve::push(&mut views, (name, View::new(memory.clone(), dtype, layout)?))?;
         }
         Ok(Self { views, metadata: header.metadata, unreadable: header.unreadable, absent: vec![] })
-    }
-
-    /// Writes views of any strides as one safetensors file. [`Save`] has the details and the options.
-    pub fn save(
-        path: impl AsRef<Path>,
-        views: &[(&str, &View)],
-        metadata: &[(&str, &str)],
-    ) -> Result<()> {
-        Save::new().write(path, views, metadata)
     }
 }

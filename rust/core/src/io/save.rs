@@ -6,7 +6,7 @@ use super::{
     cast::Cast,
     file::{self, Existing, NewFile},
     find,
-    folder::Place,
+    folder::Destination,
     writer::Writer,
 };
 use crate::{
@@ -109,7 +109,7 @@ impl<'a> Save<'a> {
             Some(0) => bail!(Layout, "max_shard_size must be at least 1"),
             Some(most) => self.write_folder(path, views, metadata, most),
             None => {
-                names::check_extension(path)?;
+                crate::formats::check_extension(path)?;
                 let mut entries = self.entries(views)?;
                 let header = header(&mut entries, metadata)?;
                 let mut new = NewFile::create(path, self.existing)?;
@@ -148,12 +148,14 @@ impl<'a> Save<'a> {
                     source.display()
                 );
             }
-            path.is_dir().then_some(()).map_or_else(|| names::check_extension(path), Ok)?;
+            path.is_dir()
+                .then_some(())
+                .map_or_else(|| crate::formats::check_extension(path), Ok)?;
         }
         // The working directory may change while this runs.
         let folder = std::path::absolute(path).map_err(|cause| file::failure(path, cause))?;
         let names = entries.iter().map(|entry| entry.name).collect();
-        let place = Place::new(&folder, self.existing, self.source, &names);
+        let place = Destination::new(&folder, self.existing, self.source, &names);
         let mut drafts = place.drafts(shards.len())?;
         let written =
             self.fill(&drafts, &shards, &entries, path).and_then(|()| file::sync(&drafts, path));
@@ -235,7 +237,7 @@ impl<'a> Save<'a> {
         let calls_back = in_order || self.progress.is_some();
         let mut report = |done| self.progress.as_mut().map_or(Ok(()), |report| report(done, total));
         report(0)?;
-        transfer::stream(entries, calls_back, in_order, &mut |i, run| {
+        transfer::pack(entries, calls_back, in_order, &mut |i, run| {
             sink(i, run)?;
             done += run.bytes.len() as u64;
             report(done)

@@ -15,7 +15,7 @@ use crate::{
     overlap::{self, Placed},
 };
 
-/// What a lease allows. It parses from `"r"`, `"w"` and `"rw"`.
+/// What a lease allows. It parses from `"r"` and `"w"`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mode {
     /// Reading, alongside other readers.
@@ -32,8 +32,8 @@ impl FromStr for Mode {
     fn from_str(name: &str) -> Result<Self> {
         match name {
             "r" => Ok(Self::Read),
-            "w" | "rw" => Ok(Self::Write),
-            _ => bail!(Layout, "a lease's mode must be 'r', 'w' or 'rw', not '{name}'"),
+            "w" => Ok(Self::Write),
+            _ => bail!(Layout, "a lease's mode must be 'r' or 'w', not '{name}'"),
         }
     }
 }

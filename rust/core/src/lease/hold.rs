@@ -8,7 +8,10 @@ use std::{
     },
 };
 
-use super::{registration::Kept, request::Keeper, table::Table};
+use super::{
+    home::{Keeper, Receipt},
+    table::Table,
+};
 use crate::raw::sys::fork::{self, Global};
 
 /// Makes writers wait until it is dropped. It ends early if its own thread has to wait.
@@ -16,7 +19,7 @@ pub struct Hold(#[expect(dead_code, reason = "it is there to be dropped")] Arc<S
 
 struct State {
     keeper: Keeper,
-    kept: Kept<u64>,
+    kept: Receipt<u64>,
     ended: AtomicBool,
 }
 
@@ -28,7 +31,7 @@ thread_local! {
 
 impl Hold {
     /// For a lease that has just been granted on `keeper`'s memory.
-    pub(super) fn new(keeper: Keeper, kept: Kept<u64>) -> Self {
+    pub(super) fn new(keeper: Keeper, kept: Receipt<u64>) -> Self {
         let state = Arc::new(State { keeper, kept, ended: false.into() });
         EVER_TAKEN.set(true);
         let _ = TAKEN.try_with(|taken| {

@@ -7,15 +7,16 @@
 //!
 //! | File | Job |
 //! |---|---|
-//! | `claim`, `tenure`, `request` | The values |
+//! | `claim`, `home`, `scope`, `request` | The values |
 //! | `outline`, `tree` | Finding the few leases that come near a request |
 //! | `table`, `ledger/` | This process's leases, and those that it shares with others |
 //! | `registration` | Checking and registering a request in one step |
 //! | `short`, `hold` | Waiting for short leases |
-//! | `queue`, `scope`, `postponed` | Waiting for a window, and ending one |
+//! | `queue`, `window`, `postponed` | Waiting for a window, and ending one |
 
 mod claim;
 mod hold;
+mod home;
 mod ledger;
 mod outline;
 mod postponed;
@@ -25,15 +26,17 @@ mod request;
 mod scope;
 mod short;
 mod table;
-mod tenure;
 mod tree;
+mod window;
 
 pub use claim::{Conflict, Mode};
 pub(crate) use claim::{Location, Parts};
 pub use hold::Hold;
+pub(crate) use home::{Home, Keeper};
 pub(crate) use ledger::{Ledger, TICKET_SLOTS, Ticket, VERSION};
 pub(crate) use postponed::{Finish, transferring};
-pub(crate) use request::{Home, Keeper, Request};
-pub(crate) use scope::{Scope, Terms};
+pub(crate) use request::Request;
+pub(crate) use scope::Scope;
 pub(crate) use short::{Pace, briefly, hold, unopposed};
 pub use table::{LeaseStats, lease_stats};
+pub(crate) use window::Terms;

@@ -17,8 +17,9 @@ use std::{
 use super::{
     claim::{Claim, Standing},
     hold,
+    home::Receipt,
     ledger::{Entry, Seen, Sort},
-    registration::{self, Blocker, Kept, Refusal, Registration},
+    registration::{self, Blocker, Refusal, Registration},
     request::Request,
     table::{self, Lease, Table},
     tree::Key,
@@ -50,7 +51,7 @@ pub(super) fn open(
     request: &Request,
     timeout: Option<Duration>,
     counts: bool,
-) -> Result<Kept<Key>> {
+) -> Result<Receipt<Key>> {
     let attempt = register(&mut Table::lock(), request, Some(Duration::MAX), counts);
     match attempt {
         Ok(held) if held.is_first() => Ok(held.keep_window()),
@@ -187,7 +188,7 @@ fn wait<'a>(
     mut attempt: Result<Registration<'a>, Refusal>,
     timeout: Duration,
     counts: bool,
-) -> Result<Kept<Key>> {
+) -> Result<Receipt<Key>> {
     let since = sys::now();
     let standing = Standing { since, seen: since, stuck_from: since + PATIENCE };
     let mut waiter = Waiter { request, standing, blocker: None, patience: PATIENCE, listed: None };

@@ -11,10 +11,11 @@ use smallvec::SmallVec;
 
 use super::{
     claim::{Claim, Mode},
+    home::Receipt,
     ledger::{Entry, Ledger, Seen, Slot, Sort},
     request::Request,
-    table::{self, Crowd, Lease, MANY, Table},
-    tenure::Tenure,
+    scope::Scope,
+    table::{self, Lease, LeaseSet, MANY, Table},
     tree::Key,
 };
 use crate::{
@@ -68,17 +69,10 @@ struct Shared<'a> {
     ahead: Vec<(&'a Ledger, Slot)>,
 }
 
-/// What is needed to end the lease of one request after its [`Registration`] has gone.
-pub(super) struct Kept<T> {
-    pub name: T,
-    pub generation: u32,
-    pub slot: Option<Slot>,
-}
-
 /// The windows that `requests` go through, each once for each request.
 #[inline]
-fn windows<'a>(requests: &'a [Request<'a>]) -> impl Iterator<Item = &'a Tenure> {
-    requests.iter().filter_map(|request| request.through).flat_map(Tenure::chain)
+fn windows<'a>(requests: &'a [Request<'a>]) -> impl Iterator<Item = &'a Scope> {
+    requests.iter().filter_map(|request| request.through).flat_map(Scope::chain)
 }
 
 /// Refuses a request that is closed, or that a window of this process clashes with.
@@ -181,14 +175,14 @@ impl<'a> Registration<'a> {
     /// `taker` is as on a [`Lease`].
     #[inline]
     pub fn short(requests: &'a [Request<'a>], taker: usize) -> Result<Self, Refusal> {
-        let crowd = if requests.len() > MANY { Some(Crowd::of(requests, taker)?) } else { None };
+        let set = if requests.len() > MANY { Some(LeaseSet::of(requests, taker)?) } else { None };
         let mut table = Table::lock();
         for (i, request) in requests.iter().enumerate() {
             check_here(&table, i, request)?;
         }
         let held = Self::new(&mut table, requests, Sort::Short)?;
-        match crowd {
-            Some(crowd) => table.crowds.push((held.id, crowd)),
+        match set {
+            Some(set) => table.sets.push((held.id, set)),
             None => {
                 table.shorts.extend(requests.iter().map(|one| (held.id, Lease::of(one, taker))))
             }
@@ -235,21 +229,21 @@ impl<'a> Registration<'a> {
     }
 
     #[inline]
-    fn keep<T>(mut self, name: T) -> Kept<T> {
+    fn keep<T>(mut self, name: T) -> Receipt<T> {
         let slot = self.shared.take().and_then(|mut shared| shared.entries.pop()).map(Entry::keep);
         let generation = self.generation;
         std::mem::forget(self);
-        Kept { name, generation, slot }
+        Receipt { name, generation, slot }
     }
 
     #[inline]
-    pub fn keep_window(self) -> Kept<Key> {
+    pub fn keep_window(self) -> Receipt<Key> {
         let key = self.window.expect("it is a window");
         self.keep(key)
     }
 
     /// For one short lease that goes through no window.
-    pub fn keep_short(self) -> Kept<u64> {
+    pub fn keep_short(self) -> Receipt<u64> {
         let id = self.id;
         self.keep(id)
     }
@@ -264,7 +258,7 @@ impl Drop for Registration<'_> {
             table.remove_window(key);
         } else {
             match self.requests.len() > MANY {
-                true => table.crowds.retain(|(id, _)| *id != self.id),
+                true => table.sets.retain(|(id, _)| *id != self.id),
                 false => table.shorts.retain(|(id, _)| *id != self.id),
             }
             windows(self.requests).for_each(|window| _ = window.running.fetch_sub(1, Relaxed));

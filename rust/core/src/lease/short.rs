@@ -5,20 +5,20 @@ use std::time::{Duration, Instant};
 use super::{
     claim::Mode,
     hold::{self, Hold},
+    home::Keeper,
     postponed,
     registration::{self, Refusal, Registration},
-    request::{Keeper, Request},
+    request::Request,
     table::{self, Table},
 };
 use crate::{
-    error::Result,
+    error::{Result, reserve},
     layout::Layout,
     raw::{
         blocking::{self, POLL_EVERY},
         sync::this_thread,
         sys::fork::Global,
     },
-    reserve,
 };
 
 /// How long an operation takes, which decides how it treats the embedding program.
@@ -75,7 +75,7 @@ pub(crate) fn briefly<T: Send>(
 #[inline(always)]
 pub(crate) fn unopposed<T>(shared: Option<&Request>, work: impl FnOnce() -> T) -> Option<T> {
     let table = Table::lock();
-    if !(table.windows.is_empty() && table.shorts.is_empty() && table.crowds.is_empty()) {
+    if !(table.windows.is_empty() && table.shorts.is_empty() && table.sets.is_empty()) {
         return None;
     }
     let _entry = match shared {

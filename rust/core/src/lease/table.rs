@@ -16,14 +16,12 @@ use super::{
     tree::{Key, Tree},
 };
 use crate::{
-    error::{Error, ErrorKind, Result, bail},
+    error::{Error, ErrorKind, Remedy, Result, bail, reserve},
     layout::Layout,
     raw::{
         sync::{Condvar, MutexGuard, this_thread},
         sys::fork::{Global, global},
     },
-    remedy::Remedy,
-    reserve,
 };
 
 /// An operation with more requests than this is indexed before it is searched.
@@ -46,7 +44,7 @@ impl Lease {
     pub fn of(request: &Request, taker: usize) -> Self {
         let (Claim { layout, parts, location, mode }, memory) =
             (request.claim(), request.home.id());
-        let counts = request.through.is_none_or(|window| window.memory == memory);
+        let counts = request.through.is_none_or(|window| window.home().id() == memory);
         let memory = counts.then_some(memory);
         Self { layout: layout.clone(), parts: parts.cloned(), location, mode, memory, taker }
     }
@@ -63,13 +61,13 @@ impl Lease {
 }
 
 /// The short leases of an operation that has [`MANY`].
-pub(super) struct Crowd {
+pub(super) struct LeaseSet {
     leases: Vec<Lease>,
     /// Built by the first other operation that comes, which may be none.
     index: OnceCell<Tree<usize>>,
 }
 
-impl Crowd {
+impl LeaseSet {
     pub fn of(requests: &[Request], taker: usize) -> Result<Self> {
         reserve::require(2 * requests.len() * size_of::<Lease>(), "an operation's leases")?;
         Ok(Self {
@@ -98,7 +96,7 @@ impl Crowd {
 pub(super) struct Table {
     pub windows: Tree<Lease>,
     pub shorts: Vec<(u64, Lease)>,
-    pub crowds: Vec<(u64, Crowd)>,
+    pub sets: Vec<(u64, LeaseSet)>,
     /// The windows that are being waited for.
     pub waiters: Vec<(u64, Lease, Standing)>,
     /// The last number given to a window or an operation.
@@ -111,7 +109,7 @@ pub(super) struct Table {
 const EMPTY: Table = Table {
     windows: Tree::EMPTY,
     shorts: Vec::new(),
-    crowds: Vec::new(),
+    sets: Vec::new(),
     waiters: Vec::new(),
     last: 0,
     nested: 0,
@@ -162,18 +160,15 @@ impl Table {
         let claims = || requests.iter().map(Request::claim);
         let blocks = |lease: &Lease| claims().any(|claim| claim.clashes(lease.claim()));
         self.shorts.iter().any(|(other, lease)| *other < id && blocks(lease))
-            || self
-                .crowds
-                .iter()
-                .any(|(other, all)| *other < id && claims().any(|c| all.clashes(c)))
+            || self.sets.iter().any(|(other, all)| *other < id && claims().any(|c| all.clashes(c)))
     }
 
     /// Refuses to wait for a short lease of this very thread that `is_awaited`. It has one only
     /// while it calls a backend, which may run a signal handler or a finalizer.
     pub fn check_not_own(&self, is_awaited: impl Fn(Claim) -> bool) -> Result<()> {
-        let crowded = self.crowds.iter().flat_map(|(_, crowd)| &crowd.leases);
+        let in_sets = self.sets.iter().flat_map(|(_, set)| &set.leases);
         let (mut all, this) =
-            (self.shorts.iter().map(|(_, lease)| lease).chain(crowded), this_thread());
+            (self.shorts.iter().map(|(_, lease)| lease).chain(in_sets), this_thread());
         if all.any(|lease| lease.taker == this && is_awaited(lease.claim())) {
             bail!(
                 Device,
@@ -316,7 +311,7 @@ pub fn lease_stats() -> LeaseStats {
         memories.extend(lease.memory);
     };
     table.shorts.iter().for_each(|(_, lease)| count(lease));
-    table.crowds.iter().flat_map(|(_, crowd)| &crowd.leases).for_each(&mut count);
+    table.sets.iter().flat_map(|(_, set)| &set.leases).for_each(&mut count);
     table.windows.for_each(count);
     LeaseStats { leases, memories: memories.len() }
 }

@@ -1,6 +1,6 @@
 //! A small job's operand from a bare pointer.
 
-use crate::{dtype::DType, raw::Span, small::Contiguous};
+use crate::{dtype::DType, raw::Span, view::Contiguous};
 
 impl<'a> Contiguous<'a> {
     /// `None` if there are no elements.

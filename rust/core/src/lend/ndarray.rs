@@ -19,13 +19,12 @@ use ndarray::{
 };
 
 use crate::{
-    borrowed::{SliceView, SliceViewMut},
     dtype::{DType, Element},
     error::{Error, Result, bail},
     layout::{Dims, Layout},
     memory::Memory,
     raw::Span,
-    view::{View, Window},
+    view::{SliceView, SliceViewMut, View, Window},
 };
 
 /// `dst.assign(src)`, but an error where that would panic. It also casts, within

@@ -5,7 +5,7 @@ use std::io;
 use super::{
     FileMode, Memory, MemoryKind,
     folder::{About, SETTING},
-    segment::{Place, Segment},
+    segment::{Locator, Segment},
     segments,
 };
 use crate::{
@@ -40,7 +40,7 @@ const SORTS: [(FileMode, MemoryKind); 3] = [
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Handle {
-    place: Place,
+    place: Locator,
     len: u64,
     sort: u64,
     pub(super) ticket: Ticket,
@@ -52,7 +52,7 @@ impl Handle {
     /// The handle as bytes, for a process that has the same release.
     pub fn to_bytes(&self) -> Vec<u8> {
         let Self { place, len, sort, ticket, block } = *self;
-        let Place { id, holders, identity: (device, inode), has_card } = place;
+        let Locator { id, holders, identity: (device, inode), has_card } = place;
         let holders = holders.into_iter().flat_map(|it| [it.pid, it.data_fd, it.ledger_fd]);
         let words = [VERSION, (id >> 64) as u64, id as u64, device, inode, has_card.into()];
         let words = words.into_iter().chain([len, sort, ticket.slot, ticket.stamp, block]);
@@ -78,14 +78,14 @@ impl Handle {
         }
         let holder = |i| Holder { pid: word(i), data_fd: word(i + 1), ledger_fd: word(i + 2) };
         let (id, holders) = (u128::from(high) << 64 | u128::from(low), [11, 14].map(holder));
-        let place = Place { id, holders, identity: (device, inode), has_card: has_card != 0 };
+        let place = Locator { id, holders, identity: (device, inode), has_card: has_card != 0 };
         Ok(Self { place, len, sort, ticket: Ticket { slot, stamp }, block })
     }
 
     /// A handle of the shared memory that has this card.
     pub(super) fn of_card(id: u128, about: &About) -> Self {
         let place =
-            Place { id, holders: Default::default(), identity: about.identity, has_card: true };
+            Locator { id, holders: Default::default(), identity: about.identity, has_card: true };
         Self { place, len: about.len, sort: 0, ticket: Ticket::default(), block: 0 }
     }
 

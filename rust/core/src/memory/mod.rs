@@ -42,7 +42,9 @@ use std::{
 #[cfg(feature = "shared")]
 pub use arena::Arena;
 #[cfg(feature = "shared")]
-pub(crate) use arena::{Bell, Company, Held, Purpose, Settings, Store, stop_lingering};
+pub(crate) use arena::{
+    Company, EventCount, Held, Purpose, Settings, Store, control, stop_lingering,
+};
 pub use backend::Backend;
 pub(crate) use backend::{Gate, Pin};
 #[cfg(feature = "shared")]

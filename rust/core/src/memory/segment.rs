@@ -14,7 +14,7 @@ use crate::{
 
 /// How one process tells another where a segment is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Place {
+pub(super) struct Locator {
     /// Random, and never reused.
     pub id: u128,
     /// The process that tells, and the one that made it.
@@ -132,7 +132,7 @@ pub(super) fn can_send(file: &Kept) -> bool {
     shm::HAS_ANONYMOUS || file.get().ok().and_then(path_to).is_some()
 }
 
-impl Place {
+impl Locator {
     fn card(&self) -> io::Result<Option<Seen>> {
         match self.has_card {
             true => Seen::if_held(Stem::new(&folder::path()?, self.id)),
@@ -219,7 +219,11 @@ impl Segment {
     }
 
     /// Opens another process's. `refusal` words what the system says.
-    pub fn join(place: &Place, write: bool, refusal: impl Fn(io::Error) -> Error) -> Result<Self> {
+    pub fn join(
+        place: &Locator,
+        write: bool,
+        refusal: impl Fn(io::Error) -> Error,
+    ) -> Result<Self> {
         let (seen, files) = descriptors::with_room(|| place.open(write)).map_err(&refusal)?;
         let [data, ledger] = files.map(descriptors::stow);
         let mut segment = Self::new(place.id, Arc::new(Kept::new(data)), ledger)?;
@@ -238,9 +242,9 @@ impl Segment {
         self.card.iter().for_each(|card| card.enrol(self.holder()));
     }
 
-    pub fn place(&self, identity: Identity) -> Result<Place> {
+    pub fn place(&self, identity: Identity) -> Result<Locator> {
         self.data.get()?;
         let holders = [self.holder(), self.maker];
-        Ok(Place { id: self.id, holders, identity, has_card: self.card.is_some() })
+        Ok(Locator { id: self.id, holders, identity, has_card: self.card.is_some() })
     }
 }

@@ -4,8 +4,8 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fs::File,
     io,
+    ops::RangeInclusive,
     sync::{Arc, Weak},
-    thread,
     time::{Duration, Instant},
 };
 
@@ -19,6 +19,7 @@ use crate::{
     lease::{Ledger, Ticket},
     raw::{
         blocking,
+        chore::{self, Chore},
         sys::{
             Kept, descriptors,
             fork::{Global, global},
@@ -43,19 +44,17 @@ struct Segments {
     parked: BTreeSet<u128>,
     /// Other processes' tickets, to tear up once a descriptor is free.
     declined: Vec<(u128, Ticket, Opener)>,
-    /// Whether a thread is seeing to those two.
-    watched: bool,
 }
 
 global!(
-    Segments = Segments { by_id: BTreeMap::new(), parked: BTreeSet::new(), declined: Vec::new(), watched: false },
+    Segments = Segments { by_id: BTreeMap::new(), parked: BTreeSet::new(), declined: Vec::new() },
     forked: |segments| {
         for entry in segments.by_id.values_mut() {
             entry.tickets.clear();
             entry.segment.enrol();
         }
         segments.declined.clear();
-        segments.watched = segments.sweep();
+        segments.sweep();
     }
 );
 
@@ -95,11 +94,6 @@ impl Segments {
             declined.pop();
         }
         !parked.is_empty() || !declined.is_empty()
-    }
-
-    fn watch(&mut self) {
-        // If the system refuses the thread, the next call asks again.
-        self.watched = self.watched || blocking::spawn(watch).is_ok();
     }
 
     /// Makes a new mapping of `segment` this process's. Only shared memory has leases in the ledger.
@@ -206,7 +200,7 @@ pub(super) fn decline(id: u128, ticket: Ticket, open: Opener) {
     let mut segments = Segments::lock();
     segments.declined.push((id, ticket, open));
     if segments.sweep() {
-        segments.watch();
+        SWEEP.request();
     }
 }
 
@@ -219,30 +213,15 @@ pub(super) fn release(segment: Arc<Segment>) {
     };
     if entry.is_in_transit() {
         segments.parked.insert(id);
-        segments.watch();
+        SWEEP.request();
     } else {
         segments.by_id.remove(&id);
     }
 }
 
-fn watch() {
-    let start = Instant::now();
-    loop {
-        pause(start);
-        let mut segments = Segments::lock();
-        segments.watched = segments.sweep();
-        if !segments.watched {
-            return;
-        }
-    }
-}
+const PAUSES: RangeInclusive<Duration> = Duration::from_micros(200)..=Duration::from_millis(20);
 
-/// Sleeps for longer as a wait goes on.
-fn pause(start: Instant) {
-    thread::sleep(
-        (start.elapsed() / 8).clamp(Duration::from_micros(200), Duration::from_millis(20)),
-    );
-}
+static SWEEP: Chore = Chore::new(PAUSES, || Segments::lock().sweep());
 
 /// Waits, for at most `patience`, until every handle that this process sent has been received.
 pub(crate) fn wait_for_receivers(patience: Duration) -> Result<()> {
@@ -250,7 +229,7 @@ pub(crate) fn wait_for_receivers(patience: Duration) -> Result<()> {
     while start.elapsed() < patience
         && Segments::lock().by_id.values_mut().any(Entry::is_in_transit)
     {
-        blocking::detached(|| pause(start));
+        blocking::detached(|| chore::back_off(start, &PAUSES));
         blocking::poll()?;
     }
     Ok(())

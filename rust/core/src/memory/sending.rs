@@ -2,8 +2,8 @@
 
 use super::{Handle, Held, Memory, MemoryKind, Storage, Store, segment, segments};
 use crate::{
-    control::Ref,
     error::{Result, error},
+    memory::control::Ref,
 };
 
 impl Memory {

@@ -3,7 +3,7 @@
 mod relayout;
 
 use crate::{
-    axes::{AxisMap, Form, Padding, Piece},
+    axes::{Affine, AxisMap, Padding, Piece},
     error::{Result, Tuple, bail, error},
     layout::{Dims, Layout},
     view::View,
@@ -205,14 +205,14 @@ impl NamedView {
                 bail!(Layout, "'{}' from {} passes the end of its base", self.map, self.start);
             }
             piece.forms.push(position);
-            piece.forms.resize(first + axes.len(), Form::default());
+            piece.forms.resize(first + axes.len(), Affine::default());
         }
         for (i, &(len, _)) in axes.iter().enumerate().skip(1).rev() {
             Piece::divide(pieces, first, len, first + i)?;
         }
         let (itemsize, offset) = (layout.itemsize(), layout.offset());
         Ok(move |piece: &Piece, variables: &mut dyn Iterator<Item = usize>| {
-            let bytes = |of: &dyn Fn(&Form) -> usize| -> isize {
+            let bytes = |of: &dyn Fn(&Affine) -> usize| -> isize {
                 axes.iter()
                     .zip(&piece.forms[first..])
                     .map(|(&(_, stride), form)| of(form) as isize * stride)

@@ -4,10 +4,9 @@ use super::NamedView;
 use crate::{
     axes::{AxisMap, Piece},
     dtype::Casting,
-    error::{Error, Result, bail},
+    error::{Error, Remedy, Result, bail},
     layout::{Dims, Layout},
     lease::Mode,
-    remedy::Remedy,
     transfer,
     view::View,
 };
@@ -39,7 +38,7 @@ impl NamedView {
     /// need `broadcast`. Padding is not written, except that `#{0}` is zeroed.
     pub fn copy_from(&self, src: &Self, broadcast: bool) -> Result<()> {
         let (dst, from) = (self.base.elements(), src.base.elements());
-        if transfer::needs_pins(dst, &[from]) {
+        if [dst, from].into_iter().any(transfer::needs_pins) {
             self.base.check_writable()?;
             return transfer::on_host(&[dst, from], Mode::Write, |host| {
                 let on = |named: &Self, i: usize| Self {

@@ -5,7 +5,7 @@ use smallvec::{SmallVec, smallvec};
 use super::{
     Axes, Axis, Caps, Effort, Kernel, LANE, LINE, Offsets, Pass, Walk, braid, normalise, shuffle,
     spread, transpose,
-    tuning::{SHORT_TRACK, TABLE_ITEMS, WORTH_BRAIDING, WORTH_PLANNING, WORTH_WEAVING, costs},
+    tuning::{SHORT_TRACK, TABLE_UNITS, WORTH_BRAIDING, WORTH_PLANNING, WORTH_WEAVING, costs},
     weave,
 };
 
@@ -17,7 +17,7 @@ pub(crate) fn run(size: usize) -> Pass {
     Pass { kernel: Kernel::Move(size), walk: Walk::over(Offsets::default(), &[]) }
 }
 
-/// Normalises axes that count bytes. Returns the size of an item, the other axes, and their origin.
+/// Normalises axes that count bytes. Returns the size of a unit, the other axes, and their origin.
 #[inline]
 pub(super) fn fold(
     axes: impl IntoIterator<Item = Axis>,
@@ -41,7 +41,7 @@ pub(crate) fn permute(
     effort: Effort,
 ) -> Passes {
     let (size, axes, origin) = fold(axes, origin);
-    let items: usize = axes.iter().map(|axis| axis.len).product();
+    let units: usize = axes.iter().map(|axis| axis.len).product();
     if let Some(&Axis { len: count, strides }) = axes.first()
         && strides == [size as isize, 0]
         && count * size >= if size.is_power_of_two() { 2 * LANE } else { 16 * LANE }
@@ -51,21 +51,21 @@ pub(crate) fn permute(
     }
     let (widest, is_thorough) =
         (if caps.braids { LINE - 1 } else { LANE }, effort == Effort::Thorough);
-    if size > widest || axes.is_empty() || !(is_thorough || items >= WORTH_PLANNING) {
+    if size > widest || axes.is_empty() || !(is_thorough || units >= WORTH_PLANNING) {
         return smallvec![one_by_one(size, axes, origin)];
     }
     // Little beats a transpose or a braid whose bricks are mostly full.
-    let is_good = |pass: &Pass| !is_thorough || pass.cost() <= costs::GOOD_BYTE * items * size;
+    let is_good = |pass: &Pass| !is_thorough || pass.cost() <= costs::GOOD_BYTE * units * size;
     let mut best = transpose::plan(size, &axes, origin, caps).map(Pass::from);
-    // A braid has too few loads to be faster than a good transpose of narrow items.
+    // A braid has too few loads to be faster than a good transpose of narrow units.
     if caps.braids
-        && (is_thorough || items >= WORTH_BRAIDING)
+        && (is_thorough || units >= WORTH_BRAIDING)
         && (size > 2 || !best.as_ref().is_some_and(is_good))
     {
         let limit = best.as_ref().map_or(usize::MAX, Pass::cost);
         best = braid::plan(size, &axes, origin, limit).map(Pass::from).or(best);
     }
-    // Wide items may do as well one by one.
+    // Wide units may do as well one by one.
     if let Some(pass) = best.take_if(|pass| size <= LANE && is_good(pass)) {
         return smallvec![pass];
     }
@@ -76,7 +76,7 @@ pub(crate) fn permute(
             shuffle::plan(size, &axes, origin, caps, effort).map(|pass| smallvec![pass.into()]),
         );
     }
-    if shuffles && (is_thorough || items >= WORTH_WEAVING) {
+    if shuffles && (is_thorough || units >= WORTH_WEAVING) {
         found.extend(weave::plan(size, &axes, origin, caps).map(|(pass, leftover)| {
             let leftover =
                 leftover.into_iter().flat_map(|(axes, at)| permute(axes, at, caps, Effort::Hasty));
@@ -89,21 +89,21 @@ pub(crate) fn permute(
 
 #[inline]
 fn one_by_one(size: usize, mut axes: Axes, origin: [isize; 2]) -> Pass {
-    let [fewest, enough, most] = TABLE_ITEMS;
+    let [fewest, enough, most] = TABLE_UNITS;
     // Several short axes become one table, if that is used at least three times.
     if size <= LINE && axes.first().is_some_and(|axis| axis.len < SHORT_TRACK) {
-        let items: usize = axes.iter().map(|axis| axis.len).product();
+        let units: usize = axes.iter().map(|axis| axis.len).product();
         let (mut inner, mut count) = (0, 1);
         while let Some(axis) =
-            axes.get(inner).filter(|axis| count < enough && count * axis.len <= most.min(items / 3))
+            axes.get(inner).filter(|axis| count < enough && count * axis.len <= most.min(units / 3))
         {
             (inner, count) = (inner + 1, count * axis.len);
         }
         if count >= fewest {
             let steps = axes[..inner].iter().map(|axis| (axis.len, axis.strides.into()));
-            let items = spread::<_, [_; 0]>(Offsets::default(), steps).into_vec();
+            let units = spread::<_, [_; 0]>(Offsets::default(), steps).into_vec();
             let walk = Walk::over(origin.into(), &axes[inner..]);
-            return Pass { kernel: Kernel::Gather { size, items }, walk };
+            return Pass { kernel: Kernel::Gather { size, units }, walk };
         }
         // Otherwise the longest axis is the track.
         if size < LANE {

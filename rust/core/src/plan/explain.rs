@@ -9,16 +9,16 @@ impl Display for Kernel {
     fn fmt(&self, f: &mut Formatter) -> Result {
         let (name, loads, stores) = match self {
             Self::Move(size) => return write!(f, "move of {size} bytes"),
-            Self::Stream(size, _) => return write!(f, "stream of {size} bytes"),
+            Self::NonTemporal(size, _) => return write!(f, "non-temporal move of {size} bytes"),
             Self::Repeat { size, count } => {
                 return write!(f, "repeat of {size} bytes, {count} times");
             }
-            Self::Gather { size, items } => {
-                return write!(f, "gather of {} items of {size} bytes", items.len());
+            Self::Gather { size, units } => {
+                return write!(f, "gather of {} units of {size} bytes", units.len());
             }
             Self::Transpose(matrix) => {
                 let (rows, columns, size) = (matrix.rows.len(), matrix.columns.len(), matrix.size);
-                return write!(f, "transpose of {rows} x {columns} items of {size} bytes");
+                return write!(f, "transpose of {rows} x {columns} units of {size} bytes");
             }
             Self::Convert(row) => {
                 let scaled = if row.factors.is_some() { ", scaled," } else { "" };
@@ -70,7 +70,7 @@ impl Display for Job {
         let caching = match self.caching {
             Caching::OnDemand => "",
             Caching::Prefetched => ", prefetched",
-            Caching::Streamed => ", prefetched and streamed",
+            Caching::NonTemporal => ", prefetched, non-temporal",
         };
         writeln!(f, "  tile {}, {} in all{caching}", Tuple(&whole), self.tiles())?;
         let steps = self.compile(&whole, Seams::default(), self.caching).steps;

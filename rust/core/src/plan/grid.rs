@@ -4,23 +4,23 @@
 //! into rows, a chunk of 16,384 elements takes 128 elements from each of 128 columns, so that both
 //! the reads and the writes are 512 bytes long.
 
-use crate::layout::Dims;
+use crate::layout::{Dims, Layout};
 
 /// How the elements lie in the output, or in a typical source.
-pub(crate) struct Side<'a> {
+pub(crate) struct Side {
     pub itemsize: usize,
     /// The axes, from the innermost outwards.
     pub order: Dims<usize>,
     /// How far a run can go on each axis.
-    pub shape: &'a [usize],
+    pub shape: Dims<usize>,
 }
 
-impl<'a> Side<'a> {
-    pub fn new(itemsize: usize, shape: &'a [usize], strides: &[isize]) -> Self {
-        let mut order: Dims<usize> = (0..shape.len()).rev().collect();
+impl Side {
+    pub fn of(layout: &Layout) -> Self {
+        let mut order: Dims<usize> = (0..layout.ndim()).rev().collect();
         // An axis that goes nowhere comes last.
-        order.sort_by_key(|&i| strides[i].unsigned_abs().wrapping_sub(1));
-        Self { itemsize, order, shape }
+        order.sort_by_key(|&i| layout.strides()[i].unsigned_abs().wrapping_sub(1));
+        Self { itemsize: layout.itemsize(), order, shape: layout.shape().into() }
     }
 
     /// The bytes in its runs in a chunk of `lens`, and the axis that would lengthen them.
@@ -57,10 +57,9 @@ pub(crate) struct Grid<'a> {
 }
 
 impl<'a> Grid<'a> {
-    /// Chunks of about `elements`, of the first side's shape, which is not empty. The last axis is
+    /// Chunks of about `elements`, of a `shape` that is not empty. The last axis is
     /// cut only at multiples of `block`.
-    pub fn new(sides: [&Side<'a>; 2], block: usize, elements: usize) -> Self {
-        let shape = sides[0].shape;
+    pub fn new(shape: &'a [usize], sides: [&Side; 2], block: usize, elements: usize) -> Self {
         let (mut lens, mut volume) = (Dims::from_elem(1, shape.len()), block);
         lens.last_mut().into_iter().for_each(|last| *last = block.min(shape[shape.len() - 1]));
         while volume * 3 / 2 < elements {

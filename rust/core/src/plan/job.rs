@@ -6,7 +6,7 @@
 use smallvec::SmallVec;
 
 use super::{
-    Axes, Axis, Caching, Caps, Effort, LINE, Seams, normalise,
+    Axes, Axis, Caching, Caps, Effort, LINE, Operation, Seams, normalise,
     strategy::Strategy,
     tuning::{JOINED_RUN, MARGINS_PER_TILE},
 };
@@ -87,27 +87,26 @@ pub(crate) struct Tile {
 }
 
 impl Job {
-    /// Plans `dst = src`, or `dst = src * scale + bias` given four operands. `addresses` are those
-    /// of the first element on each side. The layouts are not empty.
+    /// `addresses` are those of the first element on each side. The layouts are not empty.
     pub fn new(
-        operands: &[Operand],
+        operation: &Operation<Operand>,
         addresses: [usize; 2],
         caps: Caps,
         caching: Caching,
         effort: Effort,
     ) -> Self {
-        let operand = |i: usize| operands.get(i);
+        let operand = |i: usize| operation.operands().nth(i);
         let mut origin = [0; OPERANDS];
-        let (dst, src) = (operands[0], operands[1]);
+        let &Operation { dst, src, .. } = operation;
         let mut axes = Axes::new();
         for (axis, (len, _)) in dst.layout.axes().enumerate() {
             let stride = |i| operand(i).map_or(0, |o: &Operand| o.layout.strides()[axis]);
             axes.push(Axis { len, strides: std::array::from_fn(stride) });
         }
-        let has_factors = operands.len() > 2;
+        let has_factors = operation.factors.is_some();
         let mut formats = [Format { scalar: Scalar::U8, swapped: false }; OPERANDS];
         if has_factors || dst.dtype.scalar() != src.dtype.scalar() {
-            for (format, Operand { dtype, .. }) in formats.iter_mut().zip(operands) {
+            for (format, Operand { dtype, .. }) in formats.iter_mut().zip(operation.operands()) {
                 let scalar = dtype.scalar().expect("only scalars convert");
                 *format = Format { scalar, swapped: dtype.is_swapped() };
             }
@@ -160,18 +159,18 @@ impl Job {
 
     /// Divides each axis that is longer than a tile.
     ///
-    /// A cache line that two tiles share is fetched by both. So tiles start on a line of a streamed
+    /// A cache line that two tiles share is loaded by both. So tiles start on a line of a non-temporal
     /// destination, and of a prefetched source. Where rows start at different places in a line, no
-    /// cut can do that, and a streamed tile gets a margin instead.
+    /// cut can do that, and a non-temporal tile gets a margin instead.
     fn cuts(&self, strategy: &Strategy, addresses: [usize; 2]) -> Vec<Cut> {
         let &Strategy { ref lens, caching, is_scattered } = strategy;
         let [(dst_run, dst_axis), (src_run, src_axis)] = [0, 1].map(|side| self.run(side, lens));
         let prefetches = caching != Caching::OnDemand;
-        let streamed = dst_axis.filter(|_| caching == Caching::Streamed);
+        let written = dst_axis.filter(|_| caching == Caching::NonTemporal);
         let prefetched = src_axis.filter(|_| prefetches && is_scattered && src_run >= 2 * LINE);
         let cut = |axis: usize| {
             let (len, whole) = (lens[axis], self.axes[axis]);
-            let side = [streamed, prefetched].iter().position(|&aligned| aligned == Some(axis));
+            let side = [written, prefetched].iter().position(|&aligned| aligned == Some(axis));
             let skew = side.and_then(|side| {
                 (0..len.min(LINE))
                     .find(|n| n * whole.strides[side] as usize % LINE == addresses[side] % LINE)

@@ -10,7 +10,7 @@
 //! |---|---|
 //! | side | The destination (0) or the source (1). Pairs are always in that order. |
 //! | run | Bytes that follow each other with no gap |
-//! | item | The longest run that both sides keep in one piece, such as an RGB pixel |
+//! | unit | The longest run that both sides keep in one piece, such as an RGB pixel |
 //! | box | A range of indices on each axis |
 //! | tile | The box that a thread copies at a time |
 //! | chunk | The box of a batch that a thread fills at a time, from however many sources |
@@ -31,6 +31,7 @@ mod explain;
 pub(crate) mod gpu;
 mod grid;
 mod job;
+mod operation;
 mod pass;
 mod patch;
 mod program;
@@ -50,6 +51,7 @@ pub(crate) use braid::Braid;
 pub(crate) use choose::{permute, run};
 pub(crate) use grid::{Chunk, Grid, Side};
 pub(crate) use job::{Job, Operand, Tile};
+pub(crate) use operation::Operation;
 pub(crate) use pass::{Convert, Factors, Kernel, Pass, Seams};
 pub(crate) use program::{Buffer, Program, SCRATCH_BYTES, Step};
 pub(crate) use shuffle::Shuffle;
@@ -67,7 +69,7 @@ pub(crate) struct Caps {
     /// Whether the bytes of a lane can be rearranged in one instruction.
     pub shuffles: bool,
     /// Whether stores can bypass the cache.
-    pub streams: bool,
+    pub non_temporal: bool,
     /// Whether any bytes of a whole cache line can be loaded, stored or permuted at once.
     pub braids: bool,
 }

@@ -11,8 +11,8 @@ pub(crate) enum Kernel {
     /// Copies this many bytes.
     Move(usize),
     /// Copies this many bytes, past the cache, apart from those that the seams leave to other tiles.
-    Stream(usize, Seams),
-    /// Writes `count` copies of an item of `size` bytes.
+    NonTemporal(usize, Seams),
+    /// Writes `count` copies of a unit of `size` bytes.
     Repeat {
         size: usize,
         count: usize,
@@ -20,7 +20,7 @@ pub(crate) enum Kernel {
     /// Copies `size` bytes, at most a cache line, at each of these offsets.
     Gather {
         size: usize,
-        items: Vec<Offsets>,
+        units: Vec<Offsets>,
     },
     Transpose(Box<Transpose>),
     Shuffle(Box<Shuffle>),
@@ -29,7 +29,7 @@ pub(crate) enum Kernel {
     Convert(Convert),
 }
 
-/// Moves the ends of a streamed run to cache lines, where they meet the neighbouring tiles' runs.
+/// Moves the ends of a non-temporal run to cache lines, where they meet the neighbouring tiles' runs.
 ///
 /// A line that two tiles share would be read from memory, and written back, by each. So a tile reaches
 /// a *margin* into the next, and finishes the line that it starts. Of a run at addresses 100..676 with
@@ -64,7 +64,7 @@ pub(crate) struct Convert {
     /// Whether `to` is an `F32` that will be rounded again, and so must not be rounded to nearest.
     pub to_odd: bool,
     /// Whether a scaled row of half floats may go past the cache.
-    pub streams: bool,
+    pub non_temporal: bool,
 }
 
 impl Convert {
@@ -102,12 +102,12 @@ impl Pass {
     /// About how long it takes within the cache, in tenths of a cycle. It only ranks plans.
     pub(super) fn cost(&self) -> usize {
         let (per_place, per_track) = match &self.kernel {
-            &Kernel::Move(size) | &Kernel::Stream(size, _) => {
-                (costs::item(size), costs::MOVE_TRACK)
+            &Kernel::Move(size) | &Kernel::NonTemporal(size, _) => {
+                (costs::unit(size), costs::MOVE_TRACK)
             }
-            &Kernel::Repeat { size, count } => (costs::item(size * count), costs::TRACK),
-            Kernel::Gather { size, items } => (costs::gather(*size, items.len()), costs::TRACK),
-            Kernel::Convert(row) => (costs::item(row.count * row.to.size()), costs::TRACK),
+            &Kernel::Repeat { size, count } => (costs::unit(size * count), costs::TRACK),
+            Kernel::Gather { size, units } => (costs::gather(*size, units.len()), costs::TRACK),
+            Kernel::Convert(row) => (costs::unit(row.count * row.to.size()), costs::TRACK),
             Kernel::Transpose(matrix) => (matrix.cost(), costs::TRACK),
             Kernel::Braid(braid) => return braid.cost(&self.walk),
             Kernel::Shuffle(shuffle) => return shuffle.cost(&self.walk),

@@ -20,7 +20,7 @@ use smallvec::SmallVec;
 
 use super::{
     Axes, Axis, Caps, Effort, LANE, LINE, Walk, spread,
-    tuning::{ITEMS_PER_MASK_BYTE, costs},
+    tuning::{UNITS_PER_MASK_BYTE, costs},
 };
 use crate::overlap::gcd;
 
@@ -88,7 +88,7 @@ pub(super) fn plan(
     caps: Caps,
     effort: Effort,
 ) -> Option<(Shuffle, Walk)> {
-    let affordable = axes.iter().map(|axis| axis.len).product::<usize>() / ITEMS_PER_MASK_BYTE;
+    let affordable = axes.iter().map(|axis| axis.len).product::<usize>() / UNITS_PER_MASK_BYTE;
     let most =
         (MAX_STORES * LANE).min(if effort == Effort::Hasty { affordable } else { usize::MAX });
     // Whole lanes are stored, so the pattern must repeat along a gapless run of the destination.

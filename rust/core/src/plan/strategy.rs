@@ -3,7 +3,9 @@
 use super::{
     Convert, Job, Seams,
     program::Runs,
-    tuning::{BAND, BAND_RUNS, CROSSING_TILE, FOLLOWED_RUNS, ONE_PASS_TILE, STREAMED_RUN, caches},
+    tuning::{
+        BAND, BAND_RUNS, CROSSING_TILE, FOLLOWED_RUNS, NON_TEMPORAL_RUN, ONE_PASS_TILE, caches,
+    },
 };
 use crate::layout::Dims;
 
@@ -15,7 +17,7 @@ pub(crate) enum Caching {
     /// Each tile prefetches the source of the next, where the hardware could not guess it.
     Prefetched,
     /// It also writes by non-temporal stores, which need not read the destination first.
-    Streamed,
+    NonTemporal,
 }
 
 pub(super) struct Strategy {
@@ -38,15 +40,15 @@ impl Job {
         };
         let whole: Dims<_> = self.axes.iter().map(|axis| axis.len).collect();
         if is_small
-            && wanted != Caching::Streamed
+            && wanted != Caching::NonTemporal
             && !self.converts()
             && (elements <= first_level || needs_no_scratch(&whole))
         {
             return Strategy { lens: whole, caching: Caching::OnDemand, is_scattered: false };
         }
         // Byte for byte, non-temporal stores need long runs even more than loads do.
-        let streams = wanted == Caching::Streamed;
-        let ratio = if streams && !self.narrows() { 2 } else { 1 };
+        let non_temporal = wanted == Caching::NonTemporal;
+        let ratio = if non_temporal && !self.narrows() { 2 } else { 1 };
         let grown = |bytes| self.grow(ratio, |volume, _| volume >= room(bytes));
         let near = grown(first_level);
         // A tile *crosses* if the two sides run along different axes for so long that it cuts both.
@@ -62,19 +64,21 @@ impl Job {
             });
             return Strategy { lens, caching: Caching::Prefetched, is_scattered };
         }
-        let lens = if !streams && !is_small && whole.len() <= 3 && needs_no_scratch(&near) {
+        let lens = if !non_temporal && !is_small && whole.len() <= 3 && needs_no_scratch(&near) {
             grown((elements / 16).clamp(CROSSING_TILE, ONE_PASS_TILE))
         } else if crosses && !self.has_factors {
             // Factors would take as much scratch again.
-            grown(CROSSING_TILE << usize::from(streams && self.narrows()))
+            grown(CROSSING_TILE << usize::from(non_temporal && self.narrows()))
         } else {
             near
         };
         let caching = match wanted {
-            Caching::Streamed if self.caps.streams && self.run(0, &lens).0 >= STREAMED_RUN => {
+            Caching::NonTemporal
+                if self.caps.non_temporal && self.run(0, &lens).0 >= NON_TEMPORAL_RUN =>
+            {
                 wanted
             }
-            Caching::Streamed => Caching::Prefetched,
+            Caching::NonTemporal => Caching::Prefetched,
             Caching::Prefetched if is_scattered => wanted,
             _ => Caching::OnDemand,
         };

@@ -24,7 +24,7 @@ pub(crate) struct Transpose {
     /// Whether a vector's lanes take more rows, instead of more columns.
     pub tall: bool,
     /// Whether so few columns stay in the cache that rows are written in small pieces.
-    pub crowded: bool,
+    pub has_conflicts: bool,
     /// The bricks in the width of a strip.
     pub strip: usize,
     /// Where each column starts in the source.
@@ -36,11 +36,11 @@ pub(crate) struct Transpose {
 type Table = SmallVec<[isize; 32]>;
 
 impl Transpose {
-    /// The columns and rows of a brick, if there is a kernel for items of this size.
+    /// The columns and rows of a brick, if there is a kernel for units of this size.
     pub const fn brick(size: usize, lanes: usize) -> Option<(usize, usize)> {
         match size {
             1 | 2 | 4 | 8 | 16 => Some((lanes * LANE / size, LANE / size)),
-            // Widened to four bytes; eight items are the fewest that two whole lanes hold.
+            // Widened to four bytes; eight units are the fewest that two whole lanes hold.
             3 => Some((8, 8)),
             5 | 6 | 7 | 10 | 12 => Some((4, 8)),
             _ => None,
@@ -69,7 +69,7 @@ pub(super) fn plan(
     origin: [isize; 2],
     caps: Caps,
 ) -> Option<(Transpose, Walk)> {
-    // Items that fill a lane gain nothing from registers, only from the order of their reads.
+    // Units that fill a lane gain nothing from registers, only from the order of their reads.
     if (size == LANE && axes[0].strides[1] % 512 != 0) || (size == 3 && !caps.shuffles) {
         return None;
     }
@@ -111,12 +111,12 @@ fn with_lanes(
     let cached = |table: &[isize], most| {
         caches::fitting(&table[..table.len().min(most)], caches::ways() / 2)
     };
-    let is_crowded = |table: &[isize]| cached(table, 16) < table.len().min(16);
-    let crowded = is_crowded(&columns);
+    let conflict_in = |table: &[isize]| cached(table, 16) < table.len().min(16);
+    let has_conflicts = conflict_in(&columns);
     // If only the columns evict each other, the narrowest strip keeps the fewest of them in use.
-    let narrow = crowded && !is_crowded(&rows);
+    let narrow = has_conflicts && !conflict_in(&rows);
     let far = [&columns, &rows].map(|table| table[1].abs_diff(table[0]) > DISTANT);
-    let width = if crowded {
+    let width = if has_conflicts {
         usize::from(size >= 4 && !narrow) * LINE / size
     } else if size == 3 {
         // That kernel prefetches its columns, so it is the rows that need long runs.
@@ -129,6 +129,6 @@ fn with_lanes(
     };
     let strip = width.div_ceil(least_columns).max(1);
     let tall = narrow && size <= 2 && rows.len() >= least_columns;
-    let kernel = Transpose { size, lanes, tall, crowded, strip, columns, rows };
+    let kernel = Transpose { size, lanes, tall, has_conflicts, strip, columns, rows };
     Some((kernel, Walk::over(origin.into(), &rest)))
 }

@@ -38,8 +38,8 @@ impl From<[isize; 2]> for Offsets {
 
 /// A track from each of `starts`: `count` places `step` apart, and then one at `last`.
 ///
-/// `last` is apart so that a kernel which takes several items at once needs no code for remainders.
-/// Taking 4 of 10 items at a time, the places are at items 0, 4 and 6: items 6 and 7 move twice.
+/// `last` is apart so that a kernel which takes several units at once needs no code for remainders.
+/// Taking 4 of 10 units at a time, the places are at units 0, 4 and 6: units 6 and 7 move twice.
 #[derive(Clone, Debug)]
 pub(crate) struct Walk {
     pub starts: SmallVec<[Offsets; 8]>,
@@ -49,7 +49,7 @@ pub(crate) struct Walk {
 }
 
 impl Walk {
-    /// Takes `group` items at a time along `track`, for every index of `outer`.
+    /// Takes `group` units at a time along `track`, for every index of `outer`.
     #[inline(always)]
     pub(super) fn new(origin: Offsets, track: Axis, group: usize, outer: &[Axis]) -> Self {
         let step = Offsets::from(track.strides);
@@ -69,7 +69,7 @@ impl Walk {
         Self::new(origin, *track, 1, outer)
     }
 
-    /// Does the whole walk again for each `group` of items along `axis`. The last group overlaps the
+    /// Does the whole walk again for each `group` of units along `axis`. The last group overlaps the
     /// one before it.
     pub(super) fn repeat(&mut self, axis: Axis, group: usize) {
         let inner = self.starts.len();

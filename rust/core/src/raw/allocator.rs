@@ -10,7 +10,7 @@ use std::{
     },
 };
 
-use crate::reserve::{DRAWN, LARGEST};
+use crate::error::reserve::{DRAWN, LARGEST};
 
 /// `WORDS * 64` cells of `CELL` bytes. An allocation takes neighbouring cells of one word.
 #[repr(C, align(64))]

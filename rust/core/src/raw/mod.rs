@@ -16,6 +16,7 @@
 
 pub(crate) mod allocator;
 pub(crate) mod blocking;
+pub(crate) mod chore;
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
 mod faults;

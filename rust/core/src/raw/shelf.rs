@@ -1,6 +1,6 @@
 //! A few freed buffers, of any kind, that wait to be used again.
 
-use std::time::Duration;
+use std::{ops::RangeInclusive, time::Duration};
 
 /// Buffers, at most.
 const MOST: usize = 16;
@@ -9,7 +9,8 @@ const MOST: usize = 16;
 pub(super) const UNWATCHED: usize = 1 << 20;
 
 /// How often such a thread sweeps. So a buffer lies for between one and two of these.
-pub(super) const SWEEP_EVERY: Duration = Duration::from_millis(500);
+pub(super) const SWEEP_EVERY: RangeInclusive<Duration> =
+    Duration::from_millis(500)..=Duration::from_millis(500);
 
 struct Spare<T> {
     buffer: T,

@@ -4,10 +4,10 @@
 //! eighth of the memory that is available, and a thread frees each once it has lain for half a second
 //! to a second. Only a megabyte may stay for longer.
 
-use std::{alloc, ptr::NonNull, thread};
+use std::{alloc, ptr::NonNull};
 
 use super::{
-    blocking,
+    chore::Chore,
     shelf::{SWEEP_EVERY, Shelf, UNWATCHED},
     sys::{
         self,
@@ -72,7 +72,7 @@ pub(super) fn keep(mut buffer: Buffer) {
     let bytes = size + spares.shelf.bytes();
     if bytes > UNWATCHED && spares.room.is_none() {
         let room = Some(room()).filter(|&room| room > UNWATCHED);
-        spares.room = room.filter(|_| blocking::spawn(watch).is_ok());
+        spares.room = room.filter(|_| SWEEP.request());
     } else if bytes > UNWATCHED && !buffer.was_spare && sys::has_mapping_limit() {
         spares.room = Some(UNWATCHED);
     }
@@ -97,16 +97,11 @@ pub(super) fn give_back() {
     drop(buffers);
 }
 
-fn watch() {
-    loop {
-        thread::sleep(SWEEP_EVERY);
-        let (room, mut spares) = (room(), Spares::lock());
-        let stale = spares.shelf.sweep();
-        let is_over = spares.shelf.bytes() == 0;
-        spares.room = (!is_over).then_some(room);
-        drop((spares, stale));
-        if is_over {
-            return;
-        }
-    }
-}
+static SWEEP: Chore = Chore::new(SWEEP_EVERY, || {
+    let (room, mut spares) = (room(), Spares::lock());
+    let stale = spares.shelf.sweep();
+    let has_more = spares.shelf.bytes() > 0;
+    spares.room = has_more.then_some(room);
+    drop((spares, stale));
+    has_more
+});

@@ -41,7 +41,7 @@ pub(crate) fn on_host<T: Send>(
 ) -> Result<T> {
     let mode = |i: usize| if i == 0 { first } else { Mode::Read };
     let remote =
-        || all.iter().enumerate().filter(|(_, side)| Route::of(side, &[]) == Route::Backend);
+        || all.iter().enumerate().filter(|(_, side)| Route::of([**side]) == Route::Backend);
     let requests: Vec<_> = remote().map(|(i, side)| side.request(mode(i))).collect();
     let transfer = || {
         let (mut pins, mut hosts) = (Vec::new(), Vec::from_iter(all.iter().copied().cloned()));
@@ -73,7 +73,7 @@ pub(crate) fn on_host<T: Send>(
 /// The CPU's window on elements that are not on the host: a pin, or a copy to write back. They lie
 /// directly in the lease `outer`, which then ends with the new window.
 pub(crate) fn hosted(remote: &Elements, outer: &Arc<Scope>) -> Result<Elements> {
-    let (mode, leased) = (outer.mode, outer.layout());
+    let (mode, leased) = (outer.mode, &outer.layout);
     // A run with its gaps is brought over whole, so that `byte_view` can show it.
     let is_run = *leased != remote.layout;
     let mut whole = remote.with(leased.clone());
@@ -86,9 +86,9 @@ pub(crate) fn hosted(remote: &Elements, outer: &Arc<Scope>) -> Result<Elements> 
         (host, Box::new(move || (blocking::detached(|| pin.end()), whole).0))
     } else {
         let staged = whole.room_on_heap(Order::C)?;
-        copy(&staged, [&whole])?;
+        copy(&staged, &whole)?;
         let host = staged.clone();
-        (host, Box::new(move || if mode == Mode::Write { copy(&whole, [&staged]) } else { Ok(()) }))
+        (host, Box::new(move || if mode == Mode::Write { copy(&whole, &staged) } else { Ok(()) }))
     };
     // A lease that can end under a slice must lend none.
     let is_revocable = outer.may_be_revoked();

@@ -33,7 +33,7 @@ pub(crate) fn copy_boxes(
     dst.memory.settle().and_then(|()| src.memory.settle())?;
     let mut requests: Vec<_> = writes.iter().map(|part| part.request(Mode::Write)).collect();
     requests.extend(reads.iter().map(|part| part.request(Mode::Read)));
-    let pace = match Route::of(dst, &[src]) == Route::Host {
+    let pace = match Route::of([dst, src]) == Route::Host {
         true => Pace::of(writes.iter().map(|part| part.layout.nbytes()).sum()),
         false => Pace::OnThisThread,
     };
@@ -59,11 +59,11 @@ pub(crate) fn copy_boxes(
 
 fn copy_box((dst, to): (&Elements, &Layout), (src, from): (&Elements, &Layout)) -> Result<()> {
     // On the host, there is no need to count references for each box.
-    if Route::of(dst, &[src]) == Route::Host {
-        return engine::copy_fields(&[
+    if Route::of([dst, src]) == Route::Host {
+        return engine::copy(
             Operand { layout: to, ..dst.operand() },
             Operand { layout: from, ..src.operand() },
-        ]);
+        );
     }
     copy_leased(&dst.with(to.clone()), &src.with(from.clone()))
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     dtype::DType,
-    engine::Operand,
+    engine::{Operand, Target},
     error::Result,
     layout::{Layout, Order},
     lease::{Mode, Request, Scope},
@@ -52,13 +52,27 @@ impl Elements {
 
     #[inline]
     pub fn request(&self, mode: Mode) -> Request<'_> {
-        let through = self.scope.as_deref().map(Scope::tenure);
+        let through = self.scope.as_deref();
         Request { home: self.memory.home(), through, layout: &self.layout, parts: None, mode }
     }
 
     #[inline]
     pub fn operand(&self) -> Operand<'_> {
         Operand { span: self.memory.span(), layout: &self.layout, dtype: &self.dtype }
+    }
+
+    /// Calls `work` with them as a destination, and a scale and a bias broadcast to their shape.
+    #[inline(always)]
+    pub(super) fn as_target<T>(
+        &self,
+        factors: Option<[&Self; 2]>,
+        work: impl FnOnce(Target) -> Result<T>,
+    ) -> Result<T> {
+        let Some([scale, bias]) = factors else { return work(self.operand().into()) };
+        let scale =
+            Operand { layout: &*scale.layout.as_source_for(&self.layout)?, ..scale.operand() };
+        let bias = Operand { layout: &*bias.layout.as_source_for(&self.layout)?, ..bias.operand() };
+        work(Target { dst: self.operand(), factors: Some([scale, bias]) })
     }
 
     /// Gets them ready for the CPU to read.

@@ -1,63 +1,56 @@
 //! Copies between host memories. The caller holds the leases.
 
-use std::borrow::Cow;
-
-use smallvec::SmallVec;
-
 use super::{Elements, overlapping};
 use crate::{
     engine::{self, Operand},
     error::Result,
-    layout::{Layout, Order},
+    layout::Order,
+    plan::Operation,
     raw::Span,
 };
 
-/// `layouts` are those of `sources`, broadcast to `dst`.
 #[inline]
-pub(super) fn copy(dst: &Elements, sources: &[&Elements], layouts: &[Cow<Layout>]) -> Result<()> {
-    if sources.iter().any(|src| dst.may_change(src)) {
-        return copy_overlapping(dst, sources, layouts);
+pub(super) fn run(operation: Operation<&Elements>) -> Result<()> {
+    if operation.inputs().any(|input| operation.dst.may_change(input)) {
+        return run_overlapping(operation);
     }
-    engine::copy_fields(&operands(dst, sources.iter().copied(), layouts))
+    broadcast(operation, engine::run)
 }
 
+/// Calls `then` with the operation as the engine takes it.
 #[inline(always)]
-fn operands<'a>(
-    dst: &'a Elements,
-    sources: impl Iterator<Item = &'a Elements>,
-    layouts: &'a [Cow<Layout>],
-) -> SmallVec<[Operand<'a>; 4]> {
-    let mut operands = SmallVec::new();
-    operands.push(dst.operand());
-    operands.extend(sources.zip(layouts).map(|(src, layout)| Operand { layout, ..src.operand() }));
-    operands
+fn broadcast<T>(
+    Operation { dst, src, factors }: Operation<&Elements>,
+    then: impl FnOnce(&engine::Operation) -> Result<T>,
+) -> Result<T> {
+    let src = Operand { layout: &*src.layout.as_source_for(&dst.layout)?, ..src.operand() };
+    dst.as_target(factors, |target| then(&target.with_source(src)))
 }
 
 /// Sets aside what the writes could change before it is read.
 #[inline(never)]
-fn copy_overlapping(dst: &Elements, sources: &[&Elements], layouts: &[Cow<Layout>]) -> Result<()> {
-    let (src, factors) = (sources[0], &sources[1..]);
-    if let Some(i) = factors.iter().position(|factor| dst.may_change(factor)) {
-        let (aside, mut sources, mut layouts) =
-            (set_aside(factors[i])?, sources.to_vec(), layouts.to_vec());
-        (sources[1 + i], layouts[1 + i]) = (&aside, aside.layout.as_source_for(&dst.layout)?);
-        return copy(dst, &sources, &layouts);
+fn run_overlapping(operation: Operation<&Elements>) -> Result<()> {
+    let Operation { dst, src, factors } = operation;
+    if let Some([scale, bias]) = factors.filter(|both| both.iter().any(|it| dst.may_change(it))) {
+        let aside = |factor| dst.may_change(factor).then(|| set_aside(factor)).transpose();
+        let copies = [aside(scale)?, aside(bias)?];
+        let factors =
+            Some([copies[0].as_ref().unwrap_or(scale), copies[1].as_ref().unwrap_or(bias)]);
+        return run(Operation { factors, ..operation });
     }
-    let operands = operands(dst, sources.iter().copied(), layouts);
-    if overlapping::shift(&operands)? || overlapping::by_boxes(dst, src, &operands)? {
+    let in_place = |it: &engine::Operation| {
+        Ok(overlapping::shift(it)? || overlapping::by_boxes(dst, src, it)?)
+    };
+    if broadcast(operation, in_place)? {
         return Ok(());
     }
-    let aside = set_aside(src)?;
-    let layout = &aside.layout.as_source_for(&dst.layout)?;
-    let mut operands = SmallVec::<[_; 4]>::from_slice(&operands);
-    operands[1] = Operand { layout, ..aside.operand() };
-    engine::copy_fields(&operands)
+    broadcast(Operation { src: &set_aside(src)?, ..operation }, engine::run)
 }
 
 pub(super) fn set_aside(src: &Elements) -> Result<Elements> {
     let is_fortran = src.layout.is_contiguous(Order::F) && src.dtype.block_size() == 1;
     let aside = src.room_on_heap(if is_fortran { Order::F } else { Order::C })?;
-    engine::copy(&[aside.operand(), src.operand()]).map(|()| aside)
+    engine::copy_with_holes(aside.operand(), src.operand()).map(|()| aside)
 }
 
 /// Packs the items' bytes, holes and all.
@@ -68,5 +61,5 @@ pub(super) fn read_into(src: Operand, bytes: Span) -> Result<()> {
         return Ok(());
     }
     let layout = &src.dtype.layout(src.layout.shape(), None, 0)?;
-    engine::copy(&[Operand { span: bytes, layout, dtype: src.dtype }, src])
+    engine::copy_with_holes(Operand { span: bytes, layout, dtype: src.dtype }, src)
 }

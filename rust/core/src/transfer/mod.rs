@@ -1,34 +1,38 @@
-//! Routes a copy between any two memories: leases, overlap, staging and devices.
+//! Routes every operation between any memories: leases, overlap, staging and devices.
 //!
-//! [`copy`] shows every route. The other operations here are shortcuts for the host, and fall back
-//! on it. Callers have checked the types, and that the destination may be written.
+//! [`run`] shows the three routes: the host's engine, a CUDA device, and a backend's pins. A batch
+//! (`join`, `border`, `rows`) takes the first, unless a device can put it together itself: its sources
+//! are brought to the host, and [`Output`] sends its result on by [`run`]. The other functions here are
+//! shortcuts for the host. Callers have checked the types, and that the destination may be written.
 
 mod backend;
+mod border;
 mod boxes;
 #[cfg(feature = "cuda")]
 mod device;
 mod elements;
 mod host;
+mod join;
 mod output;
 mod overlapping;
+#[cfg(feature = "formats")]
+mod packing;
 mod rows;
 mod sources;
-#[cfg(feature = "formats")]
-mod stream;
 
 use std::borrow::Cow;
 
 pub(crate) use backend::{hosted, on_host};
+pub(crate) use border::pad;
 pub(crate) use boxes::copy_boxes;
-#[cfg(feature = "cuda")]
-pub(crate) use device::{uploaded, write_slots};
 pub(crate) use elements::Elements;
+pub(crate) use join::{Along, Slots};
 pub(crate) use output::Output;
+#[cfg(feature = "formats")]
+pub(crate) use packing::{Entry, Packed, pack};
 pub(crate) use rows::Rows;
 use smallvec::SmallVec;
 pub use sources::Sources;
-#[cfg(feature = "formats")]
-pub(crate) use stream::{Entry, Packed, stream};
 
 use crate::{
     dtype::DType,
@@ -37,6 +41,7 @@ use crate::{
     layout::Order,
     lease::{self, Mode, Pace},
     memory::{Memory, Site},
+    plan::Operation,
     raw::Span,
 };
 
@@ -51,56 +56,68 @@ enum Route {
 
 impl Route {
     #[inline(always)]
-    fn of(first: &Elements, others: &[&Elements]) -> Self {
+    fn of<'a>(all: impl IntoIterator<Item = &'a Elements>) -> Self {
         let needs = |elements: &Elements| match elements.memory.site() {
             Site::Host(_) => Self::Host,
             #[cfg(feature = "cuda")]
             Site::Cuda(_) => Self::Device,
             Site::Backend(_) => Self::Backend,
         };
-        others.iter().fold(needs(first), |route, other| route.max(needs(other)))
+        all.into_iter().fold(Self::Host, |route, next| route.max(needs(next)))
     }
 }
 
-/// Whether any of them is a backend's, and so must go through [`on_host`].
-pub(crate) fn needs_pins(first: &Elements, others: &[&Elements]) -> bool {
-    Route::of(first, others) == Route::Backend
+/// Whether they are a backend's, and so must go through [`on_host`].
+pub(crate) fn needs_pins(elements: &Elements) -> bool {
+    Route::of([elements]) == Route::Backend
 }
 
-/// Writes `dst` from a source, or from a source, a scale and a bias, as if they were read first.
-#[inline]
-pub(crate) fn copy<const N: usize>(dst: &Elements, sources: [&Elements; N]) -> Result<()> {
-    let (mut requests, mut layouts) = (SmallVec::<[_; 4]>::new(), SmallVec::<[_; N]>::new());
+/// Writes the destination as if the other operands were read first. They broadcast to it.
+#[inline(always)]
+pub(crate) fn run(operation: Operation<&Elements>) -> Result<()> {
+    let Operation { dst, src, factors } = operation;
+    let mut requests = SmallVec::<[_; 4]>::new();
     requests.push(dst.request(Mode::Write));
-    for src in sources {
-        requests.push(src.request(Mode::Read));
-        layouts.push(src.layout.as_source_for(&dst.layout)?);
+    requests.push(src.request(Mode::Read));
+    let read = src.layout.as_source_for(&dst.layout)?.nbytes();
+    for factor in factors.into_iter().flatten() {
+        factor.layout.as_source_for(&dst.layout)?;
+        requests.push(factor.request(Mode::Read));
     }
-    match Route::of(dst, &sources) {
+    match Route::of(operation.operands().copied()) {
         Route::Host => {
-            sources[0].prepare()?;
-            sources[1..].iter().chain([&dst]).try_for_each(|other| other.memory.settle())?;
-            let pace = Pace::of(dst.layout.nbytes().max(layouts[0].nbytes()));
-            lease::briefly(&requests, pace, || host::copy(dst, &sources, &layouts))
+            src.prepare()?;
+            factors.iter().flatten().chain([&dst]).try_for_each(|other| other.memory.settle())?;
+            let pace = Pace::of(dst.layout.nbytes().max(read));
+            lease::briefly(&requests, pace, || host::run(operation))
         }
         #[cfg(feature = "cuda")]
-        Route::Device => {
-            lease::briefly(&requests, Pace::OnThisThread, || device::copy(dst, &sources))
-        }
-        Route::Backend => on_host(&[&[dst][..], &sources].concat(), Mode::Write, |pinned| {
-            copy::<N>(&pinned[0], std::array::from_fn(|i| &pinned[1 + i]))
-        }),
+        Route::Device => lease::briefly(&requests, Pace::OnThisThread, || device::run(operation)),
+        Route::Backend => run_pinned(operation),
     }
+}
+
+#[cold]
+fn run_pinned(operation: Operation<&Elements>) -> Result<()> {
+    on_host(&Vec::from_iter(operation.operands().copied()), Mode::Write, |pinned| {
+        let mut pinned = pinned.iter();
+        run(operation.map(|_| pinned.next().expect("each operand has its pin")))
+    })
+}
+
+/// [`run`], with no factors.
+pub(crate) fn copy(dst: &Elements, src: &Elements) -> Result<()> {
+    run(Operation::copy(dst, src))
 }
 
 /// Like [`copy`], to new memory of the same shape, which needs no lease and overlaps nothing.
 pub(crate) fn copy_to_new(dst: &Elements, src: &Elements) -> Result<()> {
-    if Route::of(dst, &[src]) != Route::Host {
-        return copy(dst, [src]);
+    if Route::of([dst, src]) != Route::Host {
+        return copy(dst, src);
     }
     src.prepare()?;
     let pace = Pace::of(dst.layout.nbytes().max(src.layout.nbytes()));
-    let work = || engine::copy_fields(&[dst.operand(), src.operand()]);
+    let work = || engine::copy(dst.operand(), src.operand());
     lease::briefly(&[src.request(Mode::Read)], pace, work)
 }
 
@@ -117,13 +134,13 @@ pub(crate) fn fetched(src: &Elements) -> Result<Cow<'_, Elements>> {
 /// Sets every element to `item`, the bytes of one `dtype`.
 pub(crate) fn fill(dst: &Elements, item: &[u8], dtype: &DType) -> Result<()> {
     let layout = dtype.layout(&[], None, 0)?;
-    if Route::of(dst, &[]) != Route::Host {
-        return copy(dst, [&Elements::new(Memory::from_vec(item.to_vec()), dtype.clone(), layout)]);
+    if Route::of([dst]) != Route::Host {
+        return copy(dst, &Elements::new(Memory::from_vec(item.to_vec()), dtype.clone(), layout));
     }
     dst.memory.settle()?;
     let src =
         Operand { span: Span::of(item), layout: &layout.broadcast_to(dst.layout.shape())?, dtype };
-    let work = || engine::copy_fields(&[dst.operand(), src]);
+    let work = || engine::copy(dst.operand(), src);
     lease::briefly(&[dst.request(Mode::Write)], Pace::of(dst.layout.nbytes()), work)
 }
 
@@ -131,14 +148,14 @@ pub(crate) fn fill(dst: &Elements, item: &[u8], dtype: &DType) -> Result<()> {
 #[inline]
 pub(crate) fn read_into(src: &Elements, bytes: Span) -> Result<()> {
     src.prepare()?;
-    match Route::of(src, &[]) {
+    match Route::of([src]) {
         Route::Host => lease::briefly(&[src.request(Mode::Read)], Pace::of(bytes.len()), || {
             host::read_into(src.operand(), bytes)
         }),
         #[cfg(feature = "cuda")]
         Route::Device => {
             let staged = src.room_on_heap(Order::C)?;
-            copy(&staged, [src]).and_then(|()| host::read_into(staged.operand(), bytes))
+            copy(&staged, src).and_then(|()| host::read_into(staged.operand(), bytes))
         }
         Route::Backend => on_host(&[src], Mode::Read, |pinned| read_into(&pinned[0], bytes)),
     }
@@ -147,16 +164,16 @@ pub(crate) fn read_into(src: &Elements, bytes: Span) -> Result<()> {
 /// Copies between elements that the caller has leased, that do not overlap, and that are no
 /// backend's.
 fn copy_leased(dst: &Elements, src: &Elements) -> Result<()> {
-    match Route::of(dst, &[src]) {
+    match Route::of([dst, src]) {
         #[cfg(feature = "cuda")]
-        Route::Device => device::copy(dst, &[src]),
-        _ => engine::copy_fields(&[dst.operand(), src.operand()]),
+        Route::Device => device::run(Operation::copy(dst, src)),
+        _ => engine::copy(dst.operand(), src.operand()),
     }
 }
 
 /// A private copy, at the same site, of such elements.
 fn set_aside(src: &Elements) -> Result<Elements> {
-    match Route::of(src, &[]) {
+    match Route::of([src]) {
         #[cfg(feature = "cuda")]
         Route::Device => device::packed(src),
         _ => host::set_aside(src),

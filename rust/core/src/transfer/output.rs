@@ -2,13 +2,14 @@
 
 use smallvec::SmallVec;
 
-use super::{Elements, copy, fetched};
+use super::{Elements, fetched, run};
 use crate::{
     dtype::DType,
-    engine::{self, Operand, batch::Target},
+    engine::{self, Target},
     error::Result,
     layout::Order,
     lease::{self, Mode, Pace, Request},
+    plan::Operation,
 };
 
 #[derive(Clone, Copy)]
@@ -37,10 +38,7 @@ impl Output<'_> {
         let [early, late] =
             if narrower.is_some() { [None, self.factors] } else { [self.factors, None] };
         Output { dst: staged, is_new: true, factors: early }.with_factors_fetched(write)?;
-        match late {
-            Some([scale, bias]) => copy(self.dst, [staged, scale, bias]),
-            None => copy(self.dst, [staged]),
-        }
+        run(Operation { dst: self.dst, src: staged, factors: late })
     }
 
     pub fn is_wider_than(self, dtype: &DType) -> bool {
@@ -83,20 +81,11 @@ impl Output<'_> {
         let is_overlapped = !self.is_new && (factors().any(|f| dst.may_change(f)) || overlaps(dst));
         lease::briefly(&requests, pace, || {
             if !is_overlapped {
-                return self.aimed_at(dst, work);
+                return dst.as_target(self.factors, work);
             }
             let aside = dst.room_on_heap(Order::C)?;
-            self.aimed_at(&aside, work)?;
-            engine::copy_fields(&[dst.operand(), aside.operand()])
+            aside.as_target(self.factors, work)?;
+            engine::copy(dst.operand(), aside.operand())
         })
-    }
-
-    #[inline]
-    fn aimed_at(self, dst: &Elements, work: impl FnOnce(Target) -> Result<()>) -> Result<()> {
-        let Some([scale, bias]) = self.factors else { return work(dst.operand().into()) };
-        let scale =
-            Operand { layout: &*scale.layout.as_source_for(&dst.layout)?, ..scale.operand() };
-        let bias = Operand { layout: &*bias.layout.as_source_for(&dst.layout)?, ..bias.operand() };
-        work(Target { dst: dst.operand(), factors: Some([scale, bias]) })
     }
 }

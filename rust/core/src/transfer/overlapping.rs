@@ -1,13 +1,10 @@
 //! Copies between host elements that overlap, without setting the whole source aside.
 //!
-//! Each way returns whether it applied. The operands are the engine's, and only the source overlaps
-//! the destination.
-
-use smallvec::SmallVec;
+//! Each way returns whether it applied. Only the source overlaps the destination.
 
 use super::Elements;
 use crate::{
-    engine::{self, Operand},
+    engine::{self, Operand, Operation, Target},
     error::Result,
     layout::{Dims, Layout},
     overlap::{self, Placed},
@@ -26,8 +23,8 @@ const WORK_PER_PAIR: u64 = 64;
 const PIECE: usize = 16 << 20;
 
 /// Moves the source's runs by one distance, starting at the end that it moves towards.
-pub(super) fn shift(operands: &[Operand]) -> Result<bool> {
-    let [dst, src] = operands else { return Ok(false) };
+pub(super) fn shift(operation: &Operation) -> Result<bool> {
+    let Operation { dst, src, factors: None } = operation else { return Ok(false) };
     let (to, from) = (dst.layout, src.layout);
     let is_alike = to.axes().zip(from.strides()).all(|((len, a), &b)| len == 1 || a == b);
     if dst.dtype != src.dtype || !is_alike {
@@ -74,17 +71,17 @@ pub(super) fn shift(operands: &[Operand]) -> Result<bool> {
 }
 
 /// Copies box by box, in an order that leaves few boxes of the source to be set aside at a time.
-pub(super) fn by_boxes(dst: &Elements, src: &Elements, operands: &[Operand]) -> Result<bool> {
-    let (to, from) = (operands[0].layout, operands[1].layout);
+pub(super) fn by_boxes(dst: &Elements, src: &Elements, operation: &Operation) -> Result<bool> {
+    let (to, from) = (operation.dst.layout, operation.src.layout);
     let is_large = src.layout.nbytes() > 2 * OVERLAPPING_BOX;
     let Some(placed) =
         dst.placed_with(src).filter(|_| is_large && to.block_size() * from.block_size() == 1)
     else {
         return Ok(false);
     };
-    let sides = [to, from].map(|of| Side::new(of.itemsize(), to.shape(), of.strides()));
+    let sides = [to, from].map(Side::of);
     let elements = (OVERLAPPING_BOX / from.itemsize()).max(to.size() / OVERLAPPING_BOXES);
-    let grid = Grid::new([&sides[0], &sides[1]], 1, elements);
+    let grid = Grid::new(to.shape(), [&sides[0], &sides[1]], 1, elements);
     let boxes = Vec::from_iter((0..grid.chunks()).map(|number| grid.chunk(number)));
     let cut = |of: &Layout, part: &Chunk| of.cut(&part.starts, &part.lens);
     let [written, read] =
@@ -113,21 +110,20 @@ pub(super) fn by_boxes(dst: &Elements, src: &Elements, operands: &[Operand]) -> 
     };
     for action in schedule.actions {
         blocking::check_stop()?;
+        let (Action::SetAside { number, .. } | Action::Write { number, .. }) = action;
+        let source = Operand { layout: &read[number], ..operation.src };
+        let write =
+            |src: Operand| Target::of(operation).cut(&boxes[number], |it| it.write_whole(src));
         match action {
-            Action::SetAside { number, slot } => engine::copy(&[
-                Operand { span: room.span(), layout: &in_slot(number, slot)?, ..operands[1] },
-                Operand { layout: &read[number], ..operands[1] },
-            ])?,
-            Action::Write { number, slot } => {
-                let mut layouts: SmallVec<[_; 4]> =
-                    operands.iter().map(|of| cut(of.layout, &boxes[number])).collect();
-                let mut parts = SmallVec::<[_; 4]>::from_slice(operands);
-                if let Some(slot) = slot {
-                    (layouts[1], parts[1].span) = (in_slot(number, slot)?, room.span());
-                }
-                parts.iter_mut().zip(&layouts).for_each(|(part, layout)| part.layout = layout);
-                engine::copy_fields(&parts)?;
+            Action::SetAside { slot, .. } => {
+                let aside =
+                    Operand { span: room.span(), layout: &in_slot(number, slot)?, ..source };
+                engine::copy_with_holes(aside, source)?
             }
+            Action::Write { slot: Some(slot), .. } => {
+                write(Operand { span: room.span(), layout: &in_slot(number, slot)?, ..source })?
+            }
+            Action::Write { slot: None, .. } => write(source)?,
         }
     }
     Ok(true)

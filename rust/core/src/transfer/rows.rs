@@ -10,10 +10,7 @@ use std::{
 
 use super::{Elements, Output, fetched, needs_pins, on_host, set_aside};
 use crate::{
-    engine::{
-        Operand,
-        batch::{Picks, Target},
-    },
+    engine::{Operand, Picks, Target},
     error::{Result, bail, error},
     layout::Layout,
     lease::{self, Mode, Pace, Parts, Request},
@@ -107,7 +104,7 @@ impl Rows {
         };
         if x.memory.is_host_visible() {
             hosted(x)
-        } else if needs_pins(x, &[]) {
+        } else if needs_pins(x) {
             on_host(&[x], mode, |pinned| hosted(&pinned[0]))
         } else {
             bail!(NotHost + MapOrCopyToHeap, "rows of {} memory cannot be picked", x.memory.kind())

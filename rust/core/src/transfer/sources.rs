@@ -7,25 +7,21 @@ use smallvec::SmallVec;
 use super::{Elements, Output, fetched};
 use crate::{
     dtype::DType,
-    engine::{
-        Operand,
-        batch::{Members, Target},
-    },
-    error::{Result, bail},
+    engine::{Members, Operand, Target},
+    error::{Result, bail, reserve},
     layout::Layout,
     lease::{Home, Location, Mode, Pace, Parts, Request},
     memory::Memory,
     overlap::{self, Placed},
     plan::LINE,
     raw::Span,
-    reserve,
 };
 
 /// The home of everything that addresses alone identify.
 static ADDRESSES: Home = Home::at(Location::at_address(0));
 
 /// A type and a layout, which neighbours share if they can. Its span starts at 0.
-pub(crate) struct Form {
+pub(crate) struct Geometry {
     pub dtype: DType,
     pub layout: Layout,
     /// The length of that span.
@@ -36,8 +32,8 @@ pub(crate) struct Form {
 
 /// Where a source lies: `start` into a memory whose byte 0 is at `base` of its domain.
 #[derive(Clone, Copy)]
-struct Place {
-    form: usize,
+struct Position {
+    geometry: usize,
     base: usize,
     start: usize,
 }
@@ -45,15 +41,15 @@ struct Place {
 /// What leases need to know. It owns no memory.
 #[derive(Default)]
 struct Catalog {
-    forms: SmallVec<[Form; 1]>,
-    places: Vec<Place>,
+    geometries: SmallVec<[Geometry; 1]>,
+    positions: Vec<Position>,
 }
 
 enum Bytes<'a> {
     /// The caller keeps them valid.
     Lent(Span<'a>),
     Kept(Memory),
-    /// Not on the host. Its form is that of a copy in C order.
+    /// Not on the host. Its geometry is that of a copy in C order.
     Remote(Box<Elements>),
 }
 
@@ -89,7 +85,7 @@ impl<'a> Sources<'a> {
     #[inline]
     pub fn new(count: usize) -> Result<Self> {
         let mut sources = Self::default();
-        if sources.catalog.places.try_reserve_exact(count).is_err()
+        if sources.catalog.positions.try_reserve_exact(count).is_err()
             || sources.bytes.try_reserve_exact(count).is_err()
         {
             bail!(OutOfMemory, "cannot allocate a list of {count} sources");
@@ -103,8 +99,8 @@ impl<'a> Sources<'a> {
     }
 
     #[inline]
-    pub(crate) fn forms(&self) -> &[Form] {
-        &self.catalog.forms
+    pub(crate) fn geometries(&self) -> &[Geometry] {
+        &self.catalog.geometries
     }
 
     /// The bytes of all of their elements.
@@ -121,17 +117,17 @@ impl<'a> Sources<'a> {
     /// Each source's layout.
     #[inline]
     pub(crate) fn layouts(&self) -> impl Iterator<Item = &Layout> {
-        let forms = self.forms();
-        self.catalog.places.iter().map(move |place| &forms[place.form].layout)
+        let geometries = self.geometries();
+        self.catalog.positions.iter().map(move |place| &geometries[place.geometry].layout)
     }
 
     /// Gives each layout other axes for the same elements.
     #[inline]
     pub(crate) fn rearrange(&mut self, change: impl Fn(&mut Layout) -> Result<()>) -> Result<()> {
-        self.catalog.forms.iter_mut().try_for_each(|form| change(&mut form.layout))
+        self.catalog.geometries.iter_mut().try_for_each(|geometry| change(&mut geometry.layout))
     }
 
-    /// Makes the last form the one described, and returns how far its first element is from its
+    /// Makes the last geometry the one described, and returns how far its first element is from its
     /// lowest byte, and its extent.
     #[inline(always)]
     pub(crate) fn describe(
@@ -140,7 +136,7 @@ impl<'a> Sources<'a> {
         shape: &[usize],
         strides: &[isize],
     ) -> Result<(usize, usize)> {
-        if let Some(Form { dtype: known, layout, extent, .. }) = self.catalog.forms.last()
+        if let Some(Geometry { dtype: known, layout, extent, .. }) = self.catalog.geometries.last()
             && known.is(dtype)
             && layout.ndim() == shape.len()
             && layout.shape().iter().zip(shape).all(|(a, b)| a == b)
@@ -160,18 +156,18 @@ impl<'a> Sources<'a> {
         let layout =
             Layout::from_block_strides(shape, (dtype.itemsize(), dtype.block_size()), strides)?;
         let (offset, extent, first) = (layout.offset(), layout.span().end, self.len());
-        // A source that was described and then refused has left a form that nothing uses.
-        if self.forms().last().is_some_and(|form| form.first == first) {
-            self.catalog.forms.pop();
+        // A source that was described and then refused has left a geometry that nothing uses.
+        if self.geometries().last().is_some_and(|geometry| geometry.first == first) {
+            self.catalog.geometries.pop();
         }
-        if self.catalog.forms.try_reserve(1).is_err() {
+        if self.catalog.geometries.try_reserve(1).is_err() {
             bail!(OutOfMemory, "cannot allocate a list of over {first} layouts");
         }
-        self.catalog.forms.push(Form { dtype: dtype.clone(), layout, extent, first });
+        self.catalog.geometries.push(Geometry { dtype: dtype.clone(), layout, extent, first });
         reserve::check().map(|()| (offset, extent))
     }
 
-    /// Adds a source of the last form, whose bytes are all of `span`.
+    /// Adds a source of the last geometry, whose bytes are all of `span`.
     #[inline(always)]
     pub(crate) fn push_span(&mut self, span: Span<'a>) {
         let number = self.len();
@@ -181,7 +177,11 @@ impl<'a> Sources<'a> {
 
     #[inline(always)]
     fn push_bytes(&mut self, bytes: Bytes<'a>, base: usize, start: usize) {
-        self.catalog.places.push(Place { form: self.forms().len() - 1, base, start });
+        self.catalog.positions.push(Position {
+            geometry: self.geometries().len() - 1,
+            base,
+            start,
+        });
         self.bytes.push(bytes);
     }
 
@@ -311,10 +311,10 @@ struct Grouped {
 
 impl Parts for Grouped {
     fn find(&self, other: Placed) -> Option<usize> {
-        let (Catalog { forms, places }, theirs) = (&*self.catalog, other.span());
+        let (Catalog { geometries, positions }, theirs) = (&*self.catalog, other.span());
         self.numbers.iter().cloned().flatten().find(|&number| {
-            let Place { form, base, start } = places[number];
-            let (Form { layout, extent, .. }, base) = (&forms[form], base + start);
+            let Position { geometry, base, start } = positions[number];
+            let (Geometry { layout, extent, .. }, base) = (&geometries[geometry], base + start);
             base < theirs.end
                 && theirs.start < base + extent
                 && overlap::may_share(Placed { layout, base }, other)
@@ -322,8 +322,11 @@ impl Parts for Grouped {
     }
 
     fn get(&self, number: usize) -> (Layout, usize) {
-        let Place { form, base, start } = self.catalog.places[number];
-        (self.catalog.forms[form].layout.clone().shifted(start).expect("it lies there"), base)
+        let Position { geometry, base, start } = self.catalog.positions[number];
+        (
+            self.catalog.geometries[geometry].layout.clone().shifted(start).expect("it lies there"),
+            base,
+        )
     }
 
     fn name(&self, number: usize) -> String {
@@ -340,8 +343,8 @@ pub(crate) struct Listed<'a> {
 impl Members for Listed<'_> {
     #[inline(always)]
     fn get(&self, number: usize) -> Operand<'_> {
-        let Place { form, start, .. } = self.catalog.places[number];
-        let Form { dtype, layout, extent, .. } = &self.catalog.forms[form];
+        let Position { geometry, start, .. } = self.catalog.positions[number];
+        let Geometry { dtype, layout, extent, .. } = &self.catalog.geometries[geometry];
         let span = match &self.bytes[number] {
             Bytes::Lent(span) => *span,
             Bytes::Kept(memory) => memory.span().rebased(start).within(0..*extent),

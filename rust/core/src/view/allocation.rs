@@ -19,22 +19,21 @@ use crate::{
 /// assert_eq!(frame.layout().strides(), [2624, 3, 1]);
 /// # Ok::<(), strideview::Error>(())
 /// ```
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Allocation {
     order: Order,
     rows: Option<(isize, usize)>,
     memory: Source,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 enum Source {
     #[default]
     Heap,
     #[cfg(feature = "cuda")]
     Cuda(Option<usize>),
-    /// The arena of this number.
     #[cfg(feature = "shared")]
-    Arena(u64),
+    Arena(crate::memory::Arena),
     Zeroed(fn(usize) -> Result<Memory>),
 }
 
@@ -56,10 +55,10 @@ impl Allocation {
         Self { memory: Source::Zeroed(Memory::shared), ..self }
     }
 
-    /// Uses blocks of `arena`, for as long as that lives.
+    /// Uses blocks of `arena`.
     #[cfg(feature = "shared")]
     pub fn arena(self, arena: &crate::memory::Arena) -> Self {
-        Self { memory: Source::Arena(arena.number()), ..self }
+        Self { memory: Source::Arena(arena.clone()), ..self }
     }
 
     /// Uses [`Memory::dma_buf`].
@@ -80,18 +79,18 @@ impl Allocation {
     }
 
     /// A new array of zeros.
-    pub fn zeros(self, shape: &[usize], dtype: DType) -> Result<View> {
+    pub fn zeros(&self, shape: &[usize], dtype: DType) -> Result<View> {
         self.allocate(shape, dtype, Contents::Zeros)
     }
 
     /// A new array whose values are unspecified: zeros, or what an earlier array of this process, or
     /// of the arena, left.
-    pub fn empty(self, shape: &[usize], dtype: DType) -> Result<View> {
+    pub fn empty(&self, shape: &[usize], dtype: DType) -> Result<View> {
         self.allocate(shape, dtype, Contents::Any)
     }
 
     pub(crate) fn allocate(
-        self,
+        &self,
         shape: &[usize],
         dtype: DType,
         contents: Contents,
@@ -107,19 +106,19 @@ impl Allocation {
         let nbytes = if layout.is_empty() { 0 } else { nbytes };
         let is_covered =
             contents == Contents::Overwritten && nbytes == layout.nbytes() && !dtype.has_holes();
-        let memory = match (self.memory, is_covered) {
+        let memory = match (&self.memory, is_covered) {
             (Source::Heap, true) => Memory::owned(Region::unwritten(nbytes)?),
             (Source::Heap, false) if contents == Contents::Any => {
                 Memory::owned(Region::allocate(nbytes, contents)?)
             }
             (Source::Heap, false) => Memory::heap(nbytes)?,
             #[cfg(feature = "cuda")]
-            (Source::Cuda(device), true) => Memory::unwritten_cuda(device, nbytes)?,
+            (Source::Cuda(device), true) => Memory::unwritten_cuda(*device, nbytes)?,
             #[cfg(feature = "cuda")]
-            (Source::Cuda(device), false) => Memory::cuda(device, nbytes)?,
+            (Source::Cuda(device), false) => Memory::cuda(*device, nbytes)?,
             #[cfg(feature = "shared")]
-            (Source::Arena(number), _) => {
-                let block = crate::memory::Arena::numbered(number)?.allocate(nbytes)?;
+            (Source::Arena(arena), _) => {
+                let block = arena.allocate(nbytes)?;
                 if !is_covered && contents != Contents::Any {
                     View::from(block.clone()).fill(0_u8)?;
                 }

@@ -4,6 +4,7 @@ use super::{Allocation, View};
 use crate::{
     dtype::{self, Casting, DType, Element},
     error::{Result, bail, error},
+    plan::Operation,
     raw::{Contents, Span},
     transfer,
 };
@@ -23,7 +24,7 @@ impl View {
     pub fn cast_from(&self, src: &Self, casting: Casting) -> Result<()> {
         self.check_writable()?;
         casting.check(src.dtype(), self.dtype())?;
-        transfer::copy(&self.elements, [&src.elements])
+        transfer::run(Operation::copy(&self.elements, &src.elements))
     }
 
     /// Writes `src * scale + bias` in one pass, computed in at least `f32`. All three broadcast.
@@ -31,7 +32,8 @@ impl View {
     pub fn scale_from(&self, src: &Self, scale: &Self, bias: &Self) -> Result<()> {
         self.check_writable()?;
         dtype::check_scaling(self.dtype(), [src, scale, bias].map(Self::dtype))?;
-        transfer::copy(&self.elements, [src, scale, bias].map(Self::elements))
+        let factors = Some([&scale.elements, &bias.elements]);
+        transfer::run(Operation { dst: &self.elements, src: &src.elements, factors })
     }
 
     /// Sets every element to `value`, cast within [`Casting::SameKind`].

@@ -1,15 +1,13 @@
 //! Views of the same memory. Nothing here copies or reads an element.
 
-use super::View;
+use super::{PixelFormat, View};
 use crate::{
     axes::Pattern,
     dtype::DType,
-    error::{Result, bail},
+    error::{Result, bail, reserve},
     layout::{Index, Layout, Order},
     lease::Scope,
     overlap,
-    pixels::PixelFormat,
-    reserve,
     transfer::Elements,
 };
 
@@ -162,11 +160,11 @@ impl View {
         let span = self.layout().span();
         let end = match self.scope() {
             None => self.memory().nbytes(),
-            Some(scope) if overlap::is_gapless(scope.layout()) => scope.layout().span().end,
+            Some(scope) if overlap::is_gapless(&scope.layout) => scope.layout.span().end,
             Some(scope) => bail!(
                 Layout + LeaseTheGaps,
                 "cannot take a run of bytes in the window on {}: it does not lease the gaps",
-                scope.layout()
+                scope.layout
             ),
         };
         Layout::bytes(span.start, nbytes.unwrap_or(span.len()).min(end.saturating_sub(span.start)))
@@ -193,34 +191,13 @@ impl View {
     /// The planes of a video frame in this contiguous view's bytes, cropped to `[width, height]`.
     ///
     /// `pitches`, in bytes, has one for each plane, or the first plane's, or none for packed rows.
-    /// Without `offsets` each plane follows the last row of the one before.
+    /// A negative one means that the plane is stored upside down. `offsets` are those of the top rows,
+    /// as FFmpeg's pointers are. Without them each plane follows the one before.
     pub fn planes(
         &self,
         format: PixelFormat,
         size: [usize; 2],
-        pitches: &[usize],
-        offsets: &[usize],
-    ) -> Result<Vec<Self>> {
-        self.lay_planes(format, size, &Vec::from_iter(pitches.iter().map(|&n| n as i128)), offsets)
-    }
-
-    /// Like [`planes`](Self::planes), where a negative pitch means that a plane is stored upside
-    /// down. An offset is still that of the top row, as FFmpeg's pointers are.
-    pub fn planes_signed(
-        &self,
-        format: PixelFormat,
-        size: [usize; 2],
         pitches: &[isize],
-        offsets: &[usize],
-    ) -> Result<Vec<Self>> {
-        self.lay_planes(format, size, &Vec::from_iter(pitches.iter().map(|&n| n as i128)), offsets)
-    }
-
-    fn lay_planes(
-        &self,
-        format: PixelFormat,
-        size: [usize; 2],
-        pitches: &[i128],
         offsets: &[usize],
     ) -> Result<Vec<Self>> {
         let layouts = format.layouts(size, pitches, offsets)?;
@@ -233,7 +210,7 @@ impl View {
             return self;
         };
         if self.memory().home().id() == scope.home().id()
-            && overlap::is_within(self.layout(), scope.layout())
+            && overlap::is_within(self.layout(), &scope.layout)
         {
             self.writable &= origin.writable;
             self.elements.scope = Some(scope.clone());

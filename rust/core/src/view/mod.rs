@@ -2,26 +2,31 @@
 
 mod alias;
 mod allocation;
+mod borrowed;
 mod copy;
 mod derive;
+mod pixels;
 #[cfg(feature = "shared")]
 mod shared;
+mod small;
 mod window;
 
 use std::fmt;
 
 pub use alias::Overlap;
 pub use allocation::Allocation;
+pub use borrowed::{SliceView, SliceViewMut};
+pub use pixels::PixelFormat;
+pub use small::{Contiguous, read_element, write_element};
 pub use window::Window;
 
 use crate::{
     dtype::{DType, Element},
-    error::{Result, Tuple, bail, error},
+    error::{Remedy, Result, Tuple, bail, error},
     layout::{Layout, Order},
     lease::{Mode, Scope},
     memory::Memory,
     overlap,
-    remedy::Remedy,
     transfer::Elements,
 };
 
@@ -162,7 +167,7 @@ impl View {
     #[inline]
     pub fn check_open(&self) -> Result<()> {
         self.memory().home().check_present()?;
-        self.scope().map_or(Ok(()), |scope| scope.tenure().check_open())
+        self.scope().map_or(Ok(()), Scope::check_open)
     }
 
     #[inline]

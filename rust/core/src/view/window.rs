@@ -63,7 +63,7 @@ impl Window {
 
     /// Whether the lease has ended, or belongs to the process that this one was forked from.
     pub fn is_closed(&self) -> bool {
-        self.view.scope().is_none_or(|scope| scope.tenure().is_closed())
+        self.view.scope().is_none_or(|scope| scope.is_closed())
     }
 
     /// Gives up slices for a view inside the lease, which lasts until the view and all derived

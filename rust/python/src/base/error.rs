@@ -1,6 +1,6 @@
 //! Turns the core's errors into the package's exceptions.
 
-use std::io;
+use std::{error::Error as _, io};
 
 use pyo3::{
     exceptions::{PyBufferError, PyIndexError, PyOSError},
@@ -135,7 +135,8 @@ fn exception(py: Python, error: &strideview::Error) -> PyResult<PyErr> {
         ErrorKind::Alias => {
             return Ok(named(py, "AliasError", (message, conflict_list(py, error.conflicts())?)));
         }
-        ErrorKind::Full => {
+        // Only `put` fails so. The binding's `get` has an `Option`.
+        ErrorKind::TimedOut => {
             return Ok(PyErr::from_value(imported!(py, "queue", "Full").call1((message,))?));
         }
         ErrorKind::NeedsCopy => "NeedsCopyError",
@@ -146,7 +147,7 @@ fn exception(py: Python, error: &strideview::Error) -> PyResult<PyErr> {
         ErrorKind::Format => "FormatError",
         ErrorKind::NotHost => "NotHostError",
         ErrorKind::TooHard => "TooHardError",
-        _ => match error.detail::<PyErr>() {
+        _ => match error.source().and_then(|source| source.downcast_ref::<PyErr>()) {
             Some(raised) => return Ok(raised.clone_ref(py)),
             None if error.kind() == ErrorKind::Device => "DeviceError",
             None => "LayoutError",

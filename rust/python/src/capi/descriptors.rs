@@ -51,6 +51,6 @@ pub(crate) fn of(memory: &Memory, _owner: &Any) -> PyResult<Option<i32>> {
 pub(crate) fn of(memory: &Memory, owner: &Any) -> PyResult<Option<i32>> {
     let (py, Some(handle)) = (owner.py(), memory.fd()) else { return Ok(None) };
     let number = std::os::windows::io::AsRawHandle::as_raw_handle(&handle).addr();
-    let make = calls::import(py, "strideview._descriptors")?.getattr("descriptor")?;
+    let make = calls::import(py, "strideview._processes.descriptors")?.getattr("descriptor")?;
     calls::call(&make, &(owner, number).into_pyobject(py)?)?.extract()
 }

@@ -35,7 +35,7 @@ pub(crate) fn closed(what: &str, why: &str) -> error::Error {
 /// What `__reduce__` returns for the `kind` of object that has this arena.
 pub(crate) fn reduce<'py>(py: Python<'py>, kind: &str, arena: &Arena) -> Result<Any<'py>> {
     let token = PyBytes::new(py, &embed::send_arena(arena)?);
-    Ok(imported!(py, "strideview._tokens", "reduced_with").call1((kind, token))?)
+    Ok(imported!(py, "strideview._processes.tokens", "reduced_with").call1((kind, token))?)
 }
 
 /// An `nbytes` argument.

@@ -78,7 +78,7 @@ fn through_numpy(dtype: &Any) -> Result<DType> {
     }
     let described = match recalled(dtype)? {
         Some(described) => described,
-        None => imported!(py, "strideview._dtypes", "describe").call1((dtype,))?,
+        None => imported!(py, "strideview._values.dtypes", "describe").call1((dtype,))?,
     };
     if let Ok(opaque) = described.cast::<PyDType>() {
         return Ok(opaque.get().0.clone());
@@ -91,7 +91,7 @@ fn through_numpy(dtype: &Any) -> Result<DType> {
 /// What `_dtypes.describe` made of this very NumPy dtype, unless its size or a name has changed since.
 fn recalled<'py>(dtype: &Any<'py>) -> PyResult<Option<Any<'py>>> {
     let (py, names) = (dtype.py(), intern!(dtype.py(), "names"));
-    let recent = imported!(py, "strideview._dtypes", "recent").0.cast_exact::<PyDict>()?;
+    let recent = imported!(py, "strideview._values.dtypes", "recent").0.cast_exact::<PyDict>()?;
     let Some(entry) = recent.get_item(objects::int(py, dtype.as_ptr().addr() as i128)?)? else {
         return Ok(None);
     };
@@ -125,7 +125,7 @@ pub(crate) fn to_numpy<'py>(py: Python<'py>, dtype: &DType) -> Result<Any<'py>> 
     };
     Ok(match built_in(py)?.get(scalar as usize) {
         Some(known) if !dtype.is_swapped() => known.bind(py).clone(),
-        _ => imported!(py, "strideview._dtypes", "scalar")
+        _ => imported!(py, "strideview._values.dtypes", "scalar")
             .call1((scalar.name(), dtype.is_swapped()))?,
     })
 }

@@ -85,7 +85,7 @@ impl PyMemory {
         let Some(lender) = self.lent() else { return Ok(None) };
         // The private memoryview stays private: releasing it would end the loan.
         let lender = lender.bind(py);
-        let lender = &imported!(py, "strideview._foreign", "owner").call1((lender,))?;
+        let lender = &imported!(py, "strideview._frameworks.foreign", "owner").call1((lender,))?;
         Ok(Some(if lender.is_instance_of::<PyMemoryView>() {
             lender.getattr(pyo3::intern!(py, "obj"))?
         } else {

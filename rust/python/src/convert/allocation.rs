@@ -11,7 +11,7 @@ use crate::{
     classes::arena::PyArena,
 };
 
-/// Where a `memory` argument says to allocate. It must outlive the result, if it is an arena.
+/// Where a `memory` argument says to allocate.
 #[inline]
 pub(crate) fn allocation(memory: Option<&Any>, order: &str) -> Result<Allocation> {
     let allocation = Allocation::from(args::order(order)?);
@@ -42,5 +42,8 @@ pub(crate) fn named(memory: &str, allocation: Allocation) -> Result<Allocation> 
 
 /// `allocation`, on the CUDA device that has `view` if one does.
 pub(crate) fn beside(view: &View, allocation: Allocation) -> Allocation {
-    view.memory().cuda_device().map_or(allocation, |device| allocation.cuda(Some(device)))
+    match view.memory().cuda_device() {
+        device @ Some(_) => allocation.cuda(device),
+        None => allocation,
+    }
 }

@@ -7,7 +7,7 @@ pub(crate) mod allocation;
 pub(crate) mod array;
 pub(crate) mod indices;
 pub(crate) mod integers;
-pub(crate) mod item;
+pub(crate) mod message;
 pub(crate) mod scalar;
 pub(crate) mod source;
 pub(crate) mod sources;

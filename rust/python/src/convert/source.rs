@@ -191,7 +191,7 @@ pub(crate) fn target(dtype: Option<&Any>, from: &DType) -> Result<DType> {
         Ok(to) if to.tag::<dtype::Tag>().is_none() => Ok(to),
         _ => {
             let py = dtype.py();
-            let resolve = imported!(py, "strideview._dtypes", "resolved");
+            let resolve = imported!(py, "strideview._values.dtypes", "resolved");
             dtype::parse(&resolve.call1((plain_numpy(py, from)?, dtype))?)
         }
     }

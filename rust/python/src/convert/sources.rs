@@ -126,7 +126,7 @@ pub(crate) fn result_type(py: Python, items: &[Any]) -> Result<DType> {
     for (number, item) in items.iter().enumerate() {
         dtypes.push(viewed(item, number, |view| dtype::to_numpy(py, view.dtype()))?);
     }
-    dtype::parse(&imported!(py, "strideview._dtypes", "common").call1((dtypes,))?)
+    dtype::parse(&imported!(py, "strideview._values.dtypes", "common").call1((dtypes,))?)
 }
 
 /// The sources, after NumPy has converted those that the engine cannot.

@@ -55,7 +55,7 @@ impl Wrapped<'_, '_> {
     }
 }
 
-/// Why an object is wrapped. `_foreign.py` knows these by number.
+/// Why an object is wrapped. `_frameworks/foreign.py` knows these by number.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Purpose {
     /// For a view that the user gets.
@@ -113,7 +113,7 @@ fn of_array<'a, 'py>(
     if matches!(purpose, Purpose::Keep | Purpose::Read | Purpose::Share)
         && array.is_of_subclass()?
     {
-        imported!(object.py(), "strideview._masks", "check").call1((object,))?;
+        imported!(object.py(), "strideview._values.masks", "check").call1((object,))?;
     }
     let loan = array.loan()?;
     if array.root().is_none() {
@@ -142,7 +142,8 @@ fn borrow<'a, 'py>(object: &Any<'py>, purpose: Purpose) -> Result<Option<Wrapped
     {
         return settle(object, loan).map(Some);
     }
-    let shown = imported!(py, "strideview._foreign", "show").call1((object, purpose as u8))?;
+    let shown =
+        imported!(py, "strideview._frameworks.foreign", "show").call1((object, purpose as u8))?;
     let loan = if let Some(array) = Array::of(&shown)? {
         return of_array(&shown, &array, purpose).map(Some);
     } else if shown.is_none() {

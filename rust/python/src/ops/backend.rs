@@ -32,7 +32,7 @@ struct Adapter {
 fn in_python<T>(work: impl FnOnce(Python) -> Result<T>) -> strideview::Result<T> {
     let outcome = Python::try_attach(|py| capi::apart_from_exception(py, || work(py)))
         .ok_or_else(|| Error::device("the interpreter is shutting down"))?;
-    outcome.map_err(|raised| Error::device("the backend raised").with_detail(PyErr::from(raised)))
+    outcome.map_err(|raised| Error::device("the backend raised").with_source(PyErr::from(raised)))
 }
 
 impl Backend for Adapter {

@@ -18,7 +18,6 @@ use crate::{
         sources,
         wrap::{Purpose::Keep, Wrapped, wrap},
     },
-    protocols::small,
 };
 
 /// The keywords that all four take.
@@ -144,28 +143,6 @@ impl<'a, 'py> Common<'a, 'py> {
     }
 }
 
-/// The result, if none of `keywords` was given and `job` finds the batch small and regular.
-#[inline(always)]
-fn if_small(
-    py: Python,
-    keywords: [Option<&Any>; 5],
-    casting: &str,
-    out: Option<&Any>,
-    job: impl FnOnce() -> Option<small::Made>,
-) -> Option<Result<PyView>> {
-    (keywords.iter().all(Option::is_none) && casting == "same_kind").then_some(())?;
-    Some(match job()? {
-        Some(new) => PyView::new(py, new, None),
-        None => wrap(out?, Keep).and_then(|out| out.kept(py)),
-    })
-}
-
-/// An axis that is an `int`, or that was left out.
-#[inline(always)]
-fn plain_axis(axis: Option<&Any>) -> Option<Option<isize>> {
-    axis.map_or(Some(None), |axis| axis.cast_exact::<PyInt>().ok()?.extract().ok().map(Some))
-}
-
 /// Join arrays of one shape along a new axis, as np.stack does, and return a View.
 ///
 /// The sources are views, arrays, tensors, lists or scalars, with any strides. With `pad`, they may
@@ -191,10 +168,6 @@ pub(crate) fn stack<'py>(
     bias: Option<&Any<'py>>,
 ) -> Result<PyView> {
     let (py, zero) = (arrays.py(), PyInt::new(arrays.py(), 0).into_any());
-    let small = || small::join(arrays, true, plain_axis(axis.0.as_deref())?.unwrap_or(0), out);
-    if let Some(result) = if_small(py, [pad, dtype, memory, scale, bias], casting, out, small) {
-        return result;
-    }
     Common::new(py, [out, dtype, memory, scale, bias], casting)?.join(
         arrays,
         true,
@@ -224,10 +197,6 @@ pub(crate) fn concatenate<'py>(
     bias: Option<&Any<'py>>,
 ) -> Result<PyView> {
     let (py, zero) = (arrays.py(), PyInt::new(arrays.py(), 0).into_any());
-    let small = || small::join(arrays, false, plain_axis(axis.0.as_deref())?.unwrap_or(0), out);
-    if let Some(result) = if_small(py, [pad, dtype, memory, scale, bias], casting, out, small) {
-        return result;
-    }
     let axis = Some(axis.0.as_deref().unwrap_or(&zero)).filter(|axis| !axis.is_none());
     Common::new(py, [out, dtype, memory, scale, bias], casting)?.join(arrays, false, axis, pad)
 }
@@ -251,11 +220,7 @@ pub(crate) fn take<'py>(
     scale: Option<&Any<'py>>,
     bias: Option<&Any<'py>>,
 ) -> Result<PyView> {
-    let (mode, small) = (mode.parse()?, || small::take(x, indices, plain_axis(axis)?, out));
-    if let Some(result) = if_small(x.py(), [None, dtype, memory, scale, bias], casting, out, small)
-    {
-        return result;
-    }
+    let mode = mode.parse()?;
     let common = Common::new(x.py(), [out, dtype, memory, scale, bias], casting)?;
     let (given, x, indices) = (x, source::values(x)?, indices::parse(indices, false)?);
     let ndim = x.shape().len();

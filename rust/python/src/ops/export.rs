@@ -75,7 +75,8 @@ impl PyView {
     /// Version 3, for CUDA memory alone. It waits for the device, and so names no stream.
     #[getter]
     fn __cuda_array_interface__<'py>(slf: &Bound<'py, Self>) -> Result<Any<'py>> {
-        let interface = imported!(slf.py(), "strideview._cuda", "interface").call1((slf,))?;
+        let interface =
+            imported!(slf.py(), "strideview._frameworks.cuda", "interface").call1((slf,))?;
         slf.get().inner.memory().synchronize()?;
         Ok(interface)
     }

@@ -5,7 +5,7 @@ use pyo3::{
     prelude::*,
     types::{PyBytes, PyDict, PyString},
 };
-use strideview::{Tensors, Value};
+use strideview::{Tensors, Value, embed::Format};
 
 use crate::{
     base::{
@@ -40,6 +40,18 @@ fn to_python<'py>(py: Python<'py>, value: Value) -> PyResult<Any<'py>> {
         }
         other => format!("{other:?}").into_bound_py_any(py),
     }
+}
+
+/// The usual extension of a file that begins with these bytes, if it is of a known format.
+#[pyfunction]
+pub(crate) fn format_of(start: &[u8]) -> Option<&'static str> {
+    Format::of(start).map(Format::extension)
+}
+
+/// The same for the format that a file's name promises.
+#[pyfunction]
+pub(crate) fn format_named(path: &Any) -> Result<Option<&'static str>> {
+    Ok(Format::named(&file_path(path)?).map(Format::extension))
 }
 
 /// The file in a folder that is its checkpoint, or any other path as it is.

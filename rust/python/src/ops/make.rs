@@ -150,7 +150,7 @@ pub(crate) fn shared(
 ) -> Result<PyView> {
     let (shape, dtype) =
         (shape.map(args::shape).transpose()?, dtype.map(dtype::parse).transpose()?);
-    let from_name = imported!(py, "strideview._dtypes", "from_name");
+    let from_name = imported!(py, "strideview._values.dtypes", "from_name");
     let numpys = |name: &str| dtype::parse(&from_name.call1((name,)).ok()?).ok();
     PyView::new(py, View::find_shared(name, shape.as_deref(), dtype, &numpys)?, None)
 }
@@ -236,7 +236,7 @@ pub(crate) fn planes<'py>(
     let (py, size) =
         (buf.py(), [args::unsigned(width, "width")?, args::unsigned(height, "height")?]);
     let whole = view(buf, None, None, None, None, false)?;
-    let planes = whole.inner.planes_signed(
+    let planes = whole.inner.planes(
         format.parse()?,
         size,
         &pitches.unwrap_or_default(),

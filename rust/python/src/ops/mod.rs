@@ -3,7 +3,6 @@
 pub(crate) mod alias;
 pub(crate) mod backend;
 pub(crate) mod batch;
-pub(crate) mod channel;
 pub(crate) mod copy;
 mod export;
 pub(crate) mod files;
@@ -14,5 +13,6 @@ pub(crate) mod named;
 pub(crate) mod save;
 pub(crate) mod settings;
 pub(crate) mod share;
+pub(crate) mod streams;
 mod view;
 pub(crate) mod window;

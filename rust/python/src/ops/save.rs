@@ -14,7 +14,7 @@ use pyo3::{
     pybacked::PyBackedStr,
     types::{PyMapping, PyString, PyTuple},
 };
-use strideview::{ErrorKind, Existing, Save, View, embed::NewFile};
+use strideview::{Existing, Save, View, embed::NewFile};
 
 use crate::{
     base::{
@@ -52,12 +52,11 @@ fn metadata_entry((key, value): (Any, Any)) -> PyResult<(PyBackedStr, PyBackedSt
 
 /// Runs Python code from inside a save. Whatever it raises ends the save.
 fn call_back(call: impl FnOnce(Python) -> PyResult<Any>) -> strideview::Result<()> {
-    Python::attach(|py| py.check_signals().and_then(|()| call(py).map(drop))).map_err(|raised| {
-        strideview::Error::new(ErrorKind::Interrupted, "a callback raised").with_detail(raised)
-    })
+    Python::attach(|py| py.check_signals().and_then(|()| call(py).map(drop)))
+        .map_err(|raised| strideview::Error::cancelled().with_source(raised))
 }
 
-/// Writes safetensors, or else through `container`: one of the writers of `_npy_writing`. Returns the
+/// Writes safetensors, or else through `container`: one of the writers of `_files/npy_writing.py`. Returns the
 /// tensors that were spared the cast for being wide.
 #[pyfunction]
 pub(crate) fn write_tensors(

@@ -46,7 +46,7 @@ pub(crate) fn release_the_gil_when_blocking() {
         poll: || match Python::try_attach(|py| py.check_signals()) {
             Some(Err(signal)) => {
                 Err(strideview::Error::new(ErrorKind::Interrupted, "interrupted")
-                    .with_detail(signal))
+                    .with_source(signal))
             }
             _ => Ok(()),
         },

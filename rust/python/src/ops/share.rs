@@ -1,4 +1,4 @@
-//! The native half of handles and pickling; `_pickling.py` and `_processes.py` have the rest.
+//! The native half of handles and pickling; `_pickling.py` and `_processes/` have the rest.
 
 use std::time::Duration;
 
@@ -112,11 +112,16 @@ pub(crate) fn unsend(token: &[u8]) {
     embed::unsend(token);
 }
 
-/// Make this process's items in queues need it no longer. If it `is_over`, it also stops holding names
-/// and files.
+/// Make what this process has put in queues need it no longer.
 #[pyfunction]
-pub(crate) fn before_exit(py: Python, is_over: bool) {
-    py.detach(if is_over { strideview::before_exit } else { embed::leave_spares });
+pub(crate) fn leave_spares(py: Python) {
+    py.detach(embed::leave_spares);
+}
+
+/// The same, and stop holding names and files.
+#[pyfunction]
+pub(crate) fn before_exit(py: Python) {
+    py.detach(strideview::before_exit);
 }
 
 /// Let go of what a forked child has inherited and has no use for.

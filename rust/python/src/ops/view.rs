@@ -29,7 +29,6 @@ use crate::{
         view::PyView,
     },
     convert::{array::snapshot, indices, scalar, source},
-    protocols::small,
 };
 
 #[pymethods]
@@ -118,8 +117,7 @@ impl PyView {
                 .check_open()
                 .map_err(Into::into)
                 .and_then(|()| assign(&self.inner, value)),
-            Err(_) if index::has_many(key) => small::put(&self.inner, key, value)
-                .map_or_else(|| indices::assign(&self.inner, key, value), Ok),
+            Err(_) if index::has_many(key) => indices::assign(&self.inner, key, value),
             Err(_) => index::with(key, |index| {
                 let is_element = index::is_element(index, self.geometry().ndim());
                 match is_element.then(|| scalar::assigned(value, self.inner.dtype())).flatten() {
@@ -178,7 +176,7 @@ impl PyView {
 
     /// For notebooks: which bytes of its memory the view covers.
     fn _repr_svg_<'py>(slf: &Bound<'py, Self>) -> PyResult<Any<'py>> {
-        imported!(slf.py(), "strideview._pictures", "of_view").call1((slf,))
+        imported!(slf.py(), "strideview._reports.pictures", "of_view").call1((slf,))
     }
 
     fn __traverse__(&self, visit: PyVisit) -> std::result::Result<(), PyTraverseError> {

@@ -137,7 +137,8 @@ fn format<'a>(py: Python, dtype: &'a DType) -> Result<&'a CStr> {
         (Some(scalar), _) => scalar_format(scalar, dtype.is_swapped()),
         (_, Some(Tag { numpy, format, .. })) => {
             if format.get().is_none() {
-                let text = imported!(py, "strideview._dtypes", "buffer_format").call1((numpy,))?;
+                let text =
+                    imported!(py, "strideview._values.dtypes", "buffer_format").call1((numpy,))?;
                 let _ = format.set(
                     text.extract::<Option<String>>()?.and_then(|text| CString::new(text).ok()),
                 );

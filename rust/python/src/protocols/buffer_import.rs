@@ -50,7 +50,7 @@ pub(crate) fn buffer_loan<'py>(object: &Any<'py>) -> Result<Loan<'py>> {
     let dtype = match scalar(format.to_bytes(), itemsize as usize) {
         Some(dtype) => dtype,
         None => dtype::parse(
-            &imported!(object.py(), "strideview._dtypes", "of_buffer").call1((object,))?,
+            &imported!(object.py(), "strideview._values.dtypes", "of_buffer").call1((object,))?,
         )?,
     };
     if dtype.itemsize() != itemsize as usize {

@@ -1,14 +1,17 @@
 //! A batch's sources, of which most are lent by arrays and tensors with no view made for each.
 //!
-//! `share_memory_` and `resize_` free a tensor's bytes whoever holds it. A guard from `_torch.py`
+//! `share_memory_` and `resize_` free a tensor's bytes whoever holds it. A guard from `_frameworks/storages.py`
 //! prevents that, but costs several times what a small tensor may. So a batch of modest size goes
 //! *unguarded*: it checks that each storage has its bytes, and copies without letting go of the GIL.
 
-use std::ops::Range;
+use std::{
+    ops::Range,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use pyo3::prelude::*;
 use strideview::{
-    Batch, DType, ErrorKind, View,
+    Batch, DType, View,
     embed::{self, Sources},
 };
 
@@ -63,12 +66,17 @@ impl<'a, 'py> Gathering<'a, 'py> {
         let Some(Described { first, dtype, shape, strides }) = described else { return Ok(false) };
         let (py, Some(storage)) = (object.py(), tensor::storage(object)) else { return Ok(false) };
         if self.is_guarded.is_none() {
-            self.is_guarded =
-                Some(!imported!(py, "strideview._torch", "has_gil").call0()?.is_truthy()?);
+            self.is_guarded = Some(
+                !imported!(py, "strideview._frameworks.storages", "has_gil")
+                    .call0()?
+                    .is_truthy()?,
+            );
         }
         let is_guarded = self.is_guarded == Some(true);
         if is_guarded {
-            self.guards.push(imported!(py, "strideview._torch", "Hold").call1((&storage,))?);
+            self.guards.push(
+                imported!(py, "strideview._frameworks.storages", "Guard").call1((&storage,))?,
+            );
         }
         let mut held = 0..0;
         let accept = |bytes: Range<usize>| {
@@ -90,7 +98,7 @@ impl<'a, 'py> Gathering<'a, 'py> {
     pub fn needs_guards(&self) -> bool {
         /// Bytes: about as long as the interpreter lets one thread run.
         const MOST: usize = 32 << 20;
-        // Gathering has kept the GIL for as long as this many bytes of each take.
+        // Listing a tensor has already kept the GIL for as long as copying this many bytes would.
         const EACH: usize = 2 << 10;
         let count = self.unguarded.len();
         count > 0 && self.sources.nbytes() > MOST + EACH * count
@@ -99,25 +107,23 @@ impl<'a, 'py> Gathering<'a, 'py> {
     /// `None` if an unguarded storage does not have its tensor's bytes. Nothing has been written then.
     #[inline]
     pub fn join(self, batch: &Batch, stacks: bool, axis: Option<isize>) -> Result<Option<View>> {
-        struct Moved;
         let Self { sources, guards: _guards, unguarded, .. } = self;
         if unguarded.is_empty() {
             return Ok(Some(batch.join(sources, stacks, axis)?));
         }
+        // The GIL was let go of if the batch had to wait for a lease, so this is the moment to look.
+        let has_moved = AtomicBool::new(false);
         let watch = |read: &mut dyn FnMut() -> strideview::Result<()>| {
             Python::attach(|py| {
-                match unguarded
-                    .iter()
-                    .all(|(storage, bytes)| tensor::holds(storage.bind(py), bytes))
-                {
-                    true => read(),
-                    false => Err(strideview::Error::new(ErrorKind::Closed, "a storage has moved")
-                        .with_detail(Moved)),
+                if unguarded.iter().all(|(storage, bytes)| tensor::holds(storage.bind(py), bytes)) {
+                    return read();
                 }
+                has_moved.store(true, Relaxed);
+                Err(strideview::Error::cancelled())
             })
         };
         match batch.join(sources.watched_by(&watch), stacks, axis) {
-            Err(error) if error.detail::<Moved>().is_some() => Ok(None),
+            _ if has_moved.load(Relaxed) => Ok(None),
             joined => Ok(Some(joined?)),
         }
     }

@@ -1,6 +1,6 @@
 //! Reads plain PyTorch tensors through DLPack's table of C functions, which makes no capsule.
 //!
-//! Whatever is unusual about a tensor makes these give up, and `_foreign.py` then says why.
+//! Whatever is unusual about a tensor makes these give up, and `_frameworks/foreign.py` then says why.
 
 use std::{
     ffi::{c_int, c_void},
@@ -65,7 +65,10 @@ impl Class {
 
     fn find(object: &Any) -> Option<Self> {
         let class = object.get_type();
-        let ask = || imported!(object.py(), "strideview._torch", "exchange_table").call1((&class,));
+        let ask = || {
+            imported!(object.py(), "strideview._frameworks.storages", "exchange_table")
+                .call1((&class,))
+        };
         let (capsule, name) = (ask().ok()?, c"dlpack_exchange_api".as_ptr());
         // SAFETY: a capsule of this name points at a table that lasts as long as the process.
         let describe = unsafe {
@@ -140,7 +143,9 @@ pub(crate) fn tensor_loan<'py>(object: &Any<'py>, lasts: bool) -> Option<Loan<'p
     }
     let (Described { first, dtype, shape, strides }, storage) =
         (class.describe(object)?, storage(object)?);
-    let hold = || imported!(py, "strideview._torch", "Hold").call1((&storage, object, lasts));
+    let hold = || {
+        imported!(py, "strideview._frameworks.storages", "Guard").call1((&storage, object, lasts))
+    };
     // SAFETY: the loan is kept only if its bytes lie in the storage, which the guard then holds still.
     let loan = unsafe { Loan::new(first, dtype, (&shape, Some(&strides)), true, hold().ok()?) };
     loan.ok().filter(|loan| holds(&storage, &loan.addresses()))

@@ -13,14 +13,13 @@ use std::{
 
 use super::{Ledger, Record, Seen, Sort, format::CHANGES};
 use crate::{
-    error::Result,
+    error::{Result, reserve},
     lease::{
         claim::{Claim, Location},
         outline::Outline,
         tree::{Key, Tree},
     },
     raw::{sync::AtomicU64, sys::fork},
-    reserve,
 };
 
 #[derive(Default)]

@@ -17,12 +17,14 @@ use super::{
     words::Purpose,
 };
 use crate::{
-    control::{
-        Blocks, Feed, Idle, Ref,
-        format::{MAX_BLOCKS, damaged},
-    },
     error::{Error, Result, bail, error},
-    memory::folder,
+    memory::{
+        control::{
+            Blocks, Feed, Idle, Ref,
+            format::{MAX_BLOCKS, damaged},
+        },
+        folder,
+    },
     raw::{
         blocking,
         sys::{self, shm},
@@ -34,9 +36,9 @@ use crate::{
 const NEEDED_SURVEY: usize = 16;
 const SPARE_SURVEY: usize = 4096;
 
-/// The steps that a survey takes whatever it finds, and for each item in transit.
+/// The steps that a survey takes whatever it finds, and for each message in transit.
 const SURVEY_STEPS: usize = 16;
-const ITEM_STEPS: usize = 4;
+const MESSAGE_STEPS: usize = 4;
 
 /// A block keeps its room for good. So blocks of each room leave this many for each larger room,
 /// however deep a queue has been, and when no more can be made a larger one stands in.
@@ -288,7 +290,7 @@ impl Store {
             let growth = growth();
             let now = self.words.committed_unless_within(cap.saturating_sub(growth));
             let now = now.min(Blocks::END);
-            // Asking the machine is slow, and a full arena comes here for every item.
+            // Asking the machine is slow, and a full arena comes here for every message.
             let is_due = now + growth <= cap && (now + growth) / CHECK_EVERY > now / CHECK_EVERY;
             let free = is_due.then(folder::room).flatten().map_or(usize::MAX, |free| free as usize);
             [(now + growth).saturating_sub(cap), growth.saturating_sub(free)]
@@ -457,7 +459,7 @@ fn bytes_in_pages(sizes: impl Iterator<Item = usize>) -> usize {
 
 /// The steps of a survey, apart from those for the idle blocks that it finds.
 fn cost(kept: usize, waiting: usize) -> usize {
-    SURVEY_STEPS + kept + ITEM_STEPS * waiting
+    SURVEY_STEPS + kept + MESSAGE_STEPS * waiting
 }
 
 /// The first offset from `at` at which `len` bytes lie in one mapping.

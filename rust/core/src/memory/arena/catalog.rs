@@ -3,8 +3,8 @@
 //! With it a survey can look at a few blocks of one room, however many others the arena has ever needed.
 
 use crate::{
-    control::{Blocks, Idle, format::damaged},
     error::Result,
+    memory::control::{Blocks, Idle, format::damaged},
     raw::sys,
 };
 
@@ -20,7 +20,7 @@ pub(super) struct Class {
     pub idle: Vec<Idle>,
     /// The bytes allocated since the last survey.
     pub allocated: usize,
-    /// How many blocks that survey found to be in use, beyond what the waiting items account for.
+    /// How many blocks that survey found to be in use, beyond what the waiting messages account for.
     pub kept: usize,
     /// The steps that it was reckoned to take.
     pub cost: usize,

@@ -7,7 +7,6 @@
 
 use std::{
     sync::{Arc, Weak, atomic::Ordering::SeqCst},
-    thread,
     time::{Duration, Instant},
 };
 
@@ -16,11 +15,13 @@ use super::{
     words::Purpose,
 };
 use crate::{
-    control::{Ref, Seats},
     error::Result,
-    memory::Memory,
+    memory::{
+        Memory,
+        control::{Ref, Seats},
+    },
     raw::{
-        blocking,
+        chore::Chore,
         sys::fork::{Global, global},
     },
 };
@@ -34,22 +35,14 @@ struct Watched {
     lingering: Vec<(Arc<Store>, Instant)>,
     /// Those that may have pages to give back.
     untidy: Vec<Weak<Store>>,
-    has_thread: bool,
 }
 
 // A child cannot drop them here, since that takes other locks. Its next block starts a thread, or it calls
 // `stop_lingering`.
 global!(
-    Watched = Watched { lingering: Vec::new(), untidy: Vec::new(), has_thread: false },
-    forked: |all| all.has_thread = false
+    Watched = Watched { lingering: Vec::new(), untidy: Vec::new() },
+    forked: |_| {}
 );
-
-impl Watched {
-    fn start(&mut self) -> bool {
-        self.has_thread = self.has_thread || blocking::spawn(watch).is_ok();
-        self.has_thread
-    }
-}
 
 impl Store {
     /// The block that a handle names, unless it has been reused.
@@ -66,7 +59,7 @@ impl Store {
         if !self.is_open() && Arc::strong_count(self) > 1 && !self.is_untidy.swap(true, SeqCst) {
             let mut all = Watched::lock();
             all.untidy.push(Arc::downgrade(self));
-            all.start();
+            WATCH.request();
         }
     }
 }
@@ -83,7 +76,7 @@ fn extend(store: &Arc<Store>) {
         return;
     }
     let mut all = Watched::lock();
-    let has_thread = all.start();
+    let has_thread = WATCH.request();
     match all.lingering.iter().position(|(other, _)| Arc::ptr_eq(other, store)) {
         Some(i) => all.lingering[i].1 = Instant::now(),
         None if has_thread => all.lingering.push((store.clone(), Instant::now())),
@@ -112,23 +105,16 @@ fn tidy(store: &Arc<Store>) -> bool {
     store.trim(usize::MAX).is_ok() && others_hold_more && !store.is_untidy.swap(true, SeqCst)
 }
 
-fn watch() {
-    loop {
-        thread::sleep(LOOK_EVERY);
-        let mut all = Watched::lock();
-        let is_over = |(store, since): &mut (Arc<Store>, Instant)| {
-            since.elapsed() > LINGER || !is_in_use(store)
-        };
-        let over = Vec::from_iter(all.lingering.extract_if(.., is_over));
-        let mut untidy = std::mem::take(&mut all.untidy);
-        drop(all);
-        drop(over);
-        untidy.retain(|store| store.upgrade().is_some_and(|store| tidy(&store)));
-        let mut all = Watched::lock();
-        all.untidy.append(&mut untidy);
-        all.has_thread = !(all.lingering.is_empty() && all.untidy.is_empty());
-        if !all.has_thread {
-            return;
-        }
-    }
-}
+static WATCH: Chore = Chore::new(LOOK_EVERY..=LOOK_EVERY, || {
+    let mut all = Watched::lock();
+    let is_over =
+        |(store, since): &mut (Arc<Store>, Instant)| since.elapsed() > LINGER || !is_in_use(store);
+    let over = Vec::from_iter(all.lingering.extract_if(.., is_over));
+    let mut untidy = std::mem::take(&mut all.untidy);
+    drop(all);
+    drop(over);
+    untidy.retain(|store| store.upgrade().is_some_and(|store| tidy(&store)));
+    let mut all = Watched::lock();
+    all.untidy.append(&mut untidy);
+    !(all.lingering.is_empty() && all.untidy.is_empty())
+});

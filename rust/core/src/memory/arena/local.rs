@@ -20,17 +20,16 @@ use super::{
     words::{Purpose, Shared},
 };
 use crate::{
-    control::{
+    error::{Error, ErrorKind, Result, bail, reserve},
+    lease::TICKET_SLOTS,
+    memory::control::{
         Feed, Fifo, Idle, Ref, Seat, Seats,
         format::{MAX_SEATS, TICKETS, TICKETS_USED, damaged},
     },
-    error::{Error, ErrorKind, Result, bail},
-    lease::TICKET_SLOTS,
     raw::{
         Region,
         sys::{self, Kept, descriptors, fork::global, locks, shm},
     },
-    reserve,
 };
 
 /// The bytes in the first mapping of an arena's file. Each later one doubles what is mapped.

@@ -7,6 +7,7 @@
 //!
 //! | File | Job |
 //! |---|---|
+//! | `control/` | The shared words, and the rules by which processes change them |
 //! | `words` | The shared words and the file, as one process has them |
 //! | `local` | What this process holds, across forks |
 //! | `store` | Holds on blocks, and blocks as memories |
@@ -16,6 +17,7 @@
 
 mod allocate;
 mod catalog;
+pub(crate) mod control;
 mod linger;
 mod local;
 mod store;
@@ -28,10 +30,10 @@ use std::{
 
 pub(crate) use linger::stop_lingering;
 pub(crate) use store::{Company, Held, Store};
-pub(crate) use words::{Bell, Purpose, Settings};
+pub(crate) use words::{EventCount, Purpose, Settings};
 
 use super::{Handle, Memory};
-use crate::error::{Result, error};
+use crate::error::Result;
 
 /// Shared memory whose blocks are reused, once no process holds anything that points at them.
 ///
@@ -54,7 +56,7 @@ pub struct Arena(pub(crate) Arc<Store>);
 impl Arena {
     /// An empty arena that grows as needed, up to `nbytes` rounded down to whole pages.
     pub fn new(nbytes: Option<usize>) -> Result<Self> {
-        Store::create(Settings { purpose: Purpose::Arena, nbytes, items: None }).map(Self::of)
+        Store::create(Settings { purpose: Purpose::Arena, nbytes, messages: None }).map(Self::of)
     }
 
     #[inline]
@@ -98,16 +100,6 @@ impl Arena {
         let arena = Self::of(Store::open(Memory::attach_for_now(handle)?)?);
         arena.0.root.acknowledge(handle);
         Ok(arena)
-    }
-
-    /// A number by which [`numbered`](Self::numbered) finds it, for values that must be `Copy`.
-    pub(crate) fn number(&self) -> u64 {
-        self.0.number
-    }
-
-    pub(crate) fn numbered(number: u64) -> Result<Self> {
-        let gone = || error!(Closed, "the arena that this allocation was to use has been dropped");
-        store::numbered(number).map(Self::of).ok_or_else(gone)
     }
 }
 

@@ -10,14 +10,14 @@ use super::{
     words::{ANNEX, Settings, Shared},
 };
 use crate::{
-    control::{
-        Ref, Seat, Seats,
-        format::{TICKETS, TICKETS_USED},
-    },
     error::{Error, Result},
     lease::{Location, TICKET_SLOTS, Ticket},
     memory::{
         FileMode, Handle, Inner, Memory, Storage,
+        control::{
+            Ref, Seat, Seats,
+            format::{TICKETS, TICKETS_USED},
+        },
         mapping::Mapping,
         names::{self, Name},
         segment::{Begun, Naming},
@@ -49,10 +49,6 @@ pub(crate) enum Company {
     /// Some have blocks of it, and could open it again by its name.
     Holders,
     Nobody,
-}
-
-pub(super) fn numbered(number: u64) -> Option<Arc<Store>> {
-    Arenas::lock().by_number.get(&number)?.note.as_ref()?.upgrade()?.downcast().ok()
 }
 
 impl Store {
@@ -243,7 +239,7 @@ impl Drop for Held {
     fn drop(&mut self) {
         self.store.with_local(|local| local.let_go(self.block.index, self.is_memory));
         if self.rings {
-            self.store.words.room_bell().ring();
+            self.store.words.vacancies().notify();
             self.store.tidy_later();
         }
     }

@@ -10,13 +10,15 @@ use std::{
 };
 
 use crate::{
-    control::{
-        Blocks, Feed, Fifo, Seats,
-        format::{self, GROWN, MAGIC, MOST_BYTES, MOST_ITEMS, PURPOSE, damaged},
-    },
     error::{Result, bail},
     lease::Ledger,
-    memory::segment::Segment,
+    memory::{
+        control::{
+            Blocks, Feed, Fifo, Seats,
+            format::{self, GROWN, MAGIC, MOST_BYTES, MOST_MESSAGES, PURPOSE, damaged},
+        },
+        segment::Segment,
+    },
     raw::{
         Words,
         sys::{self, Kept, futex, locks},
@@ -36,8 +38,8 @@ pub(crate) enum Purpose {
 pub(crate) struct Settings {
     pub purpose: Purpose,
     pub nbytes: Option<usize>,
-    /// The most items in a queue.
-    pub items: Option<usize>,
+    /// The most messages in a queue.
+    pub messages: Option<usize>,
 }
 
 pub(crate) struct Shared {
@@ -57,7 +59,7 @@ impl Shared {
     /// Writes the first words of a segment that nobody else has yet.
     pub(super) fn begin(
         segment: &Segment,
-        Settings { purpose, nbytes, items }: Settings,
+        Settings { purpose, nbytes, messages }: Settings,
     ) -> Result<()> {
         if nbytes == Some(0) {
             bail!(Layout, "an arena's nbytes must be at least 1. Leave it out for no limit.");
@@ -66,7 +68,7 @@ impl Shared {
         words[PURPOSE].store(purpose as u64, SeqCst);
         words[MOST_BYTES]
             .store(nbytes.map_or(0, |nbytes| page.max(nbytes / page * page)) as u64, SeqCst);
-        words[MOST_ITEMS].store(items.unwrap_or(0) as u64, SeqCst);
+        words[MOST_MESSAGES].store(messages.unwrap_or(0) as u64, SeqCst);
         words[0].store(MAGIC, SeqCst);
         Ok(())
     }
@@ -87,7 +89,8 @@ impl Shared {
         let purposes = [Purpose::Arena, Purpose::Queue, Purpose::Topic];
         let purpose = purposes.get(words[PURPOSE].load(SeqCst) as usize).filter(|_| magic == MAGIC);
         let purpose = *purpose.ok_or_else(|| damaged("its first words are wrong"))?;
-        let settings = Settings { purpose, nbytes: limit(MOST_BYTES), items: limit(MOST_ITEMS) };
+        let settings =
+            Settings { purpose, nbytes: limit(MOST_BYTES), messages: limit(MOST_MESSAGES) };
         let (data, ledger) = (segment.data.clone(), segment.ledger.clone());
         Ok(Self { words, settings, data, ledger, id: segment.id, correction: 0.into() })
     }
@@ -118,7 +121,7 @@ impl Shared {
         Seats(&self.words).vacate_dead(|seat| locks::is_byte_locked(data, seat as u64))
     }
 
-    /// How many items hold blocks.
+    /// How many messages hold blocks.
     pub fn waiting(&self) -> Result<usize> {
         match self.settings.purpose {
             Purpose::Arena => Ok(0),
@@ -152,38 +155,40 @@ impl Shared {
         self.words[GROWN].fetch_add(nbytes, SeqCst);
     }
 
-    /// Rung when an item is added.
+    /// Notified when a message is added.
     #[inline]
-    pub fn item_bell(&self) -> Bell<'_> {
-        Bell { word: &self.words[format::ITEM_BELL], segment: &self.id }
+    pub fn arrivals(&self) -> EventCount<'_> {
+        EventCount { word: &self.words[format::ARRIVALS], segment: &self.id }
     }
 
-    /// Rung when an item is taken, or a block let go of.
+    /// Notified when a message is taken, or a block let go of.
     #[inline]
-    pub fn room_bell(&self) -> Bell<'_> {
-        Bell { word: &self.words[format::ROOM_BELL], segment: &self.id }
+    pub fn vacancies(&self) -> EventCount<'_> {
+        EventCount { word: &self.words[format::VACANCIES], segment: &self.id }
     }
 }
 
-/// A word that is odd while anyone may be asleep on it. A sleeper that dies costs one idle wake.
+/// An event count: a word that waiters sleep on, and that a notifier changes.
+///
+/// It is odd while anyone may be asleep on it. A sleeper that dies costs one idle wake.
 #[derive(Clone, Copy)]
-pub(crate) struct Bell<'a> {
+pub(crate) struct EventCount<'a> {
     word: &'a AtomicU64,
     segment: &'a u128,
 }
 
-impl Bell<'_> {
+impl EventCount<'_> {
     /// Call it, then look once more for what is awaited, and only then sleep.
-    pub fn arm(self) -> u64 {
+    pub fn prepare_wait(self) -> u64 {
         self.word.fetch_or(1, SeqCst) | 1
     }
 
-    pub fn sleep(self, armed: u64, time: Duration) {
-        futex::sleep(self.word, *self.segment, armed, time);
+    pub fn sleep(self, seen: u64, time: Duration) {
+        futex::sleep(self.word, *self.segment, seen, time);
     }
 
     #[inline]
-    pub fn ring(self) {
+    pub fn notify(self) {
         let word = self.word.load(SeqCst);
         if word & 1 == 1
             && self.word.compare_exchange(word, word.wrapping_add(1), SeqCst, SeqCst).is_ok()

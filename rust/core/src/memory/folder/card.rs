@@ -1,7 +1,7 @@
 //! The file that says whether any process holds a segment, and where the segment's files are.
 //!
 //! Each holder locks a byte of its own, which a forked child shares. Whoever finds no lock ends the
-//! segment, as `control::Tenancy` says, and removes its files. Each holder tries that as it leaves, and
+//! segment, as [`Tenancy`] says, and removes its files. Each holder tries that as it leaves, and
 //! so does whoever comes across the card later. A card is the first of its segment's files to be made
 //! and the last to be removed, and it is empty until its maker has locked it.
 
@@ -19,13 +19,11 @@ use std::{
 use super::{
     entry::strike,
     stem::{CARD, DATA, LEDGER, NEW, Stem},
+    tenancy::Tenancy,
 };
-use crate::{
-    control::Tenancy,
-    raw::{
-        Words,
-        sys::{self, Holder, Identity, Kept, descriptors, locks, shm},
-    },
+use crate::raw::{
+    Words,
+    sys::{self, Holder, Identity, Kept, descriptors, locks, shm},
 };
 
 /// A card's words. Its name follows them, and then its text.

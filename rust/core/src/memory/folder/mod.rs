@@ -14,6 +14,7 @@
 mod card;
 mod entry;
 mod stem;
+mod tenancy;
 
 use std::{
     env, io,

@@ -18,7 +18,7 @@ use crate::{
 };
 
 pub(super) struct Covering<'a> {
-    /// The bytes in an item.
+    /// The bytes in a unit.
     size: usize,
     axes: &'a [Axis],
     patches: [&'a Patch; 2],
@@ -56,7 +56,8 @@ impl<'a> Covering<'a> {
         };
         let bricks: usize = brick.zip(axes).map(count).product();
         let cost = bricks * brick_cost(counts, [dst.span, src.span]);
-        let cost = if loads_in_one_set > caches::ways() { costs::crowded(cost) } else { cost };
+        let cost =
+            if loads_in_one_set > caches::ways() { costs::with_conflicts(cost) } else { cost };
         Some(Self { size, axes, patches, counts, cost })
     }
 

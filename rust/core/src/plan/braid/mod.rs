@@ -96,19 +96,19 @@ fn brick_cost([stores, loads]: [usize; 2], spans: [usize; 2]) -> usize {
         + loads * costs::braid_access(1, spans[1])
 }
 
-/// The best braid, if it costs less than `limit`. Items are shorter than a line.
+/// The best braid, if it costs less than `limit`. Units are shorter than a line.
 pub(super) fn plan(
     size: usize,
     axes: &[Axis],
     origin: [isize; 2],
     limit: usize,
 ) -> Option<(Braid, Walk)> {
-    let items: usize = axes.iter().map(|axis| axis.len).product();
+    let units: usize = axes.iter().map(|axis| axis.len).product();
     let [stored, loaded] = patches(size, axes);
     // The least that a side can cost with this patch. It rises as patches shrink, so the search
     // goes from the largest down, and stops once the bound is too high.
     let bound =
-        |side, patch: &Patch| items / patch.items * (costs::braid_access(side, patch.span) + 2);
+        |side, patch: &Patch| units / patch.units * (costs::braid_access(side, patch.span) + 2);
     let loading: SmallVec<[_; 32]> = loaded.iter().map(|src| bound(1, src)).collect();
     let (mut best, mut least) = (None, limit);
     for dst in stored.iter().rev() {
@@ -137,7 +137,7 @@ fn patches(size: usize, axes: &[Axis]) -> [Vec<Patch>; 2] {
             let is_full = |bytes: usize, step: usize| bytes + 2 * step > bytes.next_power_of_two();
             take == len
                 || Braid::COUNTS.contains(&take)
-                || is_full(patch.items * size, patch.items / take * size)
+                || is_full(patch.units * size, patch.units / take * size)
                 || is_full(patch.span, strides[side].unsigned_abs())
         });
         all

@@ -183,11 +183,15 @@ fn cuts<'a>(axes: &'a [Axis<3>], lens: &'a [usize]) -> impl Iterator<Item = Cut>
     })
 }
 
-/// Plans `dst = src`, or `dst = src * scale + bias` given a third operand whose items are pairs of
+/// Plans `dst = src`, or `dst = src * scale + bias` given `factors` whose items are pairs of
 /// those. `addresses` are those of the first elements. The layouts are not empty.
-pub(crate) fn plan(operands: &[Operand], addresses: [usize; 2]) -> Launch {
-    let (dst, src, factors) = (operands[0], operands[1], operands.get(2));
-    let stride = |i, axis| operands.get(i).map_or(0, |o: &Operand| o.layout.strides()[axis]);
+pub(crate) fn plan(
+    [dst, src]: [Operand; 2],
+    factors: Option<Operand>,
+    addresses: [usize; 2],
+) -> Launch {
+    let operands = [Some(dst), Some(src), factors];
+    let stride = |i: usize, axis| operands[i].map_or(0, |it| it.layout.strides()[axis]);
     let axes = dst.layout.axes().enumerate();
     let axes =
         axes.map(|(axis, (len, _))| Axis { len, strides: [0, 1, 2].map(|i| stride(i, axis)) });

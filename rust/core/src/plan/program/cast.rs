@@ -9,7 +9,7 @@ use crate::{
     dtype::Scalar,
     plan::{
         Convert, Factors, Kernel, LINE, Offsets, Pass, Walk, normalise,
-        tuning::{LONG_ROW, STREAMED_ROW},
+        tuning::{LONG_ROW, NON_TEMPORAL_ROW},
     },
 };
 
@@ -36,12 +36,12 @@ impl Compiler<'_> {
     }
 
     /// Whether the stage's rows are long, and all start at the same place in a cache line. The
-    /// tiles of a streamed job then start on one.
+    /// tiles of a non-temporal job then start on one.
     fn has_whole_lines(&self, stage: &Stage) -> bool {
         let size = stage.format.scalar.size();
         let row = self.row_axes(&[stage], |_| size).1;
         let mut outer = stage.strides.iter().map(|s| s.unsigned_abs()).filter(|&s| s > size);
-        row >= STREAMED_ROW && outer.all(|stride| stride.is_multiple_of(LINE))
+        row >= NON_TEMPORAL_ROW && outer.all(|stride| stride.is_multiple_of(LINE))
     }
 
     fn gathered(&mut self, src: &Stage) -> Stage {
@@ -63,14 +63,14 @@ impl Compiler<'_> {
         let (from, to, count) =
             (src.format.scalar, dst.format.scalar, self.lens[..inner].iter().product());
         let outer = normalise(self.axes(dst, src).drain(inner..), &mut [0; 2]);
-        let streams = self.streams && dst.buffer == Buffer::Operand(0);
+        let non_temporal = self.non_temporal && dst.buffer == Buffer::Operand(0);
         let kernel = Kernel::Convert(Convert {
             from,
             to,
             count,
             factors: factors.map(|f| f.0),
             to_odd,
-            streams,
+            non_temporal,
         });
         let pass = Pass { kernel, walk: Walk::over(Offsets::default(), &outer) };
         self.push(pass, dst, src, factors.map(|f| f.1));
@@ -106,7 +106,7 @@ impl Compiler<'_> {
                 count,
                 factors: None,
                 to_odd: false,
-                streams: false,
+                non_temporal: false,
             });
             let walk = Walk::over(Offsets::default(), &normalise(outer, &mut [0; 2]));
             self.push(Pass { kernel, walk }, &narrowed, src, None);
@@ -125,9 +125,9 @@ impl Compiler<'_> {
         let work = Convert::work_type(src.format.scalar, to);
         let narrows =
             self.job.has_factors && work == Scalar::F32 && matches!(to, Scalar::F16 | Scalar::Bf16);
-        // That kernel streams by itself, so that its arithmetic hides the wait for memory.
-        let streams_itself = narrows && self.has_whole_lines(dst);
-        let in_place = (!self.streams || streams_itself) && self.has_rows(dst);
+        // That kernel has its own non-temporal stores, so that its arithmetic hides the wait for memory.
+        let stores_itself = narrows && self.has_whole_lines(dst);
+        let in_place = (!self.non_temporal || stores_itself) && self.has_rows(dst);
         let last = if in_place { dst.clone() } else { self.dense(to) };
         if self.job.has_factors {
             if !Convert::scales_directly(src.format.scalar, work) {

@@ -1,7 +1,15 @@
 //! Two easy passes through scratch, in place of one hard one.
 //!
-//! No kernel transposes `x[::2, ::2]` well, since neither axis of the source is contiguous. A shuffle
-//! can pack it into scratch, and a register transpose can take it from there.
+//! A pass is hard for one of two reasons.
+//!
+//! - No kernel suits it. `x[::2, ::2].T` is contiguous along neither axis of its source. But a shuffle
+//!   can pack it into scratch, and a register transpose can take it from there.
+//! - It has conflict misses. Source rows 4,096 bytes apart share one set of the cache, so going down
+//!   a column evicts each line before the next column wants it. Copying the rows to padded scratch
+//!   first reads each line once.
+//!
+//! So a few layouts of scratch, the *waypoints*, are costed, and the cheapest is taken if it beats the
+//! direct pass.
 
 use super::{Buffer, Compiler, Stage};
 use crate::{
@@ -14,45 +22,37 @@ use crate::{
     },
 };
 
+pub(super) struct Detour {
+    pub via: Stage,
+    /// The bytes of scratch that `via` takes.
+    pub size: usize,
+    /// From the source to `via`, and from there to the destination.
+    pub legs: [Passes; 2],
+}
+
 impl Compiler<'_> {
-    /// A layout in scratch by way of which the source reaches `dst` for less than `direct`.
-    pub(super) fn detour(
-        &mut self,
-        dst: &Stage,
-        src: &Stage,
-        direct: &Passes,
-    ) -> Option<(Stage, [Passes; 2])> {
-        let bytes = self.lens.iter().product::<usize>() * src.format.scalar.size();
+    /// The cheapest detour from the job's source to `dst`, if it costs less than the `direct` passes.
+    pub(super) fn detour(&self, dst: &Stage, src: &Stage, direct: &Passes) -> Option<Detour> {
         if src.buffer != Buffer::Operand(1) {
             return None;
         }
-        let first_leg = |this: &Self, dst: &Stage, passes: &Passes| {
-            let misses = match &passes[0].kernel {
-                // Padded scratch does not mind being written in small pieces.
-                Kernel::Transpose(matrix) => matrix.crowded && dst.buffer == Buffer::Operand(0),
-                // It reads a line in one or two pieces, so it hardly needs to keep any.
-                Kernel::Braid(braid) if 2 * braid.spans()[1] >= LINE => false,
-                _ => this.thrashes(dst, src),
-            };
+        let bytes = self.bytes_in(src);
+        let with_misses = |dst: &Stage, passes: &Passes| {
+            let misses = self.has_conflict_misses(dst, src, passes);
             cost(passes) + if misses { costs::EVICTED_BYTE * bytes } else { 0 }
         };
-        let direct = first_leg(self, dst, direct);
-        if direct < costs::EVICTED_BYTE * bytes {
+        let limit = with_misses(dst, direct);
+        if limit < costs::EVICTED_BYTE * bytes {
             return None;
         }
-        let (start, mut least, mut best) = (self.program.scratch, direct, None);
-        for (order, like) in self.waypoints(src) {
-            let via = self.scratch(src.format.scalar, &order, like);
-            let end = std::mem::replace(&mut self.program.scratch, start);
+        let costed = self.waypoints(src).into_iter().map(|(order, like)| {
+            let (via, size) = self.next_scratch(src.format.scalar, &order, like);
             let legs = [self.passes(&via, src), self.passes(dst, &via)];
-            let total = first_leg(self, &via, &legs[0]) + cost(&legs[1]) + costs::detour(bytes);
-            if total < least {
-                (least, best) = (total, Some((via, legs, end)));
-            }
-        }
-        let (via, legs, end) = best?;
-        self.program.scratch = end;
-        Some((via, legs))
+            let total = with_misses(&via, &legs[0]) + cost(&legs[1]) + costs::detour(bytes);
+            (total, Detour { via, size, legs })
+        });
+        let (total, cheapest) = costed.min_by_key(|&(total, _)| total)?;
+        (total < limit).then_some(cheapest)
     }
 
     /// Whether the passes should write to padded scratch instead, because the lines of `dst` that
@@ -60,62 +60,78 @@ impl Compiler<'_> {
     pub(super) fn collides(&self, dst: &Stage, passes: &Passes) -> bool {
         matches!(&passes[0].kernel, Kernel::Transpose(matrix) if matrix.collides())
             && dst.buffer == Buffer::Operand(0)
-            && self.lens.iter().product::<usize>() * dst.format.scalar.size() <= ROOM_FOR_TWO
+            && self.bytes_in(dst) <= ROOM_FOR_TWO
     }
 
-    /// Whether the source's cache lines, read in the order of `dst`, evict each other before they are
-    /// used up. That is the fate of rows a large power of two apart.
-    fn thrashes(&self, dst: &Stage, src: &Stage) -> bool {
+    fn bytes_in(&self, stage: &Stage) -> usize {
+        self.lens.iter().product::<usize>() * stage.format.scalar.size()
+    }
+
+    /// Whether the passes lose lines from the cache before they have used them up.
+    fn has_conflict_misses(&self, dst: &Stage, src: &Stage, passes: &Passes) -> bool {
+        match &passes[0].kernel {
+            // It avoids them by writing rows in small pieces, which only padded scratch does not mind.
+            Kernel::Transpose(matrix) => matrix.has_conflicts && dst.buffer == Buffer::Operand(0),
+            // It reads a line in one or two pieces, so it hardly needs to keep any.
+            Kernel::Braid(braid) if 2 * braid.spans()[1] >= LINE => false,
+            _ => self.evicts_in_order_of(dst, src),
+        }
+    }
+
+    /// Whether the source's lines evict each other if they are read in the destination's order.
+    fn evicts_in_order_of(&self, dst: &Stage, src: &Stage) -> bool {
         if src.strides.iter().all(|&stride| caches::capacity(stride) > WANTED_LINES) {
             return false;
         }
         let (axes, origin) = self.bytes(dst, src);
-        let (run, axes, _) = fold(axes, origin);
-        // The lines that are visited before an axis comes back to the first of them.
+        let (unit, axes, _) = fold(axes, origin);
+        // A step of less than a line returns to lines that were read before. All that the axes inside
+        // that one visit must stay in the cache until then. A sample of them is enough.
         let stride = |axis: &Axis| axis.strides[1].unsigned_abs();
-        let back = axes.iter().rposition(|axis| (1..LINE).contains(&stride(axis))).unwrap_or(0);
-        let (mut across, mut left) = (Dims::new(), WANTED_LINES);
-        for axis in axes[..back].iter().filter(|axis| stride(axis) >= LINE) {
-            across.push((axis.len.min(left), axis.strides[1]));
-            left = left.div_ceil(axis.len);
+        let returns = axes.iter().rposition(|axis| (1..LINE).contains(&stride(axis))).unwrap_or(0);
+        let (mut sample, mut room) = (Dims::new(), WANTED_LINES);
+        for axis in axes[..returns].iter().filter(|axis| stride(axis) >= LINE) {
+            sample.push((axis.len.min(room), axis.strides[1]));
+            room = room.div_ceil(axis.len);
         }
-        let lines = spread::<_, [_; WANTED_LINES]>(0, across.iter().copied());
-        run < LINE && caches::fitting(&lines, caches::ways()) < lines.len()
+        let lines = spread::<_, [_; WANTED_LINES]>(0, sample.iter().copied());
+        unit < LINE && caches::fitting(&lines, caches::ways()) < lines.len()
     }
 
-    /// Orders of the axes that may be easy to reach from the source, and easy to leave.
+    /// Orders of the axes, innermost first, that may be easy to reach from the source and easy to leave.
+    /// Each comes with the stage, if any, at whose gaps it is to be padded.
     fn waypoints<'s>(&self, src: &'s Stage) -> Vec<(Dims<usize>, Option<&'s Stage>)> {
-        // A source with steps or reversed channels can be transposed once it has been packed.
-        let source_order = self.job.order(1);
-        let mut all = vec![(source_order.clone(), Some(src))];
+        // The source's own order closes its steps, and rights its reversed channels.
+        let mut all = vec![(self.job.order(1), Some(src))];
         if self.job.effort == Effort::Hasty {
             return all;
         }
-        // Where both sides need the same short axes to fill a lane, one transpose can bring other
-        // axes innermost, and a second take them out again.
-        let axes = 0..self.lens.len();
-        let item = usize::from(self.job.axes.first().is_some_and(|a| a.strides[..2] == [1, 1]));
-        let fills_a_lane = |order: &[usize]| {
-            let mut run = src.format.scalar.size();
-            let short = |&i: &usize| {
-                let before = run;
-                run *= self.lens[i];
-                before < LANE
-            };
-            order.iter().copied().take_while(short).collect::<Dims<_>>()
-        };
-        let needed =
-            [fills_a_lane(&source_order), fills_a_lane(&axes.clone().collect::<Dims<_>>())];
-        let longest = axes.clone().skip(item).max_by_key(|&i| self.lens[i]);
-        let pivots: [&dyn Fn(usize) -> bool; 2] =
-            [&|i| !needed.iter().any(|run| run.contains(&i)), &|i| Some(i) == longest];
-        for is_pivot in pivots {
-            let mut order: Dims<_> = axes.clone().collect();
-            order[item..].sort_by_key(|&i| !is_pivot(i));
+        // A transpose needs a lane's worth of contiguous bytes on each side, along different axes. Where
+        // both sides need the same short axes for that, one transpose can bring other axes innermost,
+        // and a second take them out again. Those are the axes that neither side needs, or the longest.
+        let needed = [0, 1].map(|side| self.axes_in_a_lane(&self.job.order(side), src));
+        // The bytes of one unit stay innermost.
+        let first = usize::from(self.job.axes.first().is_some_and(|a| a.strides[..2] == [1, 1]));
+        let longest = (first..self.lens.len()).max_by_key(|&i| self.lens[i]);
+        let choices: [&dyn Fn(usize) -> bool; 2] =
+            [&|i| !needed.iter().any(|axes| axes.contains(&i)), &|i| Some(i) == longest];
+        for goes_inside in choices {
+            let mut order = self.job.order(0);
+            order[first..].sort_by_key(|&i| !goes_inside(i));
             if !order.is_sorted() && all.iter().all(|(known, _)| *known != order) {
                 all.push((order, None));
             }
         }
         all
+    }
+
+    /// The first axes of `order`, as far as the one that fills a lane with the stage's scalars.
+    fn axes_in_a_lane(&self, order: &[usize], stage: &Stage) -> Dims<usize> {
+        let (mut axes, mut run) = (Dims::new(), stage.format.scalar.size());
+        while let Some(&axis) = order.get(axes.len()).filter(|_| run < LANE) {
+            axes.push(axis);
+            run *= self.lens[axis];
+        }
+        axes
     }
 }

@@ -4,6 +4,7 @@ mod cast;
 mod detour;
 mod prefetch;
 
+use detour::Detour;
 use prefetch::Prefetch;
 pub(super) use prefetch::Runs;
 
@@ -47,7 +48,7 @@ pub(crate) struct Program<P = Pass> {
     pub prefetch: Prefetch,
     /// The bytes that the steps write, apart from one that is put off. It paces the background.
     pub work: usize,
-    /// Set if the last step streams out of scratch. That step is then put off, to run in the
+    /// Set if the last step is a non-temporal copy out of scratch. That step is then put off, to run in the
     /// background of the next tile, so tiles take turns between these two offsets in scratch.
     /// Each has room to be moved on by less than [`ALIASED`].
     pub double_buffer: Option<[usize; 2]>,
@@ -96,7 +97,7 @@ struct Compiler<'a> {
     job: &'a Job,
     lens: Dims<usize>,
     seams: Seams,
-    streams: bool,
+    non_temporal: bool,
     program: Program,
     /// The operand that the steps now being added depend on, if only one.
     reading: Option<usize>,
@@ -116,9 +117,15 @@ impl Job {
             double_buffer: None,
             scratch: 0,
         };
-        let streams = caching == Caching::Streamed;
-        let mut compiler =
-            Compiler { job: self, lens: lens.into(), seams, streams, program, reading: Some(1) };
+        let non_temporal = caching == Caching::NonTemporal;
+        let mut compiler = Compiler {
+            job: self,
+            lens: lens.into(),
+            seams,
+            non_temporal,
+            program,
+            reading: Some(1),
+        };
         let (dst, src) = (compiler.operand(0), compiler.operand(1));
         if self.converts() {
             compiler.convert_tile(&dst, src);
@@ -145,14 +152,26 @@ impl Compiler<'_> {
 
     /// Room for the tile, with `order[0]` innermost. Where `like` breaks its runs, rows are
     /// padded to an odd number of cache lines, so that a column spreads over the cache's sets.
-    /// So are rows a power of two apart, unless they will be streamed out as one run.
+    /// So are rows a power of two apart, unless they will be written out as one run.
     fn scratch(&mut self, scalar: Scalar, order: &[usize], like: Option<&Stage>) -> Stage {
+        let (stage, size) = self.next_scratch(scalar, order, like);
+        self.program.scratch += size;
+        stage
+    }
+
+    /// What [`scratch`](Self::scratch) would give, and how many bytes that would take.
+    fn next_scratch(
+        &self,
+        scalar: Scalar,
+        order: &[usize],
+        like: Option<&Stage>,
+    ) -> (Stage, usize) {
         let mut strides = Dims::from_elem(0, order.len());
         let (mut stride, mut continues) = (scalar.size(), None);
         for &i in order.iter().filter(|&&i| self.lens[i] > 1) {
             if let Some(like) = like {
                 let there = like.strides[i].unsigned_abs();
-                let may_break = like.buffer == Buffer::Operand(1) || !self.streams;
+                let may_break = like.buffer == Buffer::Operand(1) || !self.non_temporal;
                 if stride >= 4 * LINE
                     && (continues != Some(there) || may_break && stride.is_multiple_of(16 * LINE))
                 {
@@ -164,18 +183,17 @@ impl Compiler<'_> {
             stride *= self.lens[i];
         }
         let buffer = Buffer::Scratch(self.program.scratch);
-        self.program.scratch += (stride.div_ceil(LINE) | 1) * LINE;
-        self.program.scratch += if self.streams { ALIASED } else { 0 };
-        Stage { buffer, strides, format: Format { scalar, swapped: false } }
+        let size = (stride.div_ceil(LINE) | 1) * LINE + if self.non_temporal { ALIASED } else { 0 };
+        (Stage { buffer, strides, format: Format { scalar, swapped: false } }, size)
     }
 
     fn push(&mut self, pass: Pass, dst: &Stage, src: &Stage, factors: Option<[Buffer; 2]>) {
         self.program.work += pass.walk.places()
             * match &pass.kernel {
-                Kernel::Stream(..) if src.buffer != Buffer::Operand(1) => 0,
-                Kernel::Stream(size, _) | Kernel::Move(size) => *size,
+                Kernel::NonTemporal(..) if src.buffer != Buffer::Operand(1) => 0,
+                Kernel::NonTemporal(size, _) | Kernel::Move(size) => *size,
                 Kernel::Transpose(matrix) => matrix.columns.len() * matrix.rows.len() * matrix.size,
-                Kernel::Gather { size, items } => size * items.len(),
+                Kernel::Gather { size, units } => size * units.len(),
                 Kernel::Shuffle(shuffle) => shuffle.stores.len() * LANE,
                 Kernel::Weave(weave) => weave.stores.len() * LANE,
                 Kernel::Braid(braid) => braid.stores.len() * braid.masks[0].count_ones() as usize,
@@ -209,8 +227,9 @@ impl Compiler<'_> {
     fn rearrange(&mut self, dst: &Stage, src: &Stage) {
         let (mut passes, mut src) = (self.passes(dst, src), src.clone());
         if !self.collides(dst, &passes)
-            && let Some((via, [there, on])) = self.detour(dst, &src, &passes)
+            && let Some(Detour { via, size, legs: [there, on] }) = self.detour(dst, &src, &passes)
         {
+            self.program.scratch += size;
             there.into_iter().for_each(|pass| self.push(pass, &via, &src, None));
             (passes, src) = (on, via);
         }
@@ -233,7 +252,7 @@ impl Compiler<'_> {
     /// Copies the tile to the destination, past the cache if the job calls for it. Unless it
     /// `reorders`, `src` has its bytes in the destination's order already.
     fn write_out(&mut self, dst: &Stage, src: &Stage, reorders: bool) {
-        if !self.streams {
+        if !self.non_temporal {
             return self.rearrange(dst, src);
         }
         let runs = |this: &Self, src: &Stage| {
@@ -241,13 +260,13 @@ impl Compiler<'_> {
             fold(axes, origin)
         };
         let mut src = src.clone();
-        // Short runs are joined up first: streaming part of a cache line is slow.
+        // Short runs are joined up first: a non-temporal store to part of a cache line is slow.
         if runs(self, &src).0 < JOINED_RUN && reorders {
             src = self.staged(dst, &src);
         }
         let (size, axes, origin) = runs(self, &src);
         let pass = Pass {
-            kernel: Kernel::Stream(size, self.seams),
+            kernel: Kernel::NonTemporal(size, self.seams),
             walk: Walk::over(origin.into(), &axes),
         };
         self.push(pass, dst, &src, None);

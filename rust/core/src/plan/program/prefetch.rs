@@ -2,7 +2,7 @@
 
 use crate::{
     layout::Dims,
-    plan::{Job, LINE, spread, tuning::MAX_FETCHED_LINES},
+    plan::{Job, LINE, spread, tuning::MAX_PREFETCHED_LINES},
 };
 
 #[derive(Debug, Default)]
@@ -52,7 +52,7 @@ impl Prefetch {
     /// It is empty if the tile reads its lines too sparsely.
     pub(super) fn new(runs: Runs) -> Self {
         let (count, Runs { low, run, ascends, outer }) = (runs.count(), runs);
-        if count * (run.div_ceil(LINE) + 1) > MAX_FETCHED_LINES {
+        if count * (run.div_ceil(LINE) + 1) > MAX_PREFETCHED_LINES {
             return Self::default();
         }
         // Counted back from a run's end, these reach all of its lines but perhaps the first.

@@ -34,8 +34,8 @@ pub(crate) fn ways() -> usize {
 
 /// How many lines fit if they are `stride` apart.
 pub(crate) fn capacity(stride: isize) -> usize {
-    let crowding = (1_usize << stride.trailing_zeros().min((SETS * LINE).ilog2())).div_ceil(LINE);
-    SETS * ways() / if stride == 0 { 1 } else { crowding }
+    let sharing = (1_usize << stride.trailing_zeros().min((SETS * LINE).ilog2())).div_ceil(LINE);
+    SETS * ways() / if stride == 0 { 1 } else { sharing }
 }
 
 /// Whether lines that are `stride` apart all fall in one set.

@@ -16,17 +16,17 @@ pub const GOOD_BYTE: usize = 2;
 /// cannot gain from a detour.
 pub const EVICTED_BYTE: usize = 3;
 
-/// Moving one item. Sizes that are no power of two take two overlapping moves.
-pub fn item(size: usize) -> usize {
+/// Moving one unit. Sizes that are no power of two take two overlapping moves.
+pub fn unit(size: usize) -> usize {
     match size {
         1 | 2 | 4 | 8 | 16 => 11 + size / 4,
         _ => 16 + size * 3 / 4,
     }
 }
 
-/// One place of a gather, which also reads each item's offsets from its table.
-pub fn gather(size: usize, items: usize) -> usize {
-    110 + (item(size) + 7) * items
+/// One place of a gather, which also reads each unit's offsets from its table.
+pub fn gather(size: usize, units: usize) -> usize {
+    110 + (unit(size) + 7) * units
 }
 
 /// What a detour adds to its two passes: the second has to find the bytes in the cache again.
@@ -37,7 +37,7 @@ pub fn detour(bytes: usize) -> usize {
 /// Starting on a matrix to transpose.
 pub const MATRIX: usize = 170;
 
-/// One brick of a transpose. Narrower items need more rounds of interleaving.
+/// One brick of a transpose. Narrower units need more rounds of interleaving.
 pub fn transposed_brick(size: usize, lanes: usize) -> usize {
     match size {
         1 => 130 + 270 * lanes,
@@ -67,8 +67,8 @@ pub fn shuffle(lanes: usize, loads: usize, masks: usize, stores: usize, joined: 
 /// Starting a track of a weave.
 pub const WEAVE_TRACK: usize = 100;
 
-/// Each item that a weave leaves over for another kernel.
-pub const LEFTOVER_ITEM: usize = 15;
+/// Each unit that a weave leaves over for another kernel.
+pub const LEFTOVER_UNIT: usize = 15;
 
 /// A weave's work in registers. Sixteen vectors do not fit them, and spill.
 pub fn weave(cells: usize, shuffles: bool) -> usize {
@@ -94,7 +94,7 @@ pub fn braid_access(side: usize, span: usize) -> usize {
 }
 
 /// A braid whose loads evict each other's lines, half used.
-pub fn crowded(cost: usize) -> usize {
+pub fn with_conflicts(cost: usize) -> usize {
     cost + cost / 4
 }
 

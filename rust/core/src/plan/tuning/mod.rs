@@ -15,7 +15,7 @@ pub(crate) const LANE: usize = 16;
 pub(crate) const LINE: usize = 64;
 
 /// Bytes. A CPU at first takes addresses that are a multiple of this apart to be the same, so a load
-/// waits for an earlier store there. Behind a streaming store, that can halve the speed.
+/// waits for an earlier store there. Behind a non-temporal store, that can halve the speed.
 pub(crate) const ALIASED: usize = 4 << 10;
 
 // When to plan.
@@ -26,14 +26,14 @@ pub(crate) const FEW_ITEMS: usize = 100;
 /// Items. The same for borrowed slices, where no lease hides the cost of looking up a plan.
 pub(crate) const FEW_BORROWED_ITEMS: usize = 256;
 
-/// Items. Below these counts a hasty plan does not look for a transpose or a shuffle, for a braid,
-/// or for a weave: the search would take longer than moving the items one by one.
+/// Units. Below these counts a hasty plan does not look for a transpose or a shuffle, for a braid,
+/// or for a weave: the search would take longer than moving the units one by one.
 pub(super) const WORTH_PLANNING: usize = 512;
 pub(super) const WORTH_BRAIDING: usize = 4096;
 pub(super) const WORTH_WEAVING: usize = 8192;
 
-/// Items moved one by one in the time that it takes to work out a shuffle's masks for one byte.
-pub(super) const ITEMS_PER_MASK_BYTE: usize = 128;
+/// Units moved one by one in the time that it takes to work out a shuffle's masks for one byte.
+pub(super) const UNITS_PER_MASK_BYTE: usize = 128;
 
 /// Bytes copied in the time that a hasty plan takes to make, and a thorough one.
 pub(crate) const HASTY_PLAN_BYTES: usize = 4 << 10;
@@ -63,21 +63,21 @@ pub(crate) const EASE_OF_ROWS: usize = 3;
 /// Items in a row, from which a copy of rows counts as easy.
 pub(crate) const EASY_ROW: usize = 256;
 
-/// Tiles that a thread takes at once, at most, before it looks whether the copy is still wanted.
-pub(crate) const MAX_HAND: usize = 256;
+/// Tiles that a thread claims at once, at most, before it looks whether the copy is still wanted.
+pub(crate) const MAX_CLAIM: usize = 256;
 
-/// Such hands in each thread's share, so that a late thread can still take some over.
-pub(crate) const HANDS: usize = 16;
+/// Such claims in each thread's share, so that a late thread can still take some over.
+pub(crate) const CLAIMS: usize = 16;
 
 // Caching. Sizes are of the bytes that a whole copy or batch reads and writes.
 
 /// Copies that get trials. A smaller one fits a core's own caches, and a larger one fits none.
 pub(crate) const TRIED: Range<usize> = (1 << 20)..(128 << 20);
 
-/// Until a trial knows better, a copy is prefetched from this size. It is streamed from the first of
+/// Until a trial knows better, a copy is prefetched from this size. It is non-temporal from the first of
 /// the next if its runs are short, and otherwise from the second.
 pub(crate) const PREFETCH_FROM: usize = 4 << 20;
-pub(crate) const STREAM_FROM: [usize; 2] = [24 << 20, 44 << 20];
+pub(crate) const NON_TEMPORAL_FROM: [usize; 2] = [24 << 20, 44 << 20];
 
 /// Runs of the source that the hardware prefetches at once.
 pub(super) const FOLLOWED_RUNS: usize = 16;
@@ -113,30 +113,30 @@ pub(super) const ONE_PASS_TILE: usize = 256 << 10;
 /// Bytes in a tile, above which scratch has no room for a second copy of it.
 pub(super) const ROOM_FOR_TWO: usize = 256 << 10;
 
-/// Bytes in a run of the destination, from which it is streamed. A cache line that a run only
-/// partly covers must be read first, and streaming such ends gains nothing.
-pub(crate) const STREAMED_RUN: usize = 4 * LINE;
+/// Bytes in a run of the destination, from which its stores are non-temporal. A cache line that a run only
+/// partly covers must be read first, and such ends gain nothing.
+pub(crate) const NON_TEMPORAL_RUN: usize = 4 * LINE;
 
 /// A tile reaches a margin into the next only if it is at least this many times as long.
 pub(super) const MARGINS_PER_TILE: usize = 6;
 
-/// Bytes in a run, below which runs are joined up in scratch before they are streamed.
+/// Bytes in a run, below which runs are joined up in scratch before their non-temporal stores.
 pub(crate) const JOINED_RUN: usize = 32 * LINE;
 
-/// Cache lines of a tile's source, at most, that are fetched ahead. A tile with more uses so little
+/// Cache lines of a tile's source, at most, that are prefetched. A tile with more uses so little
 /// of each that they would evict one another.
-pub(super) const MAX_FETCHED_LINES: usize = 6144;
+pub(super) const MAX_PREFETCHED_LINES: usize = 6144;
 
 /// Cache lines that should fit at once. With fewer, the destination's runs get short.
 pub(super) const WANTED_LINES: usize = 64;
 
 // Kernels.
 
-/// Items on a track. Shorter tracks are mostly loop overhead, and become a table of offsets.
+/// Units on a track. Shorter tracks are mostly loop overhead, and become a table of offsets.
 pub(super) const SHORT_TRACK: usize = 16;
 
-/// Items in such a table: the fewest that gain, enough to stop growing it, and the most.
-pub(super) const TABLE_ITEMS: [usize; 3] = [10, 24, 256];
+/// Units in such a table: the fewest that gain, enough to stop growing it, and the most.
+pub(super) const TABLE_UNITS: [usize; 3] = [10, 24, 256];
 
 /// Columns in a strip of a transpose, at most.
 pub(super) const WIDEST_STRIP: usize = 256;
@@ -147,17 +147,17 @@ pub(super) const DISTANT: usize = 1536;
 /// Elements. Shorter rows are gathered into longer ones before they are converted.
 pub(super) const LONG_ROW: usize = 32;
 
-/// Elements in a row that a conversion streams by itself. Few of its cache lines are partial.
-pub(super) const STREAMED_ROW: usize = 2048;
+/// Elements in a row that a conversion stores past the cache by itself. Few of its cache lines are partial.
+pub(super) const NON_TEMPORAL_ROW: usize = 2048;
 
 /// Bytes. From here the C library's `memcpy` repays its call.
 pub(crate) const MEMCPY_FROM: usize = 2048;
 
-/// Bytes of a kernel's output between two turns at fetching and streaming. A turn spills the
+/// Bytes of a kernel's output between two turns at prefetching and writing out. A turn spills the
 /// kernel's registers, so shorter ones cost more; longer ones leave the memory idle.
 pub(crate) const TURN: usize = 2048;
 
-/// Runs. The partial cache lines at the ends of a streamed run are fetched this far ahead.
+/// Runs. The partial cache lines at the ends of a non-temporal run are prefetched this far ahead.
 pub(crate) const ENDS_AHEAD: usize = 12;
 
 // Overlap.
@@ -179,11 +179,8 @@ pub(crate) const CHUNKS_PER_THREAD: usize = 8;
 /// Bytes in a chunk whose cache lines are visited more than once, so that they should stay near.
 pub(crate) const NEAR_CHUNK: usize = 32 << 10;
 
-/// Bytes of output. A smaller batch is one chunk, and is never staged.
+/// Bytes of output. A smaller batch is one chunk, and never goes through scratch.
 pub(crate) const SMALL_BATCH: usize = 2 << 10;
-
-/// Runs of bytes, at most, in a batch that is copied with no plan. More would repay making one.
-pub const MAX_RUNS: usize = 512;
 
 /// Bytes that a source has in one piece in the output. Below the first, sources share most cache
 /// lines. Below the second, they are quicker to interleave by vectors than to move one by one.
@@ -192,11 +189,11 @@ pub(crate) const INTERLEAVED: [usize; 2] = [4 * LINE, LANE];
 /// Bytes in a source or a picked row, from which it repays a planned copy of its own.
 pub(crate) const OWN_COPY: usize = 4 << 10;
 
-/// Bytes of picked rows that are fetched ahead, and the fewest and most rows that this may be.
+/// Bytes of picked rows that are prefetched at a time, and the fewest and most rows that this may be.
 pub(crate) const PICKS_AHEAD: (usize, [usize; 2]) = (4 << 10, [1, 32]);
 
-/// Bytes at the start of a picked row that are fetched. The hardware finds the rest.
+/// Bytes at the start of a picked row that are prefetched. The hardware finds the rest.
 pub(crate) const PICKED_HEAD: usize = 16 * LINE;
 
-/// Bytes that the picks range over, below which they are near enough not to be fetched.
+/// Bytes that the picks range over, below which they are near enough not to be prefetched.
 pub(crate) const NEAR_PICKS: usize = 256 << 10;

@@ -13,7 +13,7 @@ use crate::{
 };
 
 pub(super) struct Covering<'a> {
-    /// The bytes in an item.
+    /// The bytes in a unit.
     size: usize,
     axes: &'a [Axis],
     patches: [&'a Patch; 2],
@@ -81,14 +81,14 @@ impl<'a> Covering<'a> {
             let fits = (src_stride > 0 || spare == 0) && depth + brick(axis) <= axes[axis].len;
             fits.then_some(Margin { axis, depth })
         });
-        let items: usize = axes.iter().map(|axis| axis.len).product();
-        let left_over = |margin: &Margin| items / axes[margin.axis].len * margin.depth;
+        let units: usize = axes.iter().map(|axis| axis.len).product();
+        let left_over = |margin: &Margin| units / axes[margin.axis].len * margin.depth;
         let margin = margins.min_by_key(left_over)?;
 
         let covered = |i: usize| axes[i].len - if i == margin.axis { margin.depth } else { 0 };
         let counts: Dims<_> = (0..axes.len()).map(|i| covered(i).div_ceil(brick(i))).collect();
         let bricks: usize = counts.iter().product();
-        // A guess: cells of several items that do not fill their lane have to be moved apart.
+        // A guess: cells of several units that do not fill their lane have to be moved apart.
         let shuffles = [stores, loads].map(|count| count < cells && cell_bytes > size);
         let form = Form { lanes: caps.lanes, cells, stores, leaves_junk: junk > 0, shuffles };
         let cost_along = |i: usize| {
@@ -101,7 +101,7 @@ impl<'a> Covering<'a> {
         let longest = others.max_by_key(|&i| counts[i]);
         let is_better = |&i: &usize| costs::is_clearly_less(cost_along(i), cost_along(first_cut));
         let track = longest.filter(is_better).unwrap_or(first_cut);
-        let cost = cost_along(track) + costs::LEFTOVER_ITEM * left_over(&margin);
+        let cost = cost_along(track) + costs::LEFTOVER_UNIT * left_over(&margin);
         Some(Self { size, axes, patches, form, margin, track, cost })
     }
 

@@ -5,10 +5,7 @@
 //! megabyte may stay for longer. A framework may have left work queued on a block. So its next
 //! owner waits for the device after taking it, as a view's first operation does anyway.
 
-use std::{
-    sync::{Mutex, MutexGuard, PoisonError},
-    thread,
-};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::{
     device::{Device, MAX_DEVICES},
@@ -18,6 +15,7 @@ use crate::{
     error::{ErrorKind, Result},
     raw::{
         blocking,
+        chore::Chore,
         shelf::{SWEEP_EVERY, Shelf, UNWATCHED},
     },
 };
@@ -45,15 +43,13 @@ struct Spares {
     shelf: Shelf<Block>,
     /// The bytes that they may take, as of the driver's last allocation.
     room: usize,
-    is_watched: bool,
 }
 
 /// A forked child must not call this: another thread may have had the lock.
-fn spares(device: &Device) -> MutexGuard<'static, Spares> {
+fn spares(device: usize) -> MutexGuard<'static, Spares> {
     static ALL: [Mutex<Spares>; MAX_DEVICES] =
-        [const { Mutex::new(Spares { shelf: Shelf::EMPTY, room: 0, is_watched: false }) };
-            MAX_DEVICES];
-    ALL[device.ordinal()].lock().unwrap_or_else(PoisonError::into_inner)
+        [const { Mutex::new(Spares { shelf: Shelf::EMPTY, room: 0 }) }; MAX_DEVICES];
+    ALL[device].lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Owns a block, and leaves it as a spare.
@@ -64,7 +60,7 @@ impl Allocation {
         Driver::get()?;
         // Small sizes are few, so that a spare is likely to fit.
         let size = if len < UNWATCHED { len.next_power_of_two().max(512) } else { len };
-        let spare = spares(device).shelf.take(size, |_| true);
+        let spare = spares(device.ordinal()).shelf.take(size, |_| true);
         if let Some(mut block) = spare {
             // Its copy has waited already, but perhaps before another thread let go of this block.
             if is_temporary && !block.is_temporary {
@@ -88,12 +84,12 @@ impl Allocation {
             if error.kind() != ErrorKind::OutOfMemory {
                 return Err(error);
             }
-            let all = std::mem::replace(&mut spares(device).shelf, Shelf::EMPTY);
+            let all = std::mem::replace(&mut spares(ordinal).shelf, Shelf::EMPTY);
             drop(all);
             allocate()
         })?;
         if free > 0 {
-            spares(device).room = free / 8;
+            spares(ordinal).room = free / 8;
         }
         Ok(Self(Some(Block { device, address, size, is_temporary })))
     }
@@ -106,12 +102,11 @@ impl Allocation {
 impl Drop for Allocation {
     fn drop(&mut self) {
         let Some(block) = self.0.take().filter(|_| !Driver::is_parents()) else { return };
-        let (device, size) = (block.device, block.size);
+        let (device, size) = (block.device.ordinal(), block.size);
         let mut spares = spares(device);
-        if !spares.is_watched && spares.shelf.bytes() + size > UNWATCHED && size <= spares.room {
-            spares.is_watched = blocking::spawn(move || watch(device)).is_ok();
-        }
-        let room = if spares.is_watched { spares.room.max(UNWATCHED) } else { UNWATCHED };
+        let is_watched =
+            spares.shelf.bytes() + size > UNWATCHED && size <= spares.room && SWEEP.request();
+        let room = if is_watched { spares.room.max(UNWATCHED) } else { UNWATCHED };
         let evicted = spares.shelf.put(block, size, room);
         drop(spares);
         if !evicted.is_empty() {
@@ -120,16 +115,12 @@ impl Drop for Allocation {
     }
 }
 
-fn watch(device: &'static Device) {
-    loop {
-        thread::sleep(SWEEP_EVERY);
+static SWEEP: Chore = Chore::new(SWEEP_EVERY, || {
+    let has_more = |device| {
         let mut spares = spares(device);
-        let stale = spares.shelf.sweep();
-        let is_over = spares.shelf.bytes() == 0;
-        spares.is_watched = !is_over;
+        let (stale, has_more) = (spares.shelf.sweep(), spares.shelf.bytes() > 0);
         drop((spares, stale));
-        if is_over {
-            return;
-        }
-    }
-}
+        has_more
+    };
+    (0..MAX_DEVICES).map(has_more).fold(false, std::ops::BitOr::bitor)
+});

@@ -1,10 +1,10 @@
 //! Memory traffic that goes on a little at a time while a tile is worked on.
 //!
 //! A core can have only a few cache lines in flight. Fetching a tile, rearranging it and writing it
-//! out in turn would leave the memory idle for much of the time. So as the kernels work, they fetch
-//! the next tile's source and stream out the last tile's result.
+//! out in turn would leave the memory idle for much of the time. So as the kernels work, they prefetch
+//! the next tile's source and write out the last tile's result, past the cache.
 //!
-//! For a tile of 64 KiB there are 1,024 lines to fetch and as many to write. The kernels stop for a
+//! For a tile of 64 KiB there are 1,024 lines to prefetch and as many to write. The kernels stop for a
 //! *turn* after each 2 KiB of their own output, and a turn does 32 of each.
 
 use super::{
@@ -22,18 +22,18 @@ pub(crate) struct Background<'a> {
     base: usize,
     lines: &'a [isize],
     draining: Option<Draining<'a>>,
-    /// The lines to fetch, and to write, for each 2^16 bytes of the kernels' output.
+    /// The lines to prefetch, and to write, for each 2^16 bytes of the kernels' output.
     rates: [usize; 2],
     /// The output since the last turn.
     since_turn: usize,
 }
 
-/// The last tile's checked pass of `Stream(size, seams)`, part of the way through.
+/// The last tile's checked pass of `NonTemporal(size, seams)`, part of the way through.
 struct Draining<'a> {
     places: Places<'a>,
     size: usize,
     seams: Seams,
-    /// The next run to write, and the next whose ends are to be fetched.
+    /// The next run to write, and the next whose ends are to be prefetched.
     next: Position,
     ahead: Position,
     /// Where the current run has got to, and how many of its bytes are left.
@@ -57,24 +57,24 @@ impl Position {
 }
 
 impl<'a> Background<'a> {
-    /// Spreads over `work` bytes of kernel output the fetching of `lines`, which count from address
-    /// `base`, and a streaming pass. The pass is whole only after
+    /// Spreads over `work` bytes of kernel output the prefetching of `lines`, which count from address
+    /// `base`, and a non-temporal pass. The pass is whole only after
     /// [`Runner::finish`](super::Runner).
     pub fn new(
         base: usize,
         lines: &'a [isize],
-        stream: Option<(&'a Measured, [Cursor<'a>; 2])>,
+        deferred: Option<(&'a Measured, [Cursor<'a>; 2])>,
         work: usize,
     ) -> Self {
-        let draining = stream.map(|(measured, ends)| {
-            let &Kernel::Stream(size, seams) = measured.kernel() else {
-                panic!("only streams can wait")
+        let draining = deferred.map(|(measured, ends)| {
+            let &Kernel::NonTemporal(size, seams) = measured.kernel() else {
+                panic!("only a non-temporal pass can wait")
             };
             let (places, first) = (measured.places(ends), Position::default());
             let at = (places.dst, places.src);
             let mut draining =
                 Draining { places, size, seams, next: first, ahead: first, at, left: 0 };
-            (0..ENDS_AHEAD).for_each(|_| draining.fetch_ends());
+            (0..ENDS_AHEAD).for_each(|_| draining.prefetch_ends());
             draining
         });
         let writes = draining
@@ -98,26 +98,27 @@ impl<'a> Background<'a> {
     pub(super) unsafe fn advance<V: Vector>(&mut self, bytes: usize) {
         self.since_turn += bytes;
         if self.since_turn >= TURN && !self.is_idle() {
-            let [fetch, write] = self.rates.map(|rate| (self.since_turn * rate).div_ceil(1 << 16));
+            let [prefetch, write] =
+                self.rates.map(|rate| (self.since_turn * rate).div_ceil(1 << 16));
             self.since_turn = 0;
             // SAFETY: the same contract.
-            unsafe { self.turn::<V>(fetch, write) }
+            unsafe { self.turn::<V>(prefetch, write) }
         }
     }
 
-    /// Fetches up to `fetch` lines and writes up to `write`.
+    /// Prefetches up to `prefetch` lines and writes up to `write`.
     ///
     /// # Safety
     ///
     /// As for [`advance`](Self::advance).
     #[inline(always)]
-    pub(super) unsafe fn turn<V: Vector>(&mut self, fetch: usize, write: usize) {
+    pub(super) unsafe fn turn<V: Vector>(&mut self, prefetch: usize, write: usize) {
         // SAFETY: the caller has the instruction set, and will fence.
         unsafe {
             V::enter(
                 #[inline(always)]
                 move || {
-                    let (now, later) = self.lines.split_at(fetch.min(self.lines.len()));
+                    let (now, later) = self.lines.split_at(prefetch.min(self.lines.len()));
                     for &line in now {
                         vector::prefetch::<2>(std::ptr::without_provenance(
                             self.base.wrapping_add_signed(line),
@@ -139,7 +140,7 @@ impl<'a> Background<'a> {
 impl Draining<'_> {
     /// Ragged ends are stored normally, and a store that misses holds up those after it.
     #[inline(always)]
-    fn fetch_ends(&mut self) {
+    fn prefetch_ends(&mut self) {
         if let Some(run) = self.ahead.take(self.places.walk) {
             let start = self.places.at(run).0;
             let part = self.seams.part(start.addr(), self.size);
@@ -161,7 +162,7 @@ impl Draining<'_> {
                 let part = self.seams.part(dst.addr(), self.size);
                 self.at = (dst.wrapping_add(part.start), src.wrapping_add(part.start));
                 self.left = part.len();
-                self.fetch_ends();
+                self.prefetch_ends();
             }
             // Stopping on a line of the destination leaves the rest of the run aligned.
             let (dst, src) = self.at;
@@ -169,7 +170,7 @@ impl Draining<'_> {
                 .left
                 .min(lines.saturating_mul(LINE).saturating_add(dst.addr().wrapping_neg() % LINE));
             // SAFETY: these bytes are part of one run of a checked pass.
-            unsafe { runs::stream_run::<V>(dst, src, len) };
+            unsafe { runs::non_temporal_run::<V>(dst, src, len) };
             (self.at, self.left) =
                 ((dst.wrapping_add(len), src.wrapping_add(len)), self.left - len);
             lines = lines.saturating_sub(len.div_ceil(LINE));

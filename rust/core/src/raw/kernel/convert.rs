@@ -151,7 +151,7 @@ impl Rows<'_, '_> {
                         |dst, src| {
                             let mut at = 0;
                             while at < count {
-                                // Parts meet on a cache line, so that a streamed one has few ragged ends.
+                                // Parts meet on a cache line, so that a non-temporal one has few ragged ends.
                                 let skew = ((dst.addr() + at * to) % LINE) >> to.ilog2();
                                 // So do a long row's head and the rest, whose stores then straddle none.
                                 let has_head = skew > 0 && (count - at) * to >= 2 * TURN;
@@ -334,7 +334,7 @@ unsafe fn scale<V: Vector, S: Number, F: Number + Mul<Output = F> + Add<Output =
     factors: [*const u8; 2],
 ) {
     let [scale, bias] = factors.map(<*const u8>::cast::<F>);
-    let &Convert { count: whole, streams, .. } = rows.row;
+    let &Convert { count: whole, non_temporal, .. } = rows.row;
     // SAFETY: a checked pass, with one factor for each row or for each element, in walk order.
     unsafe {
         match kind {
@@ -342,7 +342,7 @@ unsafe fn scale<V: Vector, S: Number, F: Number + Mul<Output = F> + Add<Output =
                 #[inline(always)]
                 move |dst, src, count, (row, _)| {
                     let (a, b) = (scale.add(row).read_unaligned(), bias.add(row).read_unaligned());
-                    narrowed::<V, S, F, D>(dst, src, count, streams, |i, x| {
+                    narrowed::<V, S, F, D>(dst, src, count, non_temporal, |i, x| {
                         cast::<S, F>(i, x) * a + b
                     });
                 },
@@ -351,7 +351,7 @@ unsafe fn scale<V: Vector, S: Number, F: Number + Mul<Output = F> + Add<Output =
                 #[inline(always)]
                 move |dst, src, count, (row, at)| {
                     let (a, b) = (scale.add(row * whole + at), bias.add(row * whole + at));
-                    narrowed::<V, S, F, D>(dst, src, count, streams, |i, x| {
+                    narrowed::<V, S, F, D>(dst, src, count, non_temporal, |i, x| {
                         cast::<S, F>(i, x) * a.add(i).read_unaligned() + b.add(i).read_unaligned()
                     });
                 },
@@ -361,22 +361,23 @@ unsafe fn scale<V: Vector, S: Number, F: Number + Mul<Output = F> + Add<Output =
 }
 
 /// Like [`map`], casting each result to `D`, by the hardware's instruction if it has one. If it
-/// `streams`, a fence follows.
+/// is `non_temporal`, a fence follows.
 #[inline(always)]
 unsafe fn narrowed<V: Vector, S: Number, F: Number, D: Number>(
     dst: *mut u8,
     src: *const u8,
     count: usize,
-    streams: bool,
+    non_temporal: bool,
     compute: impl Fn(usize, S) -> F,
 ) {
     const GROUP: usize = 16;
     const { assert!(!V::HAS_HALVES || V::BYTES == 2 * GROUP) };
     let by_groups = D::HALF.is_some() && V::HAS_HALVES;
-    let streams = streams && by_groups && dst.addr().is_multiple_of(2);
-    let mut done = if streams { count.min(dst.addr().wrapping_neg() % V::BYTES / 2) } else { 0 };
+    let non_temporal = non_temporal && by_groups && dst.addr().is_multiple_of(2);
+    let mut done =
+        if non_temporal { count.min(dst.addr().wrapping_neg() % V::BYTES / 2) } else { 0 };
     // SAFETY: the caller has the instruction set, and `count` valid elements on each side. Halves
-    // are computed as `f32`s; `GROUP` of them fill a vector, and streaming starts on an aligned one.
+    // are computed as `f32`s; `GROUP` of them fill a vector, and non-temporal stores start on an aligned one.
     unsafe {
         map::<S, F, D>(dst, src, 0..done, &compute);
         while by_groups && done + GROUP <= count {
@@ -392,8 +393,8 @@ unsafe fn narrowed<V: Vector, S: Number, F: Number, D: Number>(
                 break;
             }
             let (halves, at) = (V::load(halves.as_ptr()), dst.add(2 * done));
-            if streams {
-                halves.stream(at)
+            if non_temporal {
+                halves.store_non_temporal(at)
             } else {
                 halves.store(at)
             }

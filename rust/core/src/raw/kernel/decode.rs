@@ -35,7 +35,7 @@ pub(crate) struct Decode {
     /// The blocks in a row, whose values follow each other, and the stride between those blocks.
     pub blocks: (usize, isize),
     pub rows: Axis,
-    pub streams: bool,
+    pub non_temporal: bool,
 }
 
 #[repr(align(64))]
@@ -152,9 +152,9 @@ impl Runner {
             dst.0.pointer(dst.1, &reach(0), true),
             src.0.pointer(src.1, &reach(1), false).cast_const(),
         );
-        self.streamed |= decode.streams;
+        self.needs_fence |= decode.non_temporal;
         // SAFETY: `Isa` proves the instruction set, `pointer` has checked every row, each type has
-        // the size of the scalar that selects it, and `drop` fences the streaming stores.
+        // the size of the scalar that selects it, and `drop` fences the non-temporal stores.
         faults::watching(Faults::OVERFLOW, || unsafe {
             with_vector!(self.isa, V => match to {
                 Scalar::F32 => run::<V, f32>(decode, ends),
@@ -168,9 +168,9 @@ impl Runner {
 
 /// # Safety
 ///
-/// The CPU has the instruction set, every row is valid, and a fence follows if it streams.
+/// The CPU has the instruction set, every row is valid, and a fence follows if it is non-temporal.
 unsafe fn run<V: Vector, D: Number>(decode: Decode, (mut dst, mut src): (*mut u8, *const u8)) {
-    let Decode { from, blocks: (count, stride), rows, streams, .. } = decode;
+    let Decode { from, blocks: (count, stride), rows, non_temporal, .. } = decode;
     let ((unpack, is_whole), at_once) = (unpacker::<V>(from), RUN / from.elements);
     let lines = (at_once * from.bytes).div_ceil(LINE);
     let all = &mut Unpacked {
@@ -185,7 +185,7 @@ unsafe fn run<V: Vector, D: Number>(decode: Decode, (mut dst, mut src): (*mut u8
             #[inline(always)]
             move || {
                 for _ in 0..rows.len {
-                    let streams = streams && dst.addr().is_multiple_of(LANE);
+                    let non_temporal = non_temporal && dst.addr().is_multiple_of(LANE);
                     for first in (0..count).step_by(at_once) {
                         let (blocks, at) = (
                             at_once.min(count - first),
@@ -201,7 +201,7 @@ unsafe fn run<V: Vector, D: Number>(decode: Decode, (mut dst, mut src): (*mut u8
                             write::<V, D>(
                                 out,
                                 len,
-                                streams,
+                                non_temporal,
                                 #[inline(always)]
                                 |group| all.values[group],
                             );
@@ -209,7 +209,7 @@ unsafe fn run<V: Vector, D: Number>(decode: Decode, (mut dst, mut src): (*mut u8
                             write::<V, D>(
                                 out,
                                 len,
-                                streams,
+                                non_temporal,
                                 #[inline(always)]
                                 |group| {
                                     V::affine(
@@ -231,12 +231,12 @@ unsafe fn run<V: Vector, D: Number>(decode: Decode, (mut dst, mut src): (*mut u8
     }
 }
 
-/// Writes `len` values, at most a run. If it `streams`, `dst` is aligned to a lane.
+/// Writes `len` values, at most a run. If it is `non_temporal`, `dst` is aligned to a lane.
 #[inline(always)]
 unsafe fn write<V: Vector, D: Number>(
     dst: *mut u8,
     len: usize,
-    streams: bool,
+    non_temporal: bool,
     values: impl Fn(usize) -> [f32; GROUP],
 ) {
     let size = GROUP * size_of::<D>();
@@ -244,9 +244,10 @@ unsafe fn write<V: Vector, D: Number>(
     unsafe {
         for group in 0..GROUPS.min(len / GROUP) {
             let (narrow, at) = (narrowed::<V, D>(values(group)), dst.add(group * size));
-            if streams {
+            if non_temporal {
                 for lane in (0..size / LANE).map(|i| i * LANE) {
-                    V::Lane::load(narrow.as_ptr().cast::<u8>().add(lane)).stream(at.add(lane));
+                    V::Lane::load(narrow.as_ptr().cast::<u8>().add(lane))
+                        .store_non_temporal(at.add(lane));
                 }
             } else {
                 at.cast::<[D; GROUP]>().write_unaligned(narrow);

@@ -37,11 +37,11 @@ fn extent(offsets: impl Iterator<Item = isize>, size: usize) -> Range<i128> {
 fn footprint(kernel: &Kernel) -> [Range<i128>; 2] {
     let run = |count: usize, size: usize| 0..count.checked_mul(size).expect("a run fits") as i128;
     match kernel {
-        &Kernel::Move(size) | &Kernel::Stream(size, _) => [run(1, size), run(1, size)],
+        &Kernel::Move(size) | &Kernel::NonTemporal(size, _) => [run(1, size), run(1, size)],
         &Kernel::Repeat { size, count } => [run(count.max(1), size), run(1, size)],
-        Kernel::Gather { size, items } => [
-            extent(items.iter().map(|at| at.dst), *size),
-            extent(items.iter().map(|at| at.src), *size),
+        Kernel::Gather { size, units } => [
+            extent(units.iter().map(|at| at.dst), *size),
+            extent(units.iter().map(|at| at.src), *size),
         ],
         Kernel::Convert(row) => [run(row.count, row.to.size()), run(row.count, row.from.size())],
         Kernel::Shuffle(shuffle) => [

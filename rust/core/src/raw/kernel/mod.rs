@@ -51,13 +51,13 @@ use crate::plan::{Caps, Convert, Kernel, Pass};
 /// Runs passes on one thread.
 pub(crate) struct Runner {
     isa: Isa,
-    streamed: bool,
+    needs_fence: bool,
 }
 
 impl Runner {
     #[inline]
     pub fn new(isa: Isa) -> Self {
-        Self { isa, streamed: false }
+        Self { isa, needs_fence: false }
     }
 
     #[inline]
@@ -76,18 +76,19 @@ impl Runner {
     ) {
         let (kernel, places) = (measured.kernel(), measured.places(ends));
         let factors = factors.map(|both| both.map(|cursor| measured.factors(cursor)));
-        self.streamed |=
-            matches!(kernel, Kernel::Stream(..) | Kernel::Convert(Convert { streams: true, .. }))
-                || !background.is_idle();
+        self.needs_fence |= matches!(
+            kernel,
+            Kernel::NonTemporal(..) | Kernel::Convert(Convert { non_temporal: true, .. })
+        ) || !background.is_idle();
         // SAFETY: `Isa` proves the instruction set, and `pointer` has checked the whole reach.
-        // `drop` fences the streaming stores, which only ever go to finished output.
+        // `drop` fences the non-temporal stores, which only ever go to finished output.
         unsafe { with_vector!(self.isa, V => dispatch::<V>(kernel, places, factors, background)) }
     }
 
-    /// Writes out whatever the kernels left of the background's stream.
+    /// Writes out whatever the kernels left of the background's non-temporal pass.
     pub fn finish(&mut self, mut background: Background) {
         if !background.is_idle() {
-            self.streamed = true;
+            self.needs_fence = true;
             // SAFETY: as in `run`.
             unsafe { with_vector!(self.isa, V => background.turn::<V>(0, usize::MAX)) }
         }
@@ -97,7 +98,7 @@ impl Runner {
 impl Drop for Runner {
     #[inline]
     fn drop(&mut self) {
-        if self.streamed {
+        if self.needs_fence {
             vector::fence();
         }
     }
@@ -116,9 +117,11 @@ unsafe fn dispatch<V: Vector>(
     unsafe {
         match kernel {
             &Kernel::Move(size) => moves::copy::<V>(places, size, background),
-            &Kernel::Stream(size, seams) => moves::stream::<V>(places, size, seams, background),
+            &Kernel::NonTemporal(size, seams) => {
+                moves::non_temporal::<V>(places, size, seams, background)
+            }
             &Kernel::Repeat { size, count } => moves::repeat::<V>(places, size, count),
-            Kernel::Gather { size, items } => moves::gather::<V>(places, *size, items, background),
+            Kernel::Gather { size, units } => moves::gather::<V>(places, *size, units, background),
             Kernel::Transpose(matrix) => transpose::run::<V>(places, matrix, background),
             Kernel::Shuffle(shuffle) => shuffle::run::<V>(places, shuffle, background),
             Kernel::Weave(weave) => weave::run::<V>(places, weave, background),

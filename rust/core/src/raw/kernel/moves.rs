@@ -1,13 +1,13 @@
-//! Kernels that copy items unchanged.
+//! Kernels that copy units unchanged.
 //!
 //! For RGB pixels, `x[:, ::2]` is a move of 3 bytes at places that are 3 apart in the destination
 //! and 6 in the source. If a row has only four of them, several rows become one gather, with a table
-//! of offsets. A source stride of zero makes it a repeat, and long rows that go past the cache a
-//! stream.
+//! of offsets. A source stride of zero makes it a repeat, and long rows can go past the cache,
+//! by non-temporal stores.
 
 use super::{
     Background, Places,
-    runs::{by_size, ends, fixed, long, stream_run},
+    runs::{by_size, ends, fixed, long, non_temporal_run},
     vector::Vector,
 };
 use crate::plan::{LINE, Offsets, Seams};
@@ -19,8 +19,8 @@ pub(super) unsafe fn copy<V: Vector>(places: Places, size: usize, background: &m
     // SAFETY: `size` bytes are valid at every place.
     unsafe {
         if size <= LINE {
-            return by_size!(size, item => V::enter(#[inline(always)] move || {
-                places.by_tracks::<V>(size, background, item)
+            return by_size!(size, unit => V::enter(#[inline(always)] move || {
+                places.by_tracks::<V>(size, background, unit)
             }));
         }
         V::enter(
@@ -40,24 +40,24 @@ pub(super) unsafe fn copy<V: Vector>(places: Places, size: usize, background: &m
 
 /// # Safety
 ///
-/// A checked pass of `Gather { size, items }`.
+/// A checked pass of `Gather { size, units }`.
 pub(super) unsafe fn gather<V: Vector>(
     places: Places,
     size: usize,
-    items: &[Offsets],
+    units: &[Offsets],
     background: &mut Background,
 ) {
-    // SAFETY: `size` bytes are valid at each of `items` from every place.
+    // SAFETY: `size` bytes are valid at each of `units` from every place.
     unsafe {
-        by_size!(size, item => V::enter(#[inline(always)] move || {
+        by_size!(size, unit => V::enter(#[inline(always)] move || {
             places.for_each(#[inline(always)] |dst, src| {
                 let each = |at: &Offsets| {
-                    item(dst.wrapping_offset(at.dst), src.wrapping_offset(at.src))
+                    unit(dst.wrapping_offset(at.dst), src.wrapping_offset(at.src))
                 };
-                let (fours, rest) = items.as_chunks::<4>();
+                let (fours, rest) = units.as_chunks::<4>();
                 fours.iter().for_each(|four| four.iter().for_each(each));
                 rest.iter().for_each(each);
-                background.advance::<V>(size * items.len());
+                background.advance::<V>(size * units.len());
             })
         }))
     }
@@ -65,8 +65,8 @@ pub(super) unsafe fn gather<V: Vector>(
 
 /// # Safety
 ///
-/// A checked pass of `Stream(size, seams)`, followed by a fence.
-pub(super) unsafe fn stream<V: Vector>(
+/// A checked pass of `NonTemporal(size, seams)`, followed by a fence.
+pub(super) unsafe fn non_temporal<V: Vector>(
     places: Places,
     size: usize,
     seams: Seams,
@@ -81,7 +81,7 @@ pub(super) unsafe fn stream<V: Vector>(
                     #[inline(always)]
                     |dst, src| {
                         let part = seams.part(dst.addr(), size);
-                        stream_run::<V>(dst.add(part.start), src.add(part.start), part.len());
+                        non_temporal_run::<V>(dst.add(part.start), src.add(part.start), part.len());
                         background.advance::<V>(size);
                     },
                 )
@@ -104,8 +104,8 @@ pub(super) unsafe fn repeat<V: Vector>(places: Places, size: usize, count: usize
                     places.for_each(
                         #[inline(always)]
                         |dst, src| {
-                            let item = src.cast::<T>().read_unaligned();
-                            (0..count).for_each(|i| dst.cast::<T>().add(i).write_unaligned(item));
+                            let unit = src.cast::<T>().read_unaligned();
+                            (0..count).for_each(|i| dst.cast::<T>().add(i).write_unaligned(unit));
                         },
                     )
                 },
@@ -113,7 +113,7 @@ pub(super) unsafe fn repeat<V: Vector>(places: Places, size: usize, count: usize
         }
     }
     // SAFETY: each `T` has `size` bytes. The last arm copies the filled part of the run to the
-    // part after it, and never past `count` items.
+    // part after it, and never past `count` units.
     unsafe {
         match size {
             1 => splat::<V, u8>(places, count),

@@ -21,7 +21,7 @@ macro_rules! zip_as {
 
 impl Vector for Neon {
     // Arm cores stop allocating cache lines by themselves when they see a run of whole-line stores.
-    const CAPS: Caps = Caps { lanes: 1, shuffles: true, streams: false, braids: false };
+    const CAPS: Caps = Caps { lanes: 1, shuffles: true, non_temporal: false, braids: false };
     type Lane = Self;
 
     #[inline(always)]

@@ -1,8 +1,8 @@
-//! Gathers items from listed positions, or scatters them there.
+//! Gathers units from listed positions, or scatters them there.
 //!
-//! With positions `[7, 2, 7]`, a gather writes items 7, 2 and 7 of the *picked* side to items 0, 1
-//! and 2 of the *dense* side. The hardware cannot guess such addresses, so each step also fetches
-//! the item that a later step will want.
+//! With positions `[7, 2, 7]`, a gather writes units 7, 2 and 7 of the *picked* side to units 0, 1
+//! and 2 of the *dense* side. The hardware cannot guess such addresses, so each step also prefetches
+//! the unit that a later step will want.
 
 use std::ops::Range;
 
@@ -13,18 +13,18 @@ use super::x86::{Avx2, Avx512, Sse2};
 use super::{
     Cursor, Runner,
     isa::{Set, with_vector},
-    runs::{by_size, ends, fixed, long, stream_run},
+    runs::{by_size, ends, fixed, long, non_temporal_run},
     vector::{Portable, Vector, prefetch},
 };
 use crate::plan::{
     Axis, LINE,
-    tuning::{NEAR_PICKS, PICKED_HEAD, PICKS_AHEAD, STREAMED_RUN},
+    tuning::{NEAR_PICKS, NON_TEMPORAL_RUN, PICKED_HEAD, PICKS_AHEAD},
 };
 
 /// Pairs are the dense side's, then the picked side's.
 #[derive(Clone, Copy)]
 pub(crate) struct Pick {
-    /// Bytes in an item.
+    /// Bytes in a unit.
     pub size: usize,
     /// Its length is the picked side's. A position beyond that is skipped.
     pub axis: Axis,
@@ -32,22 +32,22 @@ pub(crate) struct Pick {
     pub rows: Axis,
     pub scatters: bool,
     /// Whether the output should go past the cache.
-    pub streams: bool,
+    pub non_temporal: bool,
 }
 
-/// A checked pick: `size` bytes are valid at every item that it names.
+/// A checked pick: `size` bytes are valid at every unit that it names.
 #[derive(Clone, Copy)]
 struct Checked<'a> {
     pick: Pick,
     ends: [*mut u8; 2],
     positions: &'a [usize],
-    /// For each step, the position to fetch, `ahead` bytes from the current row.
+    /// For each step, the position to prefetch, `ahead` bytes from the current row.
     upcoming: &'a [usize],
     ahead: isize,
 }
 
 impl Runner {
-    /// Moves the items at `positions[range]`. Panics if any that could be named leaves its span.
+    /// Moves the units at `positions[range]`. Panics if any that could be named leaves its span.
     pub fn pick(
         &mut self,
         pick: Pick,
@@ -70,16 +70,16 @@ impl Runner {
             let (bytes, [fewest, most]) = PICKS_AHEAD;
             (positions.get(range.start + (bytes / size).clamp(fewest, most)..), 0)
         } else {
-            // The same items of the next row, unless the hardware will find those by itself.
+            // The same units of the next row, unless the hardware will find those by itself.
             let is_far = rows.len > 1 && rows.strides[1].unsigned_abs() > 8 * LINE;
             (positions.get(range.clone()).filter(|_| is_far), rows.strides[1])
         };
         let (positions, upcoming) = (&positions[range], upcoming.unwrap_or_default());
-        let pick = Pick { streams: pick.streams && size >= STREAMED_RUN, ..pick };
-        self.streamed |= pick.streams;
+        let pick = Pick { non_temporal: pick.non_temporal && size >= NON_TEMPORAL_RUN, ..pick };
+        self.needs_fence |= pick.non_temporal;
         let checked = Checked { pick, ends, positions, upcoming, ahead };
         // SAFETY: `Isa` proves the instruction set, `pointer` has checked every position below the
-        // axis's length, and `drop` fences the streaming stores.
+        // axis's length, and `drop` fences the non-temporal stores.
         unsafe {
             with_vector!(self.isa, V => match scatters {
                 true => checked.run::<V, true>(),
@@ -92,9 +92,9 @@ impl Runner {
 impl Checked<'_> {
     /// # Safety
     ///
-    /// The CPU has `V`'s instruction set, and a fence follows if the pick streams.
+    /// The CPU has `V`'s instruction set, and a fence follows if the pick is non-temporal.
     unsafe fn run<V: Vector, const SCATTERS: bool>(self) {
-        let Pick { size, streams, .. } = self.pick;
+        let Pick { size, non_temporal, .. } = self.pick;
         let last = move |at: *const u8| prefetch::<1>(at.wrapping_add(size - 1));
         let both_ends = move |at| (prefetch::<1>(at), last(at)).0;
         let head = move |at: *const u8| {
@@ -103,30 +103,30 @@ impl Checked<'_> {
                 .for_each(|i| prefetch::<1>(at.wrapping_add(i)));
             last(at)
         };
-        // SAFETY: each function copies `size` bytes, between items of a checked pick.
+        // SAFETY: each function copies `size` bytes, between units of a checked pick.
         unsafe {
             if size <= LINE {
-                return by_size!(size, item => V::enter(#[inline(always)] move || {
-                    // An aligned item of up to 8 bytes lies in one line.
+                return by_size!(size, unit => V::enter(#[inline(always)] move || {
+                    // An aligned unit of up to 8 bytes lies in one line.
                     if size <= 8 {
-                        self.each::<SCATTERS>(item, prefetch::<1>)
+                        self.each::<SCATTERS>(unit, prefetch::<1>)
                     } else {
-                        self.each::<SCATTERS>(item, both_ends)
+                        self.each::<SCATTERS>(unit, both_ends)
                     }
                 }));
             }
             V::enter(
                 #[inline(always)]
-                move || match streams {
+                move || match non_temporal {
                     false => self.each::<SCATTERS>(
                         #[inline(always)]
                         |dst, src| long(dst, src, size),
                         head,
                     ),
-                    // Only the ragged ends of a streamed row pass through the cache.
+                    // Only the ragged ends of a non-temporal row pass through the cache.
                     true => self.each::<SCATTERS>(
                         #[inline(always)]
-                        |dst, src| stream_run::<V>(dst, src, size),
+                        |dst, src| non_temporal_run::<V>(dst, src, size),
                         #[inline(always)]
                         |at| if SCATTERS { both_ends(at) } else { head(at) },
                     ),
@@ -135,15 +135,15 @@ impl Checked<'_> {
         }
     }
 
-    /// Gives `item` each destination and source, and `fetch` each upcoming picked item.
+    /// Gives `unit` each destination and source, and `prefetch_one` each upcoming picked unit.
     #[inline(always)]
     fn each<const SCATTERS: bool>(
         self,
-        item: impl Fn(*mut u8, *const u8),
-        fetch: impl Fn(*const u8),
+        unit: impl Fn(*mut u8, *const u8),
+        prefetch_one: impl Fn(*const u8),
     ) {
         let Self { pick: Pick { axis, rows, .. }, mut ends, positions, upcoming, ahead } = self;
-        let (fetching, rest) = positions.split_at(upcoming.len().min(positions.len()));
+        let (prefetching, rest) = positions.split_at(upcoming.len().min(positions.len()));
         for _ in 0..rows.len {
             let [mut dense, row] = ends;
             let picked =
@@ -152,13 +152,13 @@ impl Checked<'_> {
             macro_rules! step {
                 ($at:ident) => {
                     if $at < axis.len {
-                        if SCATTERS { item(picked($at), dense) } else { item(dense, picked($at)) }
+                        if SCATTERS { unit(picked($at), dense) } else { unit(dense, picked($at)) }
                     }
                     dense = dense.wrapping_offset(axis.strides[0]);
                 };
             }
-            for (&at, &next) in fetching.iter().zip(upcoming) {
-                fetch(picked(next).wrapping_offset(ahead));
+            for (&at, &next) in prefetching.iter().zip(upcoming) {
+                prefetch_one(picked(next).wrapping_offset(ahead));
                 step!(at);
             }
             for &at in rest {

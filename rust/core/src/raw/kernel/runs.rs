@@ -16,21 +16,21 @@ use super::{
 use crate::plan::{LINE, tuning::MEMCPY_FROM};
 
 impl Runner {
-    /// Copies `size` bytes, past the cache if it `streams`. Panics if they would leave a span.
+    /// Copies `size` bytes, past the cache if it is `non_temporal`. Panics if they would leave a span.
     #[inline]
-    pub fn copy_run(&mut self, [dst, src]: [Cursor; 2], size: usize, streams: bool) {
+    pub fn copy_run(&mut self, [dst, src]: [Cursor; 2], size: usize, non_temporal: bool) {
         if size == 0 {
             return;
         }
         let reach = 0..size as i128;
         let (dst, src) = (dst.0.pointer(dst.1, &reach, true), src.0.pointer(src.1, &reach, false));
-        self.streamed |= streams;
+        self.needs_fence |= non_temporal;
         // SAFETY: `Isa` proves the instruction set, `pointer` has checked both runs, and `drop`
-        // fences the streaming stores.
+        // fences the non-temporal stores.
         unsafe {
             with_vector!(self.isa, V => V::enter(#[inline(always)] move || match size {
                 ..LINE => short(dst, src, size),
-                _ if streams => stream_run::<V>(dst, src, size),
+                _ if non_temporal => non_temporal_run::<V>(dst, src, size),
                 _ => long(dst, src, size),
             }))
         }
@@ -83,22 +83,22 @@ unsafe fn short(dst: *mut u8, src: *const u8, size: usize) {
     }
 }
 
-/// Evaluates `$body` with `$item` as a function that copies `$size` bytes, at most a cache line.
+/// Evaluates `$body` with `$unit` as a function that copies `$size` bytes, at most a cache line.
 macro_rules! by_size {
-    ($size:ident, $item:ident => $body:expr) => {
-        by_size!(@ $size, $item, $body,
+    ($size:ident, $unit:ident => $body:expr) => {
+        by_size!(@ $size, $unit, $body,
             1 => fixed 1 (), 2 => fixed 2 (), 3 => fixed 3 (), 4 => fixed 4 (),
             5..8 => ends 4 ($size), 8 => fixed 8 (), 9..16 => ends 8 ($size), 16 => fixed 16 (),
             17..=32 => ends 16 ($size), 33..=LINE => ends 32 ($size))
     };
-    (@ $size:ident, $item:ident, $body:expr,
+    (@ $size:ident, $unit:ident, $body:expr,
         $($sizes:pat => $copy:ident $n:literal ($($more:expr)?)),*) => {
         match $size {
             $($sizes => {
-                let $item = move |dst, src| $copy::<$n>(dst, src $(, $more)?);
+                let $unit = move |dst, src| $copy::<$n>(dst, src $(, $more)?);
                 $body
             })*
-            size => unreachable!("items of {size} bytes are not short"),
+            size => unreachable!("units of {size} bytes are not short"),
         }
     };
 }
@@ -129,13 +129,13 @@ pub(super) unsafe fn long(dst: *mut u8, src: *const u8, size: usize) {
     }
 }
 
-/// Streams the whole cache lines of a run, and stores its ragged ends normally.
+/// Stores the whole cache lines of a run past the cache, and its ragged ends normally.
 ///
 /// # Safety
 ///
 /// The CPU has the instruction set, `size` bytes are valid at both pointers, and a fence follows.
 #[inline(always)]
-pub(super) unsafe fn stream_run<V: Vector>(dst: *mut u8, src: *const u8, size: usize) {
+pub(super) unsafe fn non_temporal_run<V: Vector>(dst: *mut u8, src: *const u8, size: usize) {
     let head = (dst.addr().wrapping_neg() % LINE).min(size);
     let tail = size - (size - head) % LINE;
     // A plain store that misses the cache holds up those after it.
@@ -148,7 +148,7 @@ pub(super) unsafe fn stream_run<V: Vector>(dst: *mut u8, src: *const u8, size: u
         short(dst, src, head);
         for line in (0..(tail - head) / LINE).map(|i| head + i * LINE) {
             for at in (0..LINE / V::BYTES).map(|i| line + i * V::BYTES) {
-                V::load(src.add(at)).stream(dst.add(at));
+                V::load(src.add(at)).store_non_temporal(dst.add(at));
             }
         }
         short(dst.add(tail), src.add(tail), size - tail);

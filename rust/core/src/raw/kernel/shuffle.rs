@@ -135,7 +135,7 @@ unsafe fn tracks<V: Vector, const LOADS: usize, const STORES: usize, const SLACK
             #[inline(always)]
             move || {
                 let tables = Tables::<V, LOADS, STORES>::new(shuffle);
-                let fetches = if LOADS >= 2 * STORES { LOADS * V::BYTES / LINE } else { 0 };
+                let prefetches = if LOADS >= 2 * STORES { LOADS * V::BYTES / LINE } else { 0 };
                 // Lanes that follow on from each other are joined.
                 places.by_lanes::<V>(
                     STORES * V::BYTES,
@@ -162,7 +162,7 @@ unsafe fn tracks<V: Vector, const LOADS: usize, const STORES: usize, const SLACK
                                         dst.wrapping_offset(tables.stores[0]),
                                     );
                                     let next = src.wrapping_offset(ahead);
-                                    (0..fetches)
+                                    (0..prefetches)
                                         .for_each(|i| prefetch::<2>(next.wrapping_add(i * LINE)));
                                 },
                             )

@@ -1,10 +1,10 @@
 //! The register transpose.
 //!
-//! A brick of 4 by 4 items is four loads, one from each column, and two rounds of interleaving:
+//! A brick of 4 by 4 units is four loads, one from each column, and two rounds of interleaving:
 //!
 //! ```text
 //! columns     a0 a1 a2 a3   b0 b1 b2 b3   c0 c1 c2 c3   d0 d1 d2 d3
-//! by items    a0 b0 a1 b1   a2 b2 a3 b3   c0 d0 c1 d1   c2 d2 c3 d3
+//! by units    a0 b0 a1 b1   a2 b2 a3 b3   c0 d0 c1 d1   c2 d2 c3 d3
 //! by pairs    a0 b0 c0 d0   a1 b1 c1 d1   a2 b2 c2 d2   a3 b3 c3 d3   the rows
 //! ```
 //!
@@ -81,7 +81,7 @@ unsafe fn by_size<V: Vector, W: Vector>(
             (10, _) => bricks!(10, false, words::<10>),
             (12, _) => bricks!(12, false, words::<12>),
             (16, _) => bricks!(16, false, wide::<W, 1>),
-            (size, _) => unreachable!("no transpose of {size}-byte items"),
+            (size, _) => unreachable!("no transpose of {size}-byte units"),
         }
     }
 }
@@ -89,9 +89,9 @@ unsafe fn by_size<V: Vector, W: Vector>(
 /// What lies around a brick, inside the matrix.
 #[derive(Clone, Copy)]
 struct Room {
-    /// Each column has two more items before the brick's, and two after.
+    /// Each column has two more units before the brick's, and two after.
     loads: bool,
-    /// Each row has three more items after the brick's, which a later brick writes.
+    /// Each row has three more units after the brick's, which a later brick writes.
     stores: bool,
 }
 
@@ -135,7 +135,7 @@ unsafe fn for_bricks<V: Vector, const SIZE: usize>(
     }
 }
 
-/// Transposes `N` by `N` items in each lane of the vectors `load(0..N)`.
+/// Transposes `N` by `N` units in each lane of the vectors `load(0..N)`.
 ///
 /// Each round merges pairs of transposed groups into groups twice as large. Sixteen vectors and
 /// their temporaries do not fit the registers, so the first eight are done before the rest load.
@@ -176,7 +176,7 @@ pub(super) unsafe fn transposed<V: Vector, const N: usize>(load: impl Fn(usize) 
     vectors
 }
 
-/// `N * LANES` columns by `N` rows, where `N` items fill a lane.
+/// `N * LANES` columns by `N` rows, where `N` units fill a lane.
 #[inline(always)]
 unsafe fn wide<V: Vector, const N: usize>(
     dst: *mut u8,
@@ -185,7 +185,7 @@ unsafe fn wide<V: Vector, const N: usize>(
     rows: &[isize],
     _: Room,
 ) {
-    // SAFETY: `N` items of each column are one lane, and `N * LANES` of each row one vector.
+    // SAFETY: `N` units of each column are one lane, and `N * LANES` of each row one vector.
     unsafe {
         let vectors = transposed::<V, N>(
             #[inline(always)]
@@ -206,7 +206,7 @@ unsafe fn tall<V: Vector, const N: usize>(
     rows: &[isize],
     _: Room,
 ) {
-    // SAFETY: `N * LANES` items of each column are one vector, and `N` of each row one lane.
+    // SAFETY: `N * LANES` units of each column are one vector, and `N` of each row one lane.
     unsafe {
         let vectors = transposed::<V, N>(
             #[inline(always)]
@@ -218,8 +218,8 @@ unsafe fn tall<V: Vector, const N: usize>(
     }
 }
 
-/// 4 columns by 8 rows of items whose size is not a power of two. Where there is room,
-/// each is moved as a whole word, whose end the next item overwrites.
+/// 4 columns by 8 rows of units whose size is not a power of two. Where there is room,
+/// each is moved as a whole word, whose end the next unit overwrites.
 #[inline(always)]
 unsafe fn words<const SIZE: usize>(
     dst: *mut u8,
@@ -233,7 +233,7 @@ unsafe fn words<const SIZE: usize>(
         for (j, column) in columns.iter().enumerate() {
             let (dst, src) =
                 (dst.wrapping_offset(row).wrapping_add(j * SIZE), column.wrapping_add(i * SIZE));
-            // SAFETY: the item is valid on both sides, and with room so is another after it.
+            // SAFETY: the unit is valid on both sides, and with room so is another after it.
             unsafe {
                 if room.loads && room.stores {
                     dst.copy_from(src, SIZE.next_power_of_two())
@@ -245,7 +245,7 @@ unsafe fn words<const SIZE: usize>(
     }
 }
 
-/// 8 by 8 three-byte items, which are widened to four bytes on the way. A lane takes four rows.
+/// 8 by 8 three-byte units, which are widened to four bytes on the way. A lane takes four rows.
 /// Where there is room, a run of 24 bytes is loaded or stored as one vector of 32.
 #[inline(always)]
 unsafe fn triples<V: Vector>(
@@ -273,16 +273,16 @@ unsafe fn triples<V: Vector>(
             let columns = halves.as_flattened_mut().iter_mut().zip(columns);
             if V::LANES == 2 && room.loads {
                 let widen = V::load(WIDEN[1..].as_ptr().cast());
-                for (items, &column) in columns {
-                    *items = V::load(src.wrapping_offset(column - 4)).shuffle(widen);
+                for (units, &column) in columns {
+                    *units = V::load(src.wrapping_offset(column - 4)).shuffle(widen);
                     // The hardware does not see a pattern in so many columns.
                     prefetch::<2>(src.wrapping_offset(column).wrapping_add(3 * LINE));
                 }
             } else {
                 let widen = V::load(WIDEN[first..].as_ptr().cast());
-                for (items, &column) in columns {
+                for (units, &column) in columns {
                     let at = |lane| src.wrapping_offset(column).wrapping_add(8 * (first + lane));
-                    *items = V::load_lanes(at).shuffle(widen);
+                    *units = V::load_lanes(at).shuffle(widen);
                 }
             }
             let (left, right) =

@@ -89,7 +89,7 @@ pub(super) trait Vector: Copy {
     /// Stores past the cache. `at` is aligned to `BYTES`, and [`fence`] follows before anything
     /// else touches those bytes.
     #[inline(always)]
-    unsafe fn stream(self, at: *mut u8) {
+    unsafe fn store_non_temporal(self, at: *mut u8) {
         // SAFETY: the caller promises more than this needs.
         unsafe { self.store(at) }
     }
@@ -100,7 +100,7 @@ pub(super) trait Vector: Copy {
         [self, other]
     }
 
-    /// Interleaves items of `size` bytes: those of the low halves, and those of the high halves.
+    /// Interleaves units of `size` bytes: those of the low halves, and those of the high halves.
     unsafe fn zip(self, other: Self, size: usize) -> [Self; 2];
 
     /// Byte `i` becomes byte `mask[i]` of its lane, or zero for `Shuffle::NOTHING`.
@@ -146,7 +146,7 @@ pub(super) trait Vector: Copy {
     }
 }
 
-/// Orders this thread's streaming stores before its later ones.
+/// Orders this thread's non-temporal stores before its later ones.
 #[inline]
 pub(super) fn fence() {
     #[cfg(target_arch = "x86_64")]
@@ -181,7 +181,7 @@ pub(super) fn stepped(at: *const u8, by: isize) -> *const u8 {
     at
 }
 
-/// Starts fetching a cache line into the first or the second `LEVEL` of cache. Any address is allowed.
+/// Starts prefetching a cache line into the first or the second `LEVEL` of cache. Any address is allowed.
 #[inline(always)]
 pub(super) fn prefetch<const LEVEL: u8>(at: *const u8) {
     #[cfg(target_arch = "x86_64")]
@@ -203,7 +203,7 @@ pub(super) fn prefetch<const LEVEL: u8>(at: *const u8) {
 pub(super) struct Portable(pub [u8; LANE]);
 
 impl Vector for Portable {
-    const CAPS: Caps = Caps { lanes: 1, shuffles: false, streams: false, braids: false };
+    const CAPS: Caps = Caps { lanes: 1, shuffles: false, non_temporal: false, braids: false };
     type Lane = Self;
 
     #[inline(always)]

@@ -22,7 +22,7 @@ pub(super) struct Sse<const SSSE3: bool>(__m128i);
 pub(super) type Sse2 = Sse<false>;
 
 impl<const SSSE3: bool> Vector for Sse<SSSE3> {
-    const CAPS: Caps = Caps { lanes: 1, shuffles: SSSE3, streams: true, braids: false };
+    const CAPS: Caps = Caps { lanes: 1, shuffles: SSSE3, non_temporal: true, braids: false };
     type Lane = Self;
 
     #[inline(always)]
@@ -37,7 +37,7 @@ impl<const SSSE3: bool> Vector for Sse<SSSE3> {
     }
 
     #[inline(always)]
-    unsafe fn stream(self, at: *mut u8) {
+    unsafe fn store_non_temporal(self, at: *mut u8) {
         // SAFETY: the caller's promise.
         unsafe { _mm_stream_si128(at.cast(), self.0) }
     }
@@ -102,7 +102,7 @@ impl<const AVX512: bool> Avx<AVX512> {
 }
 
 impl<const AVX512: bool> Vector for Avx<AVX512> {
-    const CAPS: Caps = Caps { lanes: 2, shuffles: true, streams: true, braids: AVX512 };
+    const CAPS: Caps = Caps { lanes: 2, shuffles: true, non_temporal: true, braids: AVX512 };
     const HAS_HALVES: bool = true;
     type Lane = Sse<true>;
 
@@ -181,7 +181,7 @@ impl<const AVX512: bool> Vector for Avx<AVX512> {
     }
 
     #[inline(always)]
-    unsafe fn stream(self, at: *mut u8) {
+    unsafe fn store_non_temporal(self, at: *mut u8) {
         // SAFETY: the caller's promise.
         unsafe { _mm256_stream_si256(at.cast(), self.0) }
     }

@@ -3,7 +3,11 @@
 //! It is a locked file of the library's own. A lock on the folder itself could be anyone's, such as
 //! that of `flock DIR python train.py`.
 
-use std::{fs::File, io, path::Path, path::PathBuf};
+use std::{
+    fs::File,
+    io,
+    path::{Path, PathBuf},
+};
 
 use super::{draft, family::files};
 

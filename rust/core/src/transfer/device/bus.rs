@@ -69,7 +69,7 @@ fn with_buffers(device: &Elements, then: impl FnOnce(&[Memory; 2]) -> Result<()>
     // Where nothing can be pinned, the driver stages these in turn.
     let new = || cuda::pinned(device, STAGE).or_else(|_| Region::zeroed(STAGE)).map(Memory::owned);
     let kept = spare().pop();
-    let buffers = kept.map_or_else(|| Ok([new()?, new()?]), Result::Ok)?;
+    let buffers = kept.map_or_else(|| Result::<_>::Ok([new()?, new()?]), Ok)?;
     then(&buffers)?;
     let mut spare = spare();
     if spare.len() < KEPT {
@@ -118,7 +118,7 @@ struct Piece {
 impl Piece {
     fn copy_on_cpu(&self) -> Result<()> {
         let (staged, host) = (self.staged.operand(), self.host.operand());
-        engine::copy_fields(&if self.is_upload { [staged, host] } else { [host, staged] })
+        if self.is_upload { engine::copy(staged, host) } else { engine::copy(host, staged) }
     }
 
     fn cross_during(

@@ -8,7 +8,6 @@ mod slots;
 mod temporary;
 
 pub(crate) use slots::{uploaded, write_slots};
-use smallvec::SmallVec;
 use temporary::Processor;
 
 use super::Elements;
@@ -17,17 +16,16 @@ use crate::{
     engine,
     error::Result,
     layout::Dims,
-    plan::{self, gpu},
+    plan::{self, Operation, gpu},
     raw::{blocking, cuda::Queue},
 };
 
 /// The bytes that cross the bus to or from one temporary. A larger copy goes in pieces.
 const PIECE: usize = 64 << 20;
 
-/// Writes `dst` from a source, or a source, a scale and a bias. Some of them are on a device, and
-/// the caller holds the leases.
-pub(super) fn copy(dst: &Elements, sources: &[&Elements]) -> Result<()> {
-    in_queue(sources.iter().copied().chain([dst]), |queue| dst.transfer(sources, queue))
+/// Some of the operands are on a device, and the caller holds the leases.
+pub(super) fn run(operation: Operation<&Elements>) -> Result<()> {
+    in_queue(operation.operands().copied(), |queue| transfer(operation, queue))
 }
 
 /// A copy with no gaps, on the same device, of elements that the caller has leased.
@@ -55,50 +53,93 @@ fn in_queue<'a, T: Send>(
     })
 }
 
-impl Elements {
-    fn transfer(&self, sources: &[&Self], queue: &mut Queue) -> Result<()> {
-        if self.layout.is_empty() {
-            return Ok(());
-        }
-        let spread = |src: &&Self| {
-            let src = if self.may_change(src) { src.packed(queue)? } else { (*src).clone() };
-            Ok(Self { layout: src.layout.assigned_to(self.shape())?, ..src })
-        };
-        let sources = sources.iter().map(spread).collect::<Result<SmallVec<[_; 1]>>>()?;
-        let src = &sources[0];
-        // A hole in a record may be another side's field.
-        if let Some(record) = self.dtype.as_opaque().filter(|record| record.holes) {
-            return record.fields.iter().try_for_each(|field| {
-                let part = |of: &Self| -> Result<Self> {
-                    let layout =
-                        of.layout.part(field.offset, &field.shape, field.dtype.itemsize())?;
-                    Ok(Self { layout, dtype: field.dtype.clone(), ..of.clone() })
-                };
-                part(self)?.transfer(&[&part(src)?], queue)
-            });
-        }
-        let is_plain = sources.len() == 1 && self.dtype == src.dtype;
-        if is_plain && bus::try_copy(self, src, queue)? {
-            return Ok(());
-        }
-        let casts = |side: &Self| {
-            gpu::can_cast(&side.dtype) && (side.processor().is_none() || side.is_aligned())
-        };
-        let processor = self.processor().or(src.processor());
-        let processor = processor.filter(|_| is_plain || (casts(self) && casts(src)));
-        let Some(shape) = self.piece_shape(src, processor) else {
-            return self.transfer_at(processor, &sources, queue);
-        };
-        let mut parts = Vec::new();
-        for src in &sources {
-            parts.push(src.layout.tiles(&shape)?.map(|part| src.with(part)));
-        }
-        self.layout.tiles(&shape)?.try_for_each(|part| {
-            let sources = Vec::from_iter(parts.iter_mut().flat_map(Iterator::next));
-            self.with(part).transfer_at(processor, &sources, queue)
-        })
+fn transfer(operation: Operation<&Elements>, queue: &mut Queue) -> Result<()> {
+    let dst = operation.dst;
+    if dst.layout.is_empty() {
+        return Ok(());
     }
+    let mut spread = |input: &Elements| -> Result<Elements> {
+        let input = if dst.may_change(input) { input.packed(queue)? } else { input.clone() };
+        Ok(Elements { layout: input.layout.assigned_to(dst.shape())?, ..input })
+    };
+    let src = &spread(operation.src)?;
+    let factors =
+        operation.factors.map(|[scale, bias]| Result::<_>::Ok([spread(scale)?, spread(bias)?]));
+    let factors = factors.transpose()?;
+    let operation = Operation { dst, src, factors: factors.as_ref().map(<[_; 2]>::each_ref) };
+    // A hole in a record may be another side's field.
+    if let Some(record) = dst.dtype.as_opaque().filter(|record| record.holes) {
+        return record.fields.iter().try_for_each(|field| {
+            let part = |of: &Elements| -> Result<Elements> {
+                let layout = of.layout.part(field.offset, &field.shape, field.dtype.itemsize())?;
+                Ok(Elements { layout, dtype: field.dtype.clone(), ..of.clone() })
+            };
+            transfer(Operation::copy(&part(dst)?, &part(src)?), queue)
+        });
+    }
+    let is_plain = factors.is_none() && dst.dtype == src.dtype;
+    if is_plain && bus::try_copy(dst, src, queue)? {
+        return Ok(());
+    }
+    let casts = |side: &Elements| {
+        gpu::can_cast(&side.dtype) && (side.processor().is_none() || side.is_aligned())
+    };
+    let processor = dst.processor().or(src.processor());
+    let processor = processor.filter(|_| is_plain || (casts(dst) && casts(src)));
+    let Some(shape) = dst.piece_shape(src, processor) else {
+        return transfer_at(processor, operation, queue);
+    };
+    let mut parts = Vec::new();
+    for operand in operation.operands() {
+        parts.push(operand.layout.tiles(&shape)?);
+    }
+    (0..parts[0].len()).try_for_each(|_| {
+        let mut next = parts.iter_mut().flat_map(Iterator::next);
+        let piece =
+            operation.map(|whole| whole.with(next.next().expect("all have as many pieces")));
+        transfer_at(processor, piece.map(|it| it), queue)
+    })
+}
 
+/// Brings inputs of the destination's shape to `processor`, runs the operation there, and brings the
+/// result to the destination.
+fn transfer_at(
+    processor: Processor,
+    operation: Operation<&Elements>,
+    queue: &mut Queue,
+) -> Result<()> {
+    let Operation { dst, src, factors } = operation;
+    if processor != dst.processor() {
+        let staged = &dst.like(processor)?;
+        transfer_at(processor, Operation { dst: staged, ..operation }, queue)?;
+        return transfer(Operation::copy(dst, staged), queue);
+    }
+    let src = &src.as_input_at(processor, queue)?;
+    if processor.is_none() {
+        let Some([scale, bias]) = factors else {
+            return engine::copy(dst.operand(), src.operand());
+        };
+        let [scale, bias] = [scale.as_input_at(None, queue)?, bias.as_input_at(None, queue)?];
+        return engine::run(
+            &Operation { dst, src, factors: Some([&scale, &bias]) }.map(|it| it.operand()),
+        );
+    }
+    let pair = |both| {
+        let dtype = gpu::factor_type(&src.dtype, &dst.dtype);
+        Elements::paired(both, dtype, queue)?.as_input_at(processor, queue)
+    };
+    let pairs = factors.map(pair).transpose()?;
+    let ends = [dst, src];
+    let launch =
+        gpu::plan(ends.map(planned), pairs.as_ref().map(planned), ends.map(Elements::address));
+    queue.launch(&launch, &Vec::from_iter(ends.into_iter().chain(&pairs).map(Elements::end)))
+}
+
+fn planned(side: &Elements) -> plan::Operand<'_> {
+    plan::Operand { layout: &side.layout, dtype: &side.dtype }
+}
+
+impl Elements {
     /// The shape of a piece, if a side that has to cross to or from `processor` needs several.
     fn piece_shape(&self, src: &Self, processor: Processor) -> Option<Dims<usize>> {
         let crossing = [self, src].into_iter().filter(|side| side.processor() != processor);
@@ -106,32 +147,6 @@ impl Elements {
         // Pieces of two sorts of block would not end together.
         let is_cut = self.layout.block_size() == src.layout.block_size();
         Some(large.piece(PIECE)).filter(|shape| is_cut && **shape != *self.shape())
-    }
-
-    /// Brings sources of the same shape to `processor`, runs the copy there, and brings it here.
-    fn transfer_at(&self, processor: Processor, sources: &[Self], queue: &mut Queue) -> Result<()> {
-        if processor != self.processor() {
-            let staged = self.like(processor)?;
-            staged.transfer_at(processor, sources, queue)?;
-            return self.transfer(&[&staged], queue);
-        }
-        let mut all = SmallVec::<[_; 3]>::new();
-        all.extend([self.clone(), sources[0].as_input_at(processor, queue)?]);
-        if processor.is_none() {
-            for factor in &sources[1..] {
-                all.push(factor.as_input_at(None, queue)?);
-            }
-            return engine::copy_fields(&Vec::from_iter(all.iter().map(Self::operand)));
-        }
-        if let [src, scale, bias] = sources {
-            let dtype = gpu::factor_type(&src.dtype, &self.dtype);
-            all.push(Self::paired([scale, bias], dtype, queue)?.as_input_at(processor, queue)?);
-        }
-        let operands =
-            all.iter().map(|side| plan::Operand { layout: &side.layout, dtype: &side.dtype });
-        let operands = SmallVec::<[_; 3]>::from_iter(operands);
-        let launch = gpu::plan(&operands, [0, 1].map(|i| all[i].address()));
-        queue.launch(&launch, &SmallVec::<[_; 3]>::from_iter(all.iter().map(Self::end)))
     }
 
     /// Each scale beside its bias, as one item, at the scale's processor.
@@ -144,8 +159,8 @@ impl Elements {
         let pairs = Self::temporary(pair.layout(&shape, None, 0)?, pair, factors[0].processor())?;
         for (i, factor) in factors.into_iter().enumerate() {
             let layout = pairs.layout.part(i * size, &[], size)?;
-            Self { layout, dtype: dtype.clone(), ..pairs.clone() }
-                .transfer(&[&factor.distinct()?], queue)?;
+            let half = Self { layout, dtype: dtype.clone(), ..pairs.clone() };
+            transfer(Operation::copy(&half, &factor.distinct()?), queue)?;
         }
         Ok(Self { layout: pairs.layout.broadcast_to(factors[0].shape())?, ..pairs })
     }
@@ -174,7 +189,7 @@ impl Elements {
     fn packed(&self, queue: &mut Queue) -> Result<Self> {
         let copy = self.like(self.processor())?;
         if !copy.layout.is_empty() {
-            copy.transfer_at(self.processor(), std::slice::from_ref(self), queue)?;
+            transfer_at(self.processor(), Operation::copy(&copy, self), queue)?;
         }
         Ok(copy)
     }

@@ -1,6 +1,6 @@
 //! A batch that a device puts together itself: one launch for each source, in one queue.
 
-use super::in_queue;
+use super::{in_queue, transfer};
 use crate::{
     dtype::DType,
     engine::Operand,
@@ -8,7 +8,7 @@ use crate::{
     layout::Layout,
     lease::{self, Mode, Pace},
     memory::Memory,
-    plan::gpu,
+    plan::{Operation, gpu},
     raw::blocking,
     transfer::{Elements, Output, needs_pins},
 };
@@ -19,7 +19,7 @@ type Slot<'a> = &'a (dyn Fn(&Layout, usize) -> Result<Layout> + Sync);
 impl Output<'_> {
     /// Whether [`write_slots`] can take these sources.
     pub fn is_on_device_for<'a>(self, sources: impl IntoIterator<Item = &'a Elements>) -> bool {
-        let suits = |src: &Elements| !needs_pins(src, &[]) && !self.dst.may_change(src);
+        let suits = |src: &Elements| !needs_pins(src) && !self.dst.may_change(src);
         self.dst.processor().is_some()
             && self.factors.into_iter().flatten().all(suits)
             && sources.into_iter().all(suits)
@@ -48,18 +48,18 @@ pub(crate) fn write_slots(
                 let mut item = vec![0; dtype.itemsize()];
                 span.read(0, &mut item);
                 let item = Elements::new(Memory::from_vec(item), dtype.clone(), layout.clone());
-                dst.transfer(&[&item], queue)?;
+                transfer(Operation::copy(dst, &item), queue)?;
             }
             sources.iter().enumerate().try_for_each(|(number, src)| {
                 let part = |of: &Elements| -> Result<Elements> {
                     Ok(of.with(slot(&*of.layout.as_source_for(&dst.layout)?, number)?))
                 };
-                match output.factors {
-                    Some([scale, bias]) => {
-                        part(dst)?.transfer(&[src, &part(scale)?, &part(bias)?], queue)
-                    }
-                    None => part(dst)?.transfer(&[src], queue),
-                }
+                let factors = output
+                    .factors
+                    .map(|[scale, bias]| Result::<_>::Ok([part(scale)?, part(bias)?]));
+                let factors = factors.transpose()?;
+                let factors = factors.as_ref().map(<[_; 2]>::each_ref);
+                transfer(Operation { dst: &part(dst)?, src, factors }, queue)
             })
         })
     };
@@ -70,6 +70,6 @@ pub(crate) fn write_slots(
 pub(crate) fn uploaded(src: &Elements, output: Output) -> Result<Elements> {
     blocking::detached(|| {
         let there = src.like(output.dst.processor())?;
-        super::copy(&there, &[src]).map(|()| there)
+        super::run(Operation::copy(&there, src)).map(|()| there)
     })
 }

@@ -1,0 +1,364 @@
+//! Lays sources end to end along an axis, and pads those that are short on the others.
+//!
+//! A source's *slot* is its range of the joined axis, and all of the other axes. A *piece* is the
+//! part of a source that falls in one chunk.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use crate::{
+    dtype::DType,
+    engine::{
+        Operand, Remember, Target,
+        driver::{Needs, Path, Producer, Threads, drive},
+    },
+    error::Result,
+    layout::Layout,
+    plan::{
+        self, Axis, Caching, Chunk, Effort, Kernel, LANE, Seams, Side,
+        tuning::{DIRECT_CHUNK, INTERLEAVED, JOINED_RUN, NEAR_CHUNK, OWN_COPY},
+    },
+    raw::{
+        Span,
+        kernel::{Background, Measured, Runner},
+    },
+};
+
+/// The sources of a join. Those that lie alike have the very same layout.
+pub(crate) trait Members: Sync {
+    fn get(&self, number: usize) -> Operand<'_>;
+}
+
+pub(crate) struct Join<'a, M> {
+    pub members: &'a M,
+    pub axis: usize,
+    /// Where each source starts on that axis, and then where the last ends.
+    pub edges: &'a [usize],
+    /// The sources' type, if they have only one, as they must if it is a block type.
+    pub dtype: Option<&'a DType>,
+    /// One item of the output's type, if any source does not fill its slot.
+    pub padding: Option<Operand<'a>>,
+}
+
+/// What to write of each slot.
+#[derive(Clone, Copy)]
+struct Duty<'a> {
+    pieces: bool,
+    padding: Option<Operand<'a>>,
+    caching: Caching,
+}
+
+/// A plain piece and its padding, planned once for all the neighbours that lie alike.
+#[derive(Default)]
+struct Passes {
+    /// Each with whether it reads the padding.
+    list: SmallVec<[(Measured, bool); 2]>,
+    /// The piece's first byte in its source, if it starts with the source on the joined axis.
+    origin: isize,
+}
+
+/// A piece that needs no plan: `bytes` from `origin` in its source, and then padding up to `slot`.
+#[derive(Clone, Copy)]
+struct Run {
+    origin: isize,
+    bytes: usize,
+    slot: usize,
+}
+
+/// The padding many times over, made when it is first needed.
+#[derive(Default)]
+struct Filler(Vec<u8>);
+
+impl Filler {
+    #[inline]
+    fn of(&mut self, item: Operand) -> &[u8] {
+        if self.0.is_empty() {
+            let mut one = vec![0; item.dtype.itemsize()];
+            item.span.read(0, &mut one);
+            self.0 = one.repeat(OWN_COPY.div_ceil(one.len()));
+        }
+        &self.0
+    }
+}
+
+impl<M: Members> Producer for Join<'_, M> {
+    fn can_write(&self, _: &Target) -> bool {
+        true
+    }
+
+    fn needs<'a>(&'a self, target: &Target<'a>) -> Needs<'a> {
+        let (layout, axis, count) = (target.dst.layout, self.axis, self.edges.len() - 1);
+        // The longest of the first few stands for how they all lie.
+        let first = (0..count.min(8)).map(|i| self.members.get(i));
+        let sample = first.max_by_key(|src| src.layout.size()).expect("there is a source");
+        let mut source = Side { shape: layout.shape().into(), ..Side::of(sample.layout) };
+        source.shape[axis] = source.shape[axis].div_ceil(count);
+        let block = layout.block_size().max(sample.layout.block_size());
+        let widest = layout.itemsize().max(source.itemsize);
+
+        // Unless the joined axis is the outermost, the sources take turns in the output.
+        let step = layout.strides()[axis].unsigned_abs();
+        let is_inner = layout.axes().any(|(len, stride)| len > 1 && stride.unsigned_abs() > step);
+        let [shares_lines, shares_lanes] = INTERLEAVED
+            .map(|most| is_inner && count > 1 && step.saturating_mul(source.shape[axis]) < most);
+        let is_plain = self.dtype.is_some_and(|dtype| target.takes_plainly(dtype));
+        let casts_small_pieces = !is_plain && (shares_lines || layout.nbytes() / count < OWN_COPY);
+        let scratch = match self.dtype {
+            _ if block > 1 || widest > OWN_COPY => None,
+            Some(dtype) if shares_lanes || casts_small_pieces => Some(dtype),
+            None if shares_lanes && target.factors.is_none() => Some(target.dst.dtype),
+            _ => None,
+        };
+        let (room, path) = match scratch {
+            Some(dtype) => {
+                // Each source gets planes of its own, which a transpose or a shuffle then interleaves.
+                let mut order = source.order.clone();
+                order.sort_by_key(|&i| shares_lanes && i == axis);
+                (NEAR_CHUNK, Path::Scratch(dtype, order))
+            }
+            None if shares_lines => (NEAR_CHUNK, Path::Revisiting),
+            None => (DIRECT_CHUNK, Path::Direct),
+        };
+        let read = layout.size() / block * source.itemsize;
+        Needs { sample, source, block, widest, room, read, pieces: count, path }
+    }
+
+    #[inline]
+    fn write(
+        &self,
+        chunk: &Chunk,
+        target: Target,
+        runner: &mut Runner,
+        caching: Caching,
+    ) -> Result<()> {
+        self.place(target, chunk, Duty { pieces: true, padding: self.padding, caching }, runner)
+    }
+
+    fn write_through(
+        &self,
+        chunk: &Chunk,
+        (scratch, target): (Operand, Target),
+        runner: &mut Runner,
+        caching: Caching,
+    ) -> Result<()> {
+        let duty = Duty { pieces: true, padding: self.padding, caching: Caching::OnDemand };
+        if self.padding.is_none() || target.takes_plainly(scratch.dtype) {
+            self.place(scratch.into(), chunk, duty, runner)?;
+            return target.write(scratch, Remember::Piece(caching));
+        }
+        // The padding is neither cast nor scaled, so it goes in last, over what the scratch left there.
+        self.place(scratch.into(), chunk, Duty { padding: None, ..duty }, runner)?;
+        target.write(scratch, Remember::Piece(Caching::OnDemand))?;
+        self.place(target, chunk, Duty { pieces: false, ..duty }, runner)
+    }
+}
+
+impl<M: Members> Join<'_, M> {
+    #[inline]
+    pub fn run(&self, target: Target) -> Result<()> {
+        drive(self, target, Threads::Any)
+    }
+
+    /// Writes `chunk` of the output to `target`, which has the chunk's shape.
+    #[inline]
+    fn place(&self, target: Target, chunk: &Chunk, duty: Duty, runner: &mut Runner) -> Result<()> {
+        let (axis, edges) = (self.axis, self.edges);
+        let (low, high) = (chunk.starts[axis], chunk.starts[axis] + chunk.lens[axis]);
+        let ((out, corner), stride) = (target.dst.cursor(), target.dst.layout.strides()[axis]);
+        let padding = duty.padding.map_or((Span::of(&[]), 0), |item| item.cursor());
+        let (mut known, mut passes) = ((std::ptr::null::<Layout>(), 0), Passes::default());
+        let (mut run, mut is_planned) = (None, false);
+        let mut filler = Filler::default();
+        let non_temporal = duty.caching == Caching::NonTemporal && runner.caps().non_temporal;
+        let first = edges.partition_point(|&edge| edge <= low) - 1;
+        for (number, ends) in
+            edges.windows(2).enumerate().skip(first).take_while(|(_, ends)| ends[0] < high)
+        {
+            let (start, end) = (ends[0].max(low), ends[1].min(high));
+            if start == end {
+                continue;
+            }
+            let (src, skipped) = (self.members.get(number), start - ends[0]);
+            if known != (src.layout, end - start) {
+                known = (src.layout, end - start);
+                run = self.as_run(target, chunk, src, end - start, duty);
+                is_planned = run.is_none()
+                    && self.plan(target, chunk, src, end - start, duty, runner, &mut passes);
+            }
+            let dst = (out, corner + (start - low) as isize * stride);
+            let further = skipped as isize * src.layout.strides()[axis];
+            if let Some(Run { origin, bytes, slot }) = run {
+                let non_temporal = non_temporal && slot >= JOINED_RUN;
+                runner.copy_run([dst, (src.span, origin + further)], bytes, non_temporal);
+                if let Some(item) = duty.padding.filter(|_| bytes < slot) {
+                    let row = Span::of(filler.of(item));
+                    for at in (bytes..slot).step_by(row.len()) {
+                        let ends = [(out, dst.1 + at as isize), (row, 0)];
+                        runner.copy_run(ends, row.len().min(slot - at), non_temporal);
+                    }
+                }
+            } else if is_planned {
+                for (pass, pads) in &passes.list {
+                    let src = if *pads { padding } else { (src.span, passes.origin + further) };
+                    runner.run(pass, [dst, src], None, &mut Background::default());
+                }
+            } else {
+                self.copy(target, chunk, src, skipped, start - low..end - low, duty)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A plain piece of `len` on the joined axis, if it is one run at the start of a slot that is one.
+    #[inline]
+    fn as_run(
+        &self,
+        target: Target,
+        chunk: &Chunk,
+        src: Operand,
+        len: usize,
+        duty: Duty,
+    ) -> Option<Run> {
+        let (to, from) = (target.dst.layout, src.layout);
+        if !duty.pieces || !target.takes_plainly(src.dtype) || to.block_size() > 1 {
+            return None;
+        }
+        let mut run =
+            Run { origin: from.offset() as isize, bytes: to.itemsize(), slot: to.itemsize() };
+        for (i, (whole, stride)) in from.axes().enumerate().rev() {
+            let (start, room) =
+                if i == self.axis { (0, len) } else { (chunk.starts[i].min(whole), chunk.lens[i]) };
+            let has = room.min(whole - start);
+            if (room > 1 && to.strides()[i] != run.slot as isize)
+                || (has > 1 && (run.bytes != run.slot || stride != run.slot as isize))
+            {
+                return None;
+            }
+            let origin = run.origin + if has > 0 { start as isize * stride } else { 0 };
+            run = Run { origin, bytes: run.bytes * has, slot: run.slot * room };
+        }
+        Some(run)
+    }
+
+    /// The part of `src` in `chunk`, from the source's start on the joined axis.
+    #[inline]
+    fn piece(&self, chunk: &Chunk, src: &Layout, len: usize) -> Chunk {
+        let mut piece = Chunk::whole(&chunk.lens);
+        for (i, &whole) in src.shape().iter().enumerate() {
+            piece.starts[i] = chunk.starts[i].min(whole);
+            piece.lens[i] = chunk.lens[i].min(whole - piece.starts[i]);
+        }
+        (piece.starts[self.axis], piece.lens[self.axis]) = (0, len);
+        piece
+    }
+
+    /// The boxes that a piece of `lens` leaves of its slot, counted from the slot's corner.
+    #[inline]
+    fn gaps(&self, chunk: &Chunk, lens: &[usize]) -> impl Iterator<Item = Chunk> {
+        let short = (0..lens.len()).filter(|&i| i != self.axis && lens[i] < chunk.lens[i]);
+        short.filter(|&i| !lens[..i].contains(&0)).map(|i| {
+            let mut gap = Chunk::whole(&chunk.lens);
+            gap.lens[..i].copy_from_slice(&lens[..i]);
+            (gap.starts[i], gap.lens[i]) = (lens[i], chunk.lens[i] - lens[i]);
+            gap.lens[self.axis] = lens[self.axis];
+            gap
+        })
+    }
+
+    /// Plans a piece that needs neither conversion nor tiles. Returns whether it is such a one.
+    #[allow(clippy::too_many_arguments, reason = "moving the passes out would double its cost")]
+    fn plan(
+        &self,
+        target: Target,
+        chunk: &Chunk,
+        src: Operand,
+        len: usize,
+        duty: Duty,
+        runner: &Runner,
+        passes: &mut Passes,
+    ) -> bool {
+        let (to, from) = (target.dst.layout, src.layout);
+        let piece = self.piece(chunk, from, len);
+        let bytes = piece.lens.iter().product::<usize>().saturating_mul(to.itemsize());
+        let is_rows = || shared_run(&piece.lens, [to, from]) >= LANE;
+        let is_easy = target.takes_plainly(src.dtype) && (bytes <= OWN_COPY || is_rows());
+        if to.block_size() > 1 || target.dst.dtype.has_holes() || (duty.pieces && !is_easy) {
+            return false;
+        }
+        let offset = |starts: &[usize], layout: &Layout| -> isize {
+            starts.iter().zip(layout.strides()).map(|(&at, stride)| at as isize * stride).sum()
+        };
+        passes.list.clear();
+        let mut push = |lens: &[usize], origin: isize, pads: bool| {
+            let strides = |i: usize| [to.strides()[i], if pads { 0 } else { from.strides()[i] }];
+            let axes = (0..lens.len()).rev().map(|i| Axis { len: lens[i], strides: strides(i) });
+            let item = Axis { len: to.itemsize(), strides: [1, 1] };
+            for mut pass in plan::permute(
+                [item].into_iter().chain(axes),
+                [origin, 0],
+                runner.caps(),
+                Effort::Hasty,
+            ) {
+                if let Kernel::Move(size @ JOINED_RUN..) = pass.kernel
+                    && duty.caching == Caching::NonTemporal
+                    && runner.caps().non_temporal
+                {
+                    pass.kernel = Kernel::NonTemporal(size, Seams::default());
+                }
+                passes.list.push((Measured::new(pass), pads));
+            }
+        };
+        let has_piece = duty.pieces && bytes > 0;
+        if has_piece {
+            push(&piece.lens, 0, false);
+        }
+        if duty.padding.is_some() {
+            self.gaps(chunk, &piece.lens)
+                .for_each(|gap| push(&gap.lens, offset(&gap.starts, to), true));
+        }
+        passes.origin =
+            if has_piece { from.offset() as isize + offset(&piece.starts, from) } else { 0 };
+        true
+    }
+
+    /// Writes `slot` of the chunk by whole copies, from `skipped` into the source.
+    #[inline(never)]
+    fn copy(
+        &self,
+        target: Target,
+        chunk: &Chunk,
+        src: Operand,
+        skipped: usize,
+        slot: Range<usize>,
+        duty: Duty,
+    ) -> Result<()> {
+        let remember = Remember::Piece(duty.caching);
+        let mut piece = self.piece(chunk, src.layout, slot.len());
+        piece.starts[self.axis] = skipped;
+        let in_slot = |mut part: Chunk| {
+            part.starts[self.axis] = slot.start;
+            part
+        };
+        if duty.pieces {
+            let layout = &src.layout.cut(&piece.starts, &piece.lens);
+            let place = in_slot(Chunk::whole(&piece.lens));
+            target.cut(&place, |target| target.write(Operand { layout, ..src }, remember))?;
+        }
+        let Some(item) = duty.padding else { return Ok(()) };
+        let mut gaps = self.gaps(chunk, &piece.lens).map(in_slot);
+        gaps.try_for_each(|gap| target.cut(&gap, |target| target.fill(item, remember)))
+    }
+}
+
+/// The bytes that a box of `lens` has in one piece, along its last axes, in both layouts.
+fn shared_run(lens: &[usize], layouts: [&Layout; 2]) -> usize {
+    let mut run = layouts[0].itemsize();
+    for (i, &len) in lens.iter().enumerate().rev().filter(|&(_, &len)| len > 1) {
+        if layouts.iter().any(|layout| layout.strides()[i] != run as isize) {
+            break;
+        }
+        run *= len;
+    }
+    run
+}

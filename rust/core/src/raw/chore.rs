@@ -1,0 +1,51 @@
+//! Tidying up in the background, on a thread that lives only while there is something to tidy.
+
+use std::{
+    ops::RangeInclusive,
+    sync::atomic::{AtomicU64, Ordering::SeqCst},
+    thread,
+    time::{Duration, Instant},
+};
+
+use super::{blocking, sys::fork};
+
+/// Work to repeat until it is done. It has no lock, so it can be requested under any.
+pub(crate) struct Chore {
+    pauses: RangeInclusive<Duration>,
+    /// Does a round, and returns whether another is needed.
+    round: fn() -> bool,
+    /// Zero, or which process's thread is running, with [`REQUESTED`] if no round has begun since.
+    state: AtomicU64,
+}
+
+const REQUESTED: u64 = 1;
+
+/// Sleeps for longer as a wait that began at `start` goes on.
+pub(crate) fn back_off(start: Instant, pauses: &RangeInclusive<Duration>) {
+    thread::sleep((start.elapsed() / 8).clamp(*pauses.start(), *pauses.end()));
+}
+
+impl Chore {
+    pub const fn new(pauses: RangeInclusive<Duration>, round: fn() -> bool) -> Self {
+        Self { pauses, round, state: AtomicU64::new(0) }
+    }
+
+    /// Makes sure that a round begins after this. If the system refuses a thread it returns false,
+    /// and the next request asks again.
+    pub fn request(&'static self) -> bool {
+        // A forked child has another number, so it does not count on its parent's thread.
+        let running = (u64::from(fork::generation()) + 1) << 1;
+        if self.state.swap(running | REQUESTED, SeqCst) & !REQUESTED == running {
+            return true;
+        }
+        let start = Instant::now();
+        let repeat = move || loop {
+            back_off(start, &self.pauses);
+            self.state.store(running, SeqCst);
+            if !(self.round)() && self.state.compare_exchange(running, 0, SeqCst, SeqCst).is_ok() {
+                return;
+            }
+        };
+        blocking::spawn(repeat).inspect_err(|_| self.state.store(0, SeqCst)).is_ok()
+    }
+}

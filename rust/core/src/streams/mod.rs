@@ -1,0 +1,40 @@
+//! Streams of messages between processes, whose arrays lie in an arena.
+
+mod builder;
+mod message;
+mod opened;
+mod outbox;
+mod outgoing;
+mod queue;
+mod returned;
+mod topic;
+mod wait;
+
+pub use builder::Builder;
+pub use message::{Meaning, Message};
+pub use outbox::leave_spares;
+pub use queue::Queue;
+pub use topic::{Subscription, Topic};
+
+use crate::{
+    error::{Result, bail},
+    memory::{self, Arena, Handle, Purpose},
+};
+
+/// Makes what this process has put in queues need it no longer. Call it as the process ends.
+///
+/// A view of shared memory outside a queue's arena goes by reference, and its sender holds the memory
+/// until it is taken. This leaves a copy in the arena, for a receiver that comes when nobody does. It also
+/// removes the files of shared memory that this process is the last to hold.
+pub fn before_exit() {
+    leave_spares();
+    memory::leave_cards();
+}
+
+fn attach(handle: &Handle, purpose: Purpose) -> Result<Arena> {
+    let arena = Arena::attach(handle)?;
+    if arena.0.words.settings.purpose != purpose {
+        bail!(Closed, "this handle is not that of a {purpose:?}");
+    }
+    Ok(arena)
+}

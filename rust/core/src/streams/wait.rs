@@ -1,0 +1,128 @@
+//! Waiting for another process.
+
+use std::{
+    hint::spin_loop,
+    sync::atomic::{
+        AtomicBool,
+        Ordering::{Relaxed, SeqCst},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use crate::{
+    error::{Result, bail},
+    memory::EventCount,
+    raw::blocking::{self, POLL_EVERY},
+};
+
+/// How long a waiter only spins, and how long it then spins between offers of its core. The second
+/// must outlast the waking of a sleeper, or two processes that answer each other would take turns to sleep.
+const SPIN: Duration = Duration::from_micros(25);
+const YIELD: Duration = Duration::from_micros(300);
+
+/// Looks between two readings of the clock, while it spins.
+const LOOKS: usize = 16;
+
+/// After a wait this long, the next begins with sleep.
+const LONG_WAIT: Duration = Duration::from_millis(1);
+
+/// An offer of the core that lasts longer than this was taken up.
+const REFUSED_YIELD: Duration = Duration::from_micros(4);
+
+/// One process's end of a stream.
+#[derive(Default)]
+pub(super) struct Waiter {
+    is_closed: AtomicBool,
+    /// Set if the last wait was so long that spinning through the next would be a waste.
+    is_patient: AtomicBool,
+    /// Set if others want this core, so that spinning may keep out the very process that is awaited.
+    is_contended: AtomicBool,
+}
+
+impl Waiter {
+    /// Makes waits in other threads fail, once they are woken.
+    pub fn close(&self) {
+        self.is_closed.store(true, SeqCst);
+    }
+
+    #[inline]
+    pub fn check_open(&self) -> Result<()> {
+        if self.is_closed.load(SeqCst) {
+            bail!(Closed, "it was closed while this thread waited on it");
+        }
+        Ok(())
+    }
+
+    /// Repeats `attempt` until it gives something, or `deadline` passes. `is_worthwhile` is a cheap
+    /// sign that it might, if there is one. A death notifies nobody, so no sleep is long.
+    #[inline]
+    pub fn until<T>(
+        &self,
+        event: EventCount,
+        deadline: Deadline,
+        is_worthwhile: Option<&(dyn Fn() -> bool + Sync)>,
+        mut attempt: impl FnMut() -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        if let done @ Some(_) = attempt()? {
+            return Ok(done);
+        }
+        let start = Instant::now();
+        let left =
+            || deadline.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()));
+        if left().is_zero() {
+            return Ok(None);
+        }
+        if let Some(is_worthwhile) = is_worthwhile.filter(|_| !self.is_patient.load(Relaxed)) {
+            blocking::detached(|| {
+                while !is_worthwhile()
+                    && let waited = start.elapsed()
+                    && waited < YIELD
+                {
+                    if waited < SPIN && !self.is_contended.load(Relaxed) {
+                        // Reading the clock takes longer than a look, and would delay the answer.
+                        (0..LOOKS).take_while(|_| !is_worthwhile()).for_each(|_| spin_loop());
+                    } else {
+                        thread::yield_now();
+                        self.is_contended.store(start.elapsed() - waited > REFUSED_YIELD, Relaxed);
+                    }
+                }
+            });
+            if let done @ Some(_) = attempt()? {
+                return Ok(done);
+            }
+        }
+        loop {
+            let seen = event.prepare_wait();
+            self.check_open()?;
+            let (began, done) = (Instant::now(), attempt()?);
+            if done.is_some() || left().is_zero() {
+                self.is_patient.store(start.elapsed() > LONG_WAIT, Relaxed);
+                return Ok(done);
+            }
+            // Looking for room in a very deep queue is slow, so it is done only a part of the time.
+            let rest =
+                Some(began.elapsed()).filter(|&took| is_worthwhile.is_none() && took > YIELD);
+            blocking::detached(|| {
+                rest.inspect(|&took| thread::sleep((took * 16).min(4 * POLL_EVERY).min(left())));
+                event.sleep(seen, left().min(POLL_EVERY))
+            });
+            blocking::poll()?;
+            // Preparing to wait first would cost whoever notifies next a system call.
+            if is_worthwhile.is_some_and(|test| test())
+                && let done @ Some(_) = attempt()?
+            {
+                self.is_patient.store(start.elapsed() > LONG_WAIT, Relaxed);
+                return Ok(done);
+            }
+        }
+    }
+}
+
+/// `None` is never.
+pub(super) type Deadline = Option<Instant>;
+
+#[inline]
+pub(super) fn deadline(timeout: Option<Duration>) -> Deadline {
+    timeout.and_then(|timeout| Instant::now().checked_add(timeout))
+}
