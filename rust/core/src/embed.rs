@@ -2,8 +2,6 @@
 
 use std::{mem::MaybeUninit, ops::Range, time::Duration};
 
-#[cfg(feature = "shared")]
-pub use crate::streams::{Meaning, Message, leave_spares};
 use crate::{
     dtype::DType,
     error::Result,
@@ -28,6 +26,11 @@ pub use crate::{
 };
 #[cfg(feature = "formats")]
 pub use crate::{formats::Format, io::NewFile};
+#[cfg(feature = "shared")]
+pub use crate::{
+    memory::{stop_lingering, wait_for_receivers},
+    streams::{Meaning, Message, Receiver, leave_spares},
+};
 
 // Leases that a garbage collector, and not a borrow checker, is in charge of.
 
@@ -169,18 +172,6 @@ pub fn send_arena(arena: &crate::Arena) -> Result<Vec<u8>> {
 pub fn receive_arena<T>(handle: &[u8], attach: fn(&crate::Handle) -> Result<T>) -> Result<T> {
     let handle = crate::Handle::from_bytes(handle)?;
     attach(&handle).inspect_err(|_| handle.decline())
-}
-
-/// Waits, for at most `patience`, until all that [`send`] gave out has been received.
-#[cfg(feature = "shared")]
-pub fn wait_for_receivers(patience: Duration) -> Result<()> {
-    crate::memory::wait_for_receivers(patience)
-}
-
-/// Lets go of what a forked child has inherited and has no use for.
-#[cfg(feature = "shared")]
-pub fn after_fork() {
-    crate::memory::stop_lingering();
 }
 
 /// Makes the refusal to write this memory say that it is a copy of another process's.

@@ -4,9 +4,11 @@
 
 mod random;
 
+use std::io;
+
 use fastrand::Rng;
 use safetensors::SafeTensors;
-use strideview::{DType, ErrorKind, FileMode, Memory, Save, Tensors, Value, View};
+use strideview::{DType, Error, ErrorKind, FileMode, Memory, Save, Tensors, Value, View};
 
 fn bytes_of(view: &View) -> Vec<u8> {
     let mut bytes = vec![0; view.layout().nbytes()];
@@ -94,5 +96,32 @@ fn a_cut_file_is_refused_and_a_damaged_one_is_refused_or_readable() {
                 Err(error) => assert_eq!(error.kind(), ErrorKind::Format, "{error}"),
             }
         }
+    }
+}
+
+#[test]
+fn a_callback_cancels_a_save_and_nothing_is_left() {
+    let (folder, weight) =
+        (tempfile::tempdir().unwrap(), View::from_vec(vec![1_f32], &[1]).unwrap());
+    let mut cancel = |_, _| Err(Error::cancelled());
+    let save = Save::new().progress(&mut cancel);
+    let error =
+        save.write(folder.path().join("a.safetensors"), &[("a", &weight)], &[]).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Interrupted);
+    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn the_systems_error_is_the_source() {
+    let folder = tempfile::tempdir().unwrap();
+    let absent = folder.path().join("absent");
+    let converted = Error::from(std::fs::read(&absent).unwrap_err());
+    for error in [Tensors::load(&absent, FileMode::Read).unwrap_err(), converted] {
+        let source =
+            std::error::Error::source(&error).and_then(|it| it.downcast_ref::<io::Error>());
+        assert_eq!(
+            (error.kind(), source.unwrap().kind()),
+            (ErrorKind::Os, io::ErrorKind::NotFound)
+        );
     }
 }

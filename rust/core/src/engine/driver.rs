@@ -28,25 +28,31 @@ pub(super) trait Producer: Sync {
 
     fn needs<'a>(&'a self, target: &Target<'a>) -> Needs<'a>;
 
-    /// Writes `chunk` of the values to `target`, which has the chunk's shape.
-    fn write(
-        &self,
-        chunk: &Chunk,
-        target: Target,
-        runner: &mut Runner,
-        caching: Caching,
-    ) -> Result<()>;
+    /// Writes the task's chunk of the values to `target`, which has the chunk's shape.
+    fn write(&self, task: &mut Task, target: Target) -> Result<()>;
 
     /// The same by way of `scratch`, which has that shape too.
-    fn write_through(
-        &self,
-        chunk: &Chunk,
-        (scratch, target): (Operand, Target),
-        runner: &mut Runner,
-        caching: Caching,
-    ) -> Result<()> {
-        self.write(chunk, scratch.into(), runner, Caching::OnDemand)?;
-        target.write(scratch, Remember::Piece(caching))
+    fn write_through(&self, task: &mut Task, scratch: Operand, target: Target) -> Result<()> {
+        self.write(&mut task.on_demand(), scratch.into())?;
+        target.write(scratch, Remember::Piece(task.caching))
+    }
+}
+
+/// One chunk to write, on one thread.
+pub(super) struct Task<'a> {
+    pub chunk: &'a Chunk,
+    pub runner: &'a mut Runner,
+    pub caching: Caching,
+}
+
+impl Task<'_> {
+    /// The same, for a target that is about to be read.
+    pub fn on_demand(&mut self) -> Task<'_> {
+        Task { chunk: self.chunk, runner: self.runner, caching: Caching::OnDemand }
+    }
+
+    pub fn is_non_temporal(&self) -> bool {
+        self.caching == Caching::NonTemporal && self.runner.caps().non_temporal
     }
 }
 
@@ -92,8 +98,8 @@ pub(super) fn drive(producer: &impl Producer, target: Target, threads: Threads) 
     match layout.nbytes() {
         0 => Ok(()),
         ..=SMALL_BATCH if producer.can_write(&target) => {
-            let whole = Chunk::whole(layout.shape());
-            producer.write(&whole, target, &mut Runner::new(isa), Caching::OnDemand)
+            let (chunk, runner) = (&Chunk::whole(layout.shape()), &mut Runner::new(isa));
+            producer.write(&mut Task { chunk, runner, caching: Caching::OnDemand }, target)
         }
         _ => drive_chunks(producer, target, threads, isa),
     }
@@ -121,15 +127,13 @@ fn drive_chunks(producer: &dyn Producer, target: Target, allowed: Threads, isa: 
             _ => None,
         };
         numbers.map(|number| grid.chunk(number)).try_for_each(|chunk| {
-            target.cut(&chunk, |target| match &scratch {
-                None => producer.write(&chunk, target, runner, caching),
-                Some(scratch) => {
-                    let layout =
-                        &scratch.layout.cut(&Dims::from_elem(0, chunk.lens.len()), &chunk.lens);
-                    let scratch =
-                        Operand { span: scratch.region.span(), layout, dtype: scratch.dtype };
-                    producer.write_through(&chunk, (scratch, target), runner, caching)
-                }
+            let task = &mut Task { chunk: &chunk, runner, caching };
+            target.cut(&chunk, |target| {
+                let Some(Scratch { region, layout, dtype }) = &scratch else {
+                    return producer.write(task, target);
+                };
+                let layout = &layout.cut(&Dims::from_elem(0, chunk.lens.len()), &chunk.lens);
+                producer.write_through(task, Operand { span: region.span(), layout, dtype }, target)
             })
         })
     };

@@ -46,10 +46,6 @@ pub(super) fn print_untiled(operation: &Operation, isa: Isa, passes: &[Pass]) {
     let passes = String::from_iter(
         passes.iter().map(|pass| format!("  pass from source to destination: {pass}\n")),
     );
-    print(
-        operation,
-        isa,
-        1,
-        &format_args!("  axes as given; strides {dst} from {src}\n  no tiles\n{passes}"),
-    );
+    let plan = format_args!("  axes as given; strides {dst} from {src}\n  no tiles\n{passes}");
+    print(operation, isa, 1, &plan);
 }

@@ -40,11 +40,9 @@ use std::{
 };
 
 #[cfg(feature = "shared")]
-pub use arena::Arena;
+pub use arena::{Arena, stop_lingering};
 #[cfg(feature = "shared")]
-pub(crate) use arena::{
-    Company, EventCount, Held, Purpose, Settings, Store, control, stop_lingering,
-};
+pub(crate) use arena::{Company, EventCount, Held, Purpose, Settings, Store, control};
 pub use backend::Backend;
 pub(crate) use backend::{Gate, Pin};
 #[cfg(feature = "shared")]
@@ -54,7 +52,9 @@ use mapping::Mapping;
 #[cfg(feature = "shared")]
 pub(crate) use names::Name;
 #[cfg(feature = "shared")]
-pub(crate) use segments::{leave_cards, wait_for_receivers};
+pub(crate) use segments::leave_cards;
+#[cfg(feature = "shared")]
+pub use segments::wait_for_receivers;
 
 use crate::{
     lease::{Home, Keeper, Location},

@@ -224,7 +224,7 @@ const PAUSES: RangeInclusive<Duration> = Duration::from_micros(200)..=Duration::
 static SWEEP: Chore = Chore::new(PAUSES, || Segments::lock().sweep());
 
 /// Waits, for at most `patience`, until every handle that this process sent has been received.
-pub(crate) fn wait_for_receivers(patience: Duration) -> Result<()> {
+pub fn wait_for_receivers(patience: Duration) -> Result<()> {
     let start = Instant::now();
     while start.elapsed() < patience
         && Segments::lock().by_id.values_mut().any(Entry::is_in_transit)

@@ -34,6 +34,24 @@ impl Side {
     }
 }
 
+/// Grows a box inside `shape` by doubling the side whose runs are shorter, until it `is_enough`. That is
+/// given the elements halfway through the next step, and the bytes in those runs.
+pub(super) fn grow(
+    mut lens: Dims<usize>,
+    shape: &[usize],
+    sides: [&Side; 2],
+    is_enough: impl Fn(usize, usize) -> bool,
+) -> Dims<usize> {
+    while let Some((run, i)) =
+        sides.iter().filter_map(|side| side.frontier(&lens)).min_by_key(|it| it.0)
+        && !is_enough(lens.iter().product::<usize>() * 3 / 2, run)
+    {
+        // Take a whole axis rather than leave a sliver of it.
+        lens[i] = if lens[i] * 3 >= shape[i] { shape[i] } else { lens[i] * 2 };
+    }
+    lens
+}
+
 /// A box of indices.
 #[derive(Clone)]
 pub(crate) struct Chunk {
@@ -60,17 +78,9 @@ impl<'a> Grid<'a> {
     /// Chunks of about `elements`, of a `shape` that is not empty. The last axis is
     /// cut only at multiples of `block`.
     pub fn new(shape: &'a [usize], sides: [&Side; 2], block: usize, elements: usize) -> Self {
-        let (mut lens, mut volume) = (Dims::from_elem(1, shape.len()), block);
-        lens.last_mut().into_iter().for_each(|last| *last = block.min(shape[shape.len() - 1]));
-        while volume * 3 / 2 < elements {
-            let Some((_, i)) = sides.iter().filter_map(|side| side.frontier(&lens)).min() else {
-                break;
-            };
-            // Take a whole axis rather than leave a sliver of it.
-            let grown = if lens[i] * 3 >= shape[i] { shape[i] } else { lens[i] * 2 };
-            volume = volume / lens[i] * grown;
-            lens[i] = grown;
-        }
+        let mut least = Dims::from_elem(1, shape.len());
+        least.last_mut().into_iter().for_each(|last| *last = block.min(shape[shape.len() - 1]));
+        let lens = grow(least, shape, sides, |volume, _| volume >= elements);
         let cut = sides[0].order.iter().copied().filter(|&i| lens[i] < shape[i]).collect();
         Self { shape, lens, cut }
     }

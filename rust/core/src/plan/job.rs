@@ -7,7 +7,6 @@ use smallvec::SmallVec;
 
 use super::{
     Axes, Axis, Caching, Caps, Effort, LINE, Operation, Seams, normalise,
-    strategy::Strategy,
     tuning::{JOINED_RUN, MARGINS_PER_TILE},
 };
 use crate::{
@@ -45,6 +44,15 @@ pub(crate) struct Job {
     origin: [isize; OPERANDS],
     /// The cut axes, in the order in which tiles are visited.
     grid: Vec<Cut>,
+}
+
+pub(super) struct Strategy {
+    /// The tile's length on each axis.
+    pub lens: Dims<usize>,
+    /// What was asked for, or less where that would not help.
+    pub caching: Caching,
+    /// Whether a tile reads more runs than the hardware can prefetch.
+    pub is_scattered: bool,
 }
 
 /// How one axis is divided among tiles.

@@ -55,7 +55,6 @@ pub(crate) use operation::Operation;
 pub(crate) use pass::{Convert, Factors, Kernel, Pass, Seams};
 pub(crate) use program::{Buffer, Program, SCRATCH_BYTES, Step};
 pub(crate) use shuffle::Shuffle;
-pub(crate) use strategy::Caching;
 pub(crate) use transpose::Transpose;
 pub(crate) use tuning::{LANE, LINE};
 pub(crate) use walk::{Offsets, Walk};
@@ -80,4 +79,15 @@ pub(crate) enum Effort {
     /// The plan may run only once, so finding it must cost less than it saves in that run.
     Hasty,
     Thorough,
+}
+
+/// How a copy uses the caches. That changes its speed, and never its result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Caching {
+    /// Plain loads and stores: the quickest while both sides stay in a cache.
+    OnDemand,
+    /// Each tile prefetches the source of the next, where the hardware could not guess it.
+    Prefetched,
+    /// It also writes by non-temporal stores, which need not read the destination first.
+    NonTemporal,
 }

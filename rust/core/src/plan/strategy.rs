@@ -1,33 +1,14 @@
 //! Chooses the shape of a job's tiles, and how they use the caches.
 
 use super::{
-    Convert, Job, Seams,
+    Caching, Convert, Job, Seams, Side, grid,
+    job::Strategy,
     program::Runs,
     tuning::{
         BAND, BAND_RUNS, CROSSING_TILE, FOLLOWED_RUNS, NON_TEMPORAL_RUN, ONE_PASS_TILE, caches,
     },
 };
 use crate::layout::Dims;
-
-/// How a copy uses the caches. That changes its speed, and never its result.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Caching {
-    /// Plain loads and stores: the quickest while both sides stay in a cache.
-    OnDemand,
-    /// Each tile prefetches the source of the next, where the hardware could not guess it.
-    Prefetched,
-    /// It also writes by non-temporal stores, which need not read the destination first.
-    NonTemporal,
-}
-
-pub(super) struct Strategy {
-    /// The tile's length on each axis.
-    pub lens: Dims<usize>,
-    /// What was asked for, or less where that would not help.
-    pub caching: Caching,
-    /// Whether a tile reads more runs than the hardware can prefetch.
-    pub is_scattered: bool,
-}
 
 impl Job {
     pub(super) fn strategy(&self, wanted: Caching) -> Strategy {
@@ -104,30 +85,12 @@ impl Job {
     }
 
     /// Grows a tile whose runs are about `ratio` times as long in the destination as in the source.
-    /// Each step doubles the side that is behind, unless the tile `is_enough`. That is given the
-    /// elements halfway through the step, and that side's run in the destination's terms.
     fn grow(&self, ratio: usize, is_enough: impl Fn(usize, usize) -> bool) -> Dims<usize> {
-        let orders = [self.order(0), self.order(1)];
-        let (mut lens, mut volume) = (Dims::from_elem(1, self.axes.len()), 1);
-        loop {
-            // A side's run so far, and the axis that would lengthen it.
-            let frontier = |side: usize| {
-                let mut run = self.formats[side].scalar.size() * [1, ratio][side];
-                let open = orders[side].iter().find(|&&i| {
-                    run *= lens[i];
-                    lens[i] < self.axes[i].len
-                });
-                open.map(|&i| (run, side, i))
-            };
-            let behind = frontier(0).into_iter().chain(frontier(1)).min();
-            let Some((.., i)) = behind.filter(|&(run, ..)| !is_enough(volume * 3 / 2, run)) else {
-                return lens;
-            };
-            // Take a whole axis rather than leave a sliver of it.
-            let len = self.axes[i].len;
-            let grown = if lens[i] * 3 >= len { len } else { lens[i] * 2 };
-            volume = volume / lens[i] * grown;
-            lens[i] = grown;
-        }
+        let shape: Dims<_> = self.axes.iter().map(|axis| axis.len).collect();
+        let [dst, src] = [(0, 1), (1, ratio)].map(|(side, weight)| {
+            let itemsize = self.formats[side].scalar.size() * weight;
+            Side { itemsize, order: self.order(side), shape: shape.clone() }
+        });
+        grid::grow(Dims::from_elem(1, shape.len()), &shape, [&dst, &src], is_enough)
     }
 }

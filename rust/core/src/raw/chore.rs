@@ -49,3 +49,33 @@ impl Chore {
         blocking::spawn(repeat).inspect_err(|_| self.state.store(0, SeqCst)).is_ok()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_request_is_missed_and_the_thread_ends() {
+        static WANTED: AtomicU64 = AtomicU64::new(0);
+        static DONE: AtomicU64 = AtomicU64::new(0);
+        static CHORE: Chore = Chore::new(Duration::ZERO..=Duration::ZERO, || {
+            DONE.store(WANTED.load(SeqCst), SeqCst);
+            // The next request comes while this round is ending, or just after.
+            (0..fastrand::u8(..4)).for_each(|_| thread::yield_now());
+            false
+        });
+        let wait_for = |is_so: &dyn Fn() -> bool| {
+            let start = Instant::now();
+            while !is_so() {
+                assert!(start.elapsed() < Duration::from_secs(60));
+                thread::yield_now();
+            }
+        };
+        for number in 1..=300 {
+            WANTED.store(number, SeqCst);
+            assert!(CHORE.request());
+            wait_for(&|| DONE.load(SeqCst) == number);
+        }
+        wait_for(&|| CHORE.state.load(SeqCst) == 0);
+    }
+}

@@ -6,7 +6,7 @@ mod opened;
 mod outbox;
 mod outgoing;
 mod queue;
-mod returned;
+mod receiver;
 mod topic;
 mod wait;
 
@@ -14,6 +14,7 @@ pub use builder::Builder;
 pub use message::{Meaning, Message};
 pub use outbox::leave_spares;
 pub use queue::Queue;
+pub use receiver::Receiver;
 pub use topic::{Subscription, Topic};
 
 use crate::{

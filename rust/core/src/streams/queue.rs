@@ -8,15 +8,12 @@ use super::{
     opened::Opened,
     outbox::{self, Closing},
     outgoing::Outgoing,
-    returned::Returned,
-    wait::{self, Waiter},
+    receiver::Receiver,
+    wait,
 };
 use crate::{
     error::{Result, error},
-    memory::{
-        Arena, Handle, Purpose,
-        control::{Fifo, Front},
-    },
+    memory::{Arena, Handle, Purpose, control::Fifo},
     view::View,
 };
 
@@ -36,9 +33,8 @@ use crate::{
 /// # Ok::<(), strideview::Error>(())
 /// ```
 pub struct Queue {
-    arena: Arena,
-    waiter: Waiter,
-    returned: Returned,
+    #[doc(hidden)]
+    pub end: Receiver,
     _closing: Closing,
 }
 
@@ -67,7 +63,7 @@ impl Queue {
     }
 
     fn of(arena: Arena) -> Self {
-        Self { arena, waiter: Waiter::default(), returned: Returned::default(), _closing: Closing }
+        Self { end: Receiver::of(arena), _closing: Closing }
     }
 
     /// The queue whose arena's handle this is.
@@ -77,18 +73,18 @@ impl Queue {
 
     /// Where messages lie. A view that is allocated here is sent with no copy.
     pub fn arena(&self) -> &Arena {
-        &self.arena
+        &self.end.arena
     }
 
     #[inline]
     fn fifo(&self) -> Fifo<'_> {
-        Fifo(self.arena.0.words.all())
+        Fifo(self.end.arena.0.words.all())
     }
 
     /// How many messages it has.
     pub fn len(&self) -> Result<usize> {
-        self.arena.0.words.check()?;
-        Ok(self.fifo().len()?.saturating_add(self.returned.len()))
+        self.end.arena.0.words.check()?;
+        Ok(self.fifo().len()?.saturating_add(self.end.returned()))
     }
 
     /// Whether it has none.
@@ -99,12 +95,8 @@ impl Queue {
     /// Whether it has as many messages as it may.
     #[inline]
     pub fn is_full(&self) -> Result<bool> {
-        self.arena
-            .0
-            .words
-            .settings
-            .messages
-            .map_or(Ok(false), |most| Ok(self.fifo().len()? >= most))
+        let most = self.end.arena.0.words.settings.messages;
+        most.map_or(Ok(false), |most| Ok(self.fifo().len()? >= most))
     }
 
     /// Adds a view. One of shared memory goes by reference, and any other is copied into the arena.
@@ -129,7 +121,7 @@ impl Queue {
         payload: &[u8],
         timeout: Option<Duration>,
     ) -> Result<()> {
-        let (store, deadline) = (&self.arena.0, wait::deadline(timeout));
+        let (store, deadline) = (&self.end.arena.0, wait::deadline(timeout));
         let (outgoing, mut written) = (Outgoing::new(store, views, payload)?, None);
         let attempt = || {
             if written.is_none() && !self.is_full()? {
@@ -142,15 +134,16 @@ impl Queue {
                 }
             }
             let Some(ready) = &written else { return Ok(None) };
-            Ok(self
-                .fifo()
-                .push(ready.message().index, store.words.settings.messages)?
-                .then_some(()))
+            let is_in = self.fifo().push(ready.message().index, store.words.settings.messages)?;
+            Ok(is_in.then_some(()))
         };
         let has_room = || !self.is_full().unwrap_or(false);
         let sign = store.words.settings.nbytes.is_none().then_some(&has_room as _);
         let full = || error!(TimedOut, "the queue, or its arena, is full");
-        self.waiter.until(store.words.vacancies(), deadline, sign, attempt)?.ok_or_else(full)?;
+        self.end
+            .waiter
+            .until(store.words.vacancies(), deadline, sign, attempt)?
+            .ok_or_else(full)?;
         store.words.arrivals().notify();
         let written = written.expect("it was put");
         let (message, references) = (written.message(), written.sent());
@@ -167,59 +160,21 @@ impl Queue {
         timeout: Option<Duration>,
         accept: impl Fn(&Message) -> Result<()>,
     ) -> Result<Option<Message>> {
-        let (store, fifo) = (&self.arena.0, self.fifo());
-        let attempt = || {
-            if let message @ Some(_) = self.returned.pop() {
-                return Ok(message);
-            }
+        let (store, fifo) = (&self.end.arena.0, self.fifo());
+        self.end.receive(timeout, &|| !matches!(fifo.front(), Ok(None)), || {
             store.words.check()?;
+            // Another consumer may be first at either step.
             while let Some(front) = fifo.front()? {
-                if let Some(message) = self.take(front, &accept)? {
-                    return Ok(Some(message));
+                if let Some(opened) = Opened::read(store, front.block, || fifo.has(front))? {
+                    accept(&opened.message)?;
+                    if fifo.take(front) {
+                        store.words.vacancies().notify();
+                        return Ok(Some(opened.received()));
+                    }
                 }
             }
             Ok(None)
-        };
-        let has_message = || !matches!(fifo.front(), Ok(None));
-        self.waiter.until(
-            store.words.arrivals(),
-            wait::deadline(timeout),
-            Some(&has_message),
-            attempt,
-        )
-    }
-
-    /// `None` if another consumer was first.
-    #[inline]
-    fn take(
-        &self,
-        front: Front,
-        accept: impl Fn(&Message) -> Result<()>,
-    ) -> Result<Option<Message>> {
-        let (store, fifo) = (&self.arena.0, self.fifo());
-        let Some(opened) = Opened::read(store, front.block, || fifo.has(front))? else {
-            return Ok(None);
-        };
-        accept(&opened.message)?;
-        Ok(fifo.take(front).then(|| {
-            store.words.vacancies().notify();
-            opened.received()
-        }))
-    }
-
-    /// Makes a message that this value has taken the next that it gives.
-    #[doc(hidden)]
-    pub fn give_back(&self, message: Message) {
-        self.returned.push(message);
-        self.arena.0.words.arrivals().notify();
-    }
-
-    /// Ends the waits of this value's other users.
-    #[doc(hidden)]
-    pub fn interrupt(&self) {
-        self.waiter.close();
-        self.arena.0.words.arrivals().notify();
-        self.arena.0.words.vacancies().notify();
+        })
     }
 }
 

@@ -11,8 +11,7 @@ use super::{
     message::{self, Meaning, Message},
     opened::Opened,
     outgoing::Outgoing,
-    returned::Returned,
-    wait::{self, Waiter},
+    receiver::Receiver,
 };
 use crate::{
     error::{Result, bail},
@@ -104,27 +103,19 @@ impl Topic {
         let Some(subscriber) = Feed(store.words.all()).subscribe(store.seat()?, depth)? else {
             bail!(OutOfMemory, "this topic has {MAX_SUBSCRIBERS} subscribers, which is the limit");
         };
-        let (arena, generation) = (self.arena.clone(), fork::generation());
-        Ok(Subscription {
-            arena,
-            subscriber,
-            generation,
-            missed: 0.into(),
-            waiter: Waiter::default(),
-            returned: Returned::default(),
-        })
+        let (end, generation) = (Receiver::of(self.arena.clone()), fork::generation());
+        Ok(Subscription { end, subscriber, generation, missed: 0.into() })
     }
 }
 
 /// One subscriber's end of a [`Topic`]. It belongs to the process that subscribed.
 pub struct Subscription {
-    arena: Arena,
+    #[doc(hidden)]
+    pub end: Receiver,
     subscriber: Subscriber,
     generation: u32,
     /// The messages missed before the last one that it got.
     missed: AtomicU64,
-    waiter: Waiter,
-    returned: Returned,
 }
 
 impl Subscription {
@@ -133,7 +124,7 @@ impl Subscription {
         if self.generation != fork::generation() {
             bail!(Closed, "this subscription belongs to the parent process. Subscribe again.");
         }
-        self.arena.0.words.check().map(|()| Feed(self.arena.0.words.all()))
+        self.end.arena.0.words.check().map(|()| Feed(self.end.arena.0.words.all()))
     }
 
     /// The oldest message that it still has, read-only. It waits as [`Queue::get`](crate::Queue::get) does.
@@ -152,12 +143,10 @@ impl Subscription {
         timeout: Option<Duration>,
         accept: impl Fn(&Message) -> Result<()>,
     ) -> Result<Option<Message>> {
-        let (store, own) = (&self.arena.0, self.subscriber);
-        let attempt = || {
+        let (store, own) = (&self.end.arena.0, self.subscriber);
+        let has_any = || !matches!(Feed(store.words.all()).next(own), Ok(None));
+        self.end.receive(timeout, &has_any, || {
             let feed = self.feed()?;
-            if let message @ Some(_) = self.returned.pop() {
-                return Ok(message);
-            }
             while let Some(next) = feed.next(own)? {
                 if let Some(opened) = Opened::read(store, next.block, || feed.wants(own, next))? {
                     accept(&opened.message)?;
@@ -168,28 +157,7 @@ impl Subscription {
                 }
             }
             Ok(None)
-        };
-        let has_message = || !matches!(Feed(store.words.all()).next(own), Ok(None));
-        self.waiter.until(
-            store.words.arrivals(),
-            wait::deadline(timeout),
-            Some(&has_message),
-            attempt,
-        )
-    }
-
-    /// Makes a message that this value has taken the next that it gives.
-    #[doc(hidden)]
-    pub fn give_back(&self, message: Message) {
-        self.returned.push(message);
-        self.arena.0.words.arrivals().notify();
-    }
-
-    /// Ends the waits of this value's other users.
-    #[doc(hidden)]
-    pub fn interrupt(&self) {
-        self.waiter.close();
-        self.arena.0.words.arrivals().notify();
+        })
     }
 }
 

@@ -131,12 +131,8 @@ impl Rows {
                 // Each row may be a wait for memory.
                 let effort = rows.positions.len().saturating_mul(LANE);
                 let work = |target: Target| rows.picks(x, false, false).run(target);
-                output.write(
-                    [request].into_iter(),
-                    |dst| rows.meet(x, dst),
-                    output.pace(effort),
-                    work,
-                )
+                let overlaps = |dst: &Elements| rows.meet(x, dst);
+                output.write([request].into_iter(), overlaps, output.pace(effort), work)
             })
         })
     }

@@ -9,7 +9,7 @@ use pyo3::{
 use smallvec::SmallVec;
 use strideview::{
     View,
-    embed::{self, Meaning, Message},
+    embed::{self, Meaning, Message, Receiver},
 };
 
 use super::{
@@ -109,14 +109,14 @@ pub(crate) fn pack(
     sent
 }
 
-/// The object that a message is. If a signal handler raises or memory runs out meanwhile, the message goes to
-/// `give_back`: the fault is not the message's.
+/// The object that a message is. If a signal handler raises or memory runs out meanwhile, the message goes back to
+/// `end`: the fault is not the message's.
 #[inline]
-pub(crate) fn deliver(
-    py: Python<'_>,
+pub(crate) fn deliver<'py>(
+    py: Python<'py>,
     mut message: Message,
-    give_back: impl FnOnce(Message),
-) -> Result<Any<'_>> {
+    end: &Receiver,
+) -> Result<Any<'py>> {
     let earlier = message.unpacked.take().and_then(|object| object.downcast::<Py<PyAny>>().ok());
     let object =
         match earlier.map_or_else(|| unpack(py, &message), |object| Ok(object.into_bound(py))) {
@@ -129,7 +129,7 @@ pub(crate) fn deliver(
                         .is_truthy()
                 };
                 if !ask().unwrap_or(false) {
-                    give_back(message);
+                    end.give_back(message);
                 }
                 return Err(error.into());
             }
@@ -139,7 +139,10 @@ pub(crate) fn deliver(
     match py.check_signals() {
         Ok(()) => Ok(object),
         Err(raised) => {
-            give_back(Message { unpacked: Some(Box::new(object.unbind())), ..Message::default() });
+            end.give_back(Message {
+                unpacked: Some(Box::new(object.unbind())),
+                ..Message::default()
+            });
             Err(raised.into())
         }
     }

@@ -168,12 +168,8 @@ pub(crate) fn stack<'py>(
     bias: Option<&Any<'py>>,
 ) -> Result<PyView> {
     let (py, zero) = (arrays.py(), PyInt::new(arrays.py(), 0).into_any());
-    Common::new(py, [out, dtype, memory, scale, bias], casting)?.join(
-        arrays,
-        true,
-        Some(axis.0.as_deref().unwrap_or(&zero)),
-        pad,
-    )
+    let axis = Some(axis.0.as_deref().unwrap_or(&zero));
+    Common::new(py, [out, dtype, memory, scale, bias], casting)?.join(arrays, true, axis, pad)
 }
 
 /// Join arrays along one of their axes, as np.concatenate does, and return a View.

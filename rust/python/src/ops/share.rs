@@ -127,7 +127,7 @@ pub(crate) fn before_exit(py: Python) {
 /// Let go of what a forked child has inherited and has no use for.
 #[pyfunction]
 pub(crate) fn after_fork() {
-    embed::after_fork();
+    embed::stop_lingering();
 }
 
 /// Wait, for at most `seconds`, until every view that this process sent has been received.

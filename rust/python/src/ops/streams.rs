@@ -10,7 +10,10 @@ use pyo3::{
     prelude::*,
     types::{PyDict, PyTuple},
 };
-use strideview::{Arena, Queue, Subscription, Topic, embed::Message};
+use strideview::{
+    Arena, Queue, Subscription, Topic,
+    embed::{Message, Receiver},
+};
 
 use crate::{
     base::{
@@ -77,13 +80,9 @@ fn patience(block: bool, timeout: Option<f64>) -> Result<Option<Duration>> {
 }
 
 #[inline]
-fn received(
-    py: Python<'_>,
-    item: Option<Message>,
-    give_back: impl FnOnce(Message),
-) -> Result<Any<'_>> {
+fn received<'py>(py: Python<'py>, end: &Receiver, item: Option<Message>) -> Result<Any<'py>> {
     match item {
-        Some(item) => message::deliver(py, item, give_back),
+        Some(item) => message::deliver(py, item, end),
         None => Err(PyErr::from_value(imported!(py, "queue", "Empty").call0()?).into()),
     }
 }
@@ -146,9 +145,7 @@ impl PyQueue {
     #[pyo3(signature = (block=Truth(true), timeout=None), text_signature = "($self, block=True, timeout=None)")]
     fn get<'py>(&self, py: Python<'py>, block: Truth, timeout: Option<f64>) -> Result<Any<'py>> {
         let queue = self.0.get()?;
-        received(py, queue.get_message(patience(block.0, timeout)?, |_| Ok(()))?, |it| {
-            queue.give_back(it)
-        })
+        received(py, &queue.end, queue.get_message(patience(block.0, timeout)?, |_| Ok(()))?)
     }
 
     /// put(item, block=False)
@@ -196,7 +193,7 @@ impl PyQueue {
 
     /// Let go of it. Its items stay for other holders, and what has been received stays valid.
     fn close(&self) {
-        self.0.close().inspect(|queue| queue.interrupt());
+        self.0.close().inspect(|queue| queue.end.interrupt());
     }
 
     fn __enter__(slf: Bound<Self>) -> Result<Bound<Self>> {
@@ -291,10 +288,8 @@ impl PySubscription {
     /// Take the oldest item that it still has. It waits, and raises queue.Empty after `timeout`.
     #[pyo3(signature = (block=Truth(true), timeout=None), text_signature = "($self, block=True, timeout=None)")]
     fn get<'py>(&self, py: Python<'py>, block: Truth, timeout: Option<f64>) -> Result<Any<'py>> {
-        let end = self.0.get()?;
-        received(py, end.get_message(patience(block.0, timeout)?, |_| Ok(()))?, |it| {
-            end.give_back(it)
-        })
+        let own = self.0.get()?;
+        received(py, &own.end, own.get_message(patience(block.0, timeout)?, |_| Ok(()))?)
     }
 
     /// get(block=False)
@@ -310,7 +305,7 @@ impl PySubscription {
 
     /// Stop subscribing. What has been received stays valid.
     fn close(&self) {
-        self.0.close().inspect(|subscription| subscription.interrupt());
+        self.0.close().inspect(|subscription| subscription.end.interrupt());
     }
 
     fn __enter__(slf: Bound<Self>) -> Result<Bound<Self>> {

@@ -91,61 +91,53 @@ fn nibble(block: &[u8], at: usize, number: usize) -> f32 {
 }
 
 /// Unrolled four times, which makes the shifts within a group constants.
-#[inline(always)]
-fn each_group(mut unpack: impl FnMut(usize)) {
-    for four in 0..4 {
-        unpack(4 * four);
-        unpack(4 * four + 1);
-        unpack(4 * four + 2);
-        unpack(4 * four + 3);
-    }
+macro_rules! each_group {
+    (|$group:ident| $body:expr) => {
+        for four in 0..4 {
+            each_group!($group in [4 * four, 4 * four + 1, 4 * four + 2, 4 * four + 3] $body);
+        }
+    };
+    ($group:ident in [$($number:expr),*] $body:expr) => {
+        $({ let $group: usize = $number; $body })*
+    };
 }
 
 /// d, and for each two groups four indices and a word of signs and scale.
 #[inline(always)]
 pub fn iq2_xxs(block: &[u8; 66], sink: &mut impl Sink) {
-    each_group(
-        #[inline(always)]
-        |group| {
-            let (at, d) = (2 + group / 2 * 8, half_at(block, 0));
-            let (word, indices) = (u32_at(block, at + 4), bytes(block, at + group % 2 * 2));
-            let codes = indices.map(|index| IQ2_XXS[usize::from(index)]);
-            sink.scaled_words(
-                signed(codes, signs_in(word, group)),
-                d * (0.5 + (word >> 28) as f32) * 0.25,
-            );
-        },
-    );
+    each_group!(|group| {
+        let (at, d) = (2 + group / 2 * 8, half_at(block, 0));
+        let (word, indices) = (u32_at(block, at + 4), bytes(block, at + group % 2 * 2));
+        let codes = indices.map(|index| IQ2_XXS[usize::from(index)]);
+        sink.scaled_words(
+            signed(codes, signs_in(word, group)),
+            d * (0.5 + (word >> 28) as f32) * 0.25,
+        );
+    });
 }
 
 /// d, 32 words of a 9-bit index and seven signs, 16 scales.
 #[inline(always)]
 pub fn iq2_xs(block: &[u8; 74], sink: &mut impl Sink) {
-    each_group(
-        #[inline(always)]
-        |group| {
-            let words = [2, 4].map(|at| u32::from(u16_at(block, at + 4 * group)));
-            let codes = words.map(|word| IQ2_XS[word as usize & 511]);
-            let scale = half_at(block, 0) * (0.5 + nibble(block, 66, group)) * 0.25;
-            sink.scaled_words(signed(codes, even_signs(words.map(|word| word >> 9))), scale);
-        },
-    );
+    each_group!(|group| {
+        let words = [2, 4].map(|at| u32::from(u16_at(block, at + 4 * group)));
+        let codes = words.map(|word| IQ2_XS[word as usize & 511]);
+        let scale = half_at(block, 0) * (0.5 + nibble(block, 66, group)) * 0.25;
+        sink.scaled_words(signed(codes, even_signs(words.map(|word| word >> 9))), scale);
+    });
 }
 
 /// d, the low bytes of 32 indices, 256 signs, the indices' top two bits, 16 scales.
 #[inline(always)]
 pub fn iq2_s(block: &[u8; 82], sink: &mut impl Sink) {
-    each_group(
-        #[inline(always)]
-        |group| {
-            let index = |n: usize| {
-                usize::from(block[2 + n]) | usize::from(block[66 + n / 4] >> (n % 4 * 2) & 3) << 8
-            };
-            let codes = [0, 1].map(|i| IQ2_S[index(2 * group + i)]);
-            let scale = half_at(block, 0) * (0.5 + nibble(block, 74, group)) * 0.25;
-            sink.scaled_words(signed(codes, bytes(block, 34 + 2 * group).map(bits)), scale);
-        },
-    );
+    each_group!(|group| {
+        let index = |n: usize| {
+            usize::from(block[2 + n]) | usize::from(block[66 + n / 4] >> (n % 4 * 2) & 3) << 8
+        };
+        let codes = [0, 1].map(|i| IQ2_S[index(2 * group + i)]);
+        let scale = half_at(block, 0) * (0.5 + nibble(block, 74, group)) * 0.25;
+        sink.scaled_words(signed(codes, bytes(block, 34 + 2 * group).map(bits)), scale);
+    });
 }
 
 /// Four entries of four codes.
@@ -157,32 +149,26 @@ fn of_quads(entry: impl Fn(usize) -> u64) -> [u64; 2] {
 /// d, 64 indices, and for each two groups a word of signs and scale.
 #[inline(always)]
 pub fn iq3_xxs(block: &[u8; 98], sink: &mut impl Sink) {
-    each_group(
-        #[inline(always)]
-        |group| {
-            let (word, d) = (u32_at(block, 66 + group / 2 * 4), half_at(block, 0));
-            let codes = of_quads(|i| IQ3_XXS[usize::from(block[2 + 4 * group + i])]);
-            sink.scaled_words(
-                signed(codes, signs_in(word, group)),
-                d * (0.5 + (word >> 28) as f32) * 0.5,
-            );
-        },
-    );
+    each_group!(|group| {
+        let (word, d) = (u32_at(block, 66 + group / 2 * 4), half_at(block, 0));
+        let codes = of_quads(|i| IQ3_XXS[usize::from(block[2 + 4 * group + i])]);
+        sink.scaled_words(
+            signed(codes, signs_in(word, group)),
+            d * (0.5 + (word >> 28) as f32) * 0.5,
+        );
+    });
 }
 
 /// d, the low bytes of 64 indices, their ninth bits, 256 signs, 8 scales.
 #[inline(always)]
 pub fn iq3_s(block: &[u8; 110], sink: &mut impl Sink) {
-    each_group(
-        #[inline(always)]
-        |group| {
-            let ninths = usize::from(block[66 + group / 2] >> (group % 2 * 4));
-            let codes =
-                of_quads(|i| IQ3_S[usize::from(block[2 + 4 * group + i]) | (ninths >> i & 1) << 8]);
-            let scale = half_at(block, 0) * (1.0 + 2.0 * nibble(block, 106, group / 2));
-            sink.scaled_words(signed(codes, bytes(block, 74 + 2 * group).map(bits)), scale);
-        },
-    );
+    each_group!(|group| {
+        let ninths = usize::from(block[66 + group / 2] >> (group % 2 * 4));
+        let codes =
+            of_quads(|i| IQ3_S[usize::from(block[2 + 4 * group + i]) | (ninths >> i & 1) << 8]);
+        let scale = half_at(block, 0) * (1.0 + 2.0 * nibble(block, 106, group / 2));
+        sink.scaled_words(signed(codes, bytes(block, 74 + 2 * group).map(bits)), scale);
+    });
 }
 
 /// Two entries of -1, 0 or 1, each moved by an eighth: down where its flag is set. The codes count
@@ -198,15 +184,12 @@ fn shifted(indices: [usize; 2], down: [bool; 2]) -> [u64; 2] {
 /// indices, a 3-bit scale and a flag.
 #[inline(always)]
 pub fn iq1_s(block: &[u8; 50], sink: &mut impl Sink) {
-    each_group(
-        #[inline(always)]
-        |group| {
-            let word = usize::from(u16_at(block, 34 + group / 2 * 2));
-            let index = |n: usize| usize::from(block[2 + n]) | (word >> (n % 4 * 3) & 7) << 8;
-            let codes = shifted([2 * group, 2 * group + 1].map(index), [word >> 15 == 1; 2]);
-            sink.scaled_words(codes, half_at(block, 0) * (2 * (word >> 12 & 7) + 1) as f32 * 0.125);
-        },
-    );
+    each_group!(|group| {
+        let word = usize::from(u16_at(block, 34 + group / 2 * 2));
+        let index = |n: usize| usize::from(block[2 + n]) | (word >> (n % 4 * 3) & 7) << 8;
+        let codes = shifted([2 * group, 2 * group + 1].map(index), [word >> 15 == 1; 2]);
+        sink.scaled_words(codes, half_at(block, 0) * (2 * (word >> 12 & 7) + 1) as f32 * 0.125);
+    });
 }
 
 /// The low bytes of 32 indices, four bits for each that are its top three and its flag, and four
@@ -215,16 +198,13 @@ pub fn iq1_s(block: &[u8; 50], sink: &mut impl Sink) {
 pub fn iq1_m(block: &[u8; 56], sink: &mut impl Sink) {
     let words = [48, 50, 52, 54].map(|at| u16_at(block, at));
     let d = half(words.iter().rev().fold(0, |d, word| d << 4 | word >> 12));
-    each_group(
-        #[inline(always)]
-        |group| {
-            let tops = [0, 4].map(|shift| usize::from(block[32 + group] >> shift));
-            let indices = [0, 1].map(|i| usize::from(block[2 * group + i]) | (tops[i] & 7) << 8);
-            let scale = 2 * (words[group / 4] >> (group % 4 * 3) & 7) + 1;
-            sink.scaled_words(
-                shifted(indices, tops.map(|top| top & 8 != 0)),
-                d * f32::from(scale) * 0.125,
-            );
-        },
-    );
+    each_group!(|group| {
+        let tops = [0, 4].map(|shift| usize::from(block[32 + group] >> shift));
+        let indices = [0, 1].map(|i| usize::from(block[2 * group + i]) | (tops[i] & 7) << 8);
+        let scale = 2 * (words[group / 4] >> (group % 4 * 3) & 7) + 1;
+        sink.scaled_words(
+            shifted(indices, tops.map(|top| top & 8 != 0)),
+            d * f32::from(scale) * 0.125,
+        );
+    });
 }

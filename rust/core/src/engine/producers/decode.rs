@@ -5,12 +5,12 @@ use crate::{
     dtype::{DType, Scalar},
     engine::{
         Operand, Operation, Target,
-        driver::{Needs, Path, Producer},
+        driver::{Needs, Path, Producer, Task},
     },
     error::Result,
     layout::Dims,
     plan::{
-        Axis, Caching, Chunk, Side,
+        Axis, Side,
         tuning::{DIRECT_CHUNK, NEAR_CHUNK, NON_TEMPORAL_RUN},
     },
     raw::kernel::{Decode, Runner},
@@ -50,15 +50,10 @@ impl Producer for Blocks<'_> {
         Needs { sample: *sample, source, block, widest: 4 * block, room, read, pieces: 0, path }
     }
 
-    fn write(
-        &self,
-        chunk: &Chunk,
-        target: Target,
-        runner: &mut Runner,
-        caching: Caching,
-    ) -> Result<()> {
-        let src = Operand { layout: &self.0.layout.cut(&chunk.starts, &chunk.lens), ..self.0 };
-        rows(target.dst, src, caching == Caching::NonTemporal, runner);
+    fn write(&self, task: &mut Task, target: Target) -> Result<()> {
+        let src =
+            Operand { layout: &self.0.layout.cut(&task.chunk.starts, &task.chunk.lens), ..self.0 };
+        rows(target.dst, src, task.is_non_temporal(), task.runner);
         Ok(())
     }
 }
@@ -83,8 +78,7 @@ fn rows(dst: Operand, src: Operand, non_temporal: bool, runner: &mut Runner) {
         outer.pop();
     }
     let rows = outer.pop().unwrap_or(Axis { len: 1, strides: [0; 2] });
-    let non_temporal =
-        non_temporal && runner.caps().non_temporal && bytes(len) >= 4 * NON_TEMPORAL_RUN;
+    let non_temporal = non_temporal && bytes(len) >= 4 * NON_TEMPORAL_RUN;
     let decode = Decode { from, to, blocks: (len, stride), rows, non_temporal };
     super::for_each_corner(&outer, [dst.cursor(), src.cursor()], |ends| {
         runner.decode(decode, ends)

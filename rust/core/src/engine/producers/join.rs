@@ -11,7 +11,7 @@ use crate::{
     dtype::DType,
     engine::{
         Operand, Remember, Target,
-        driver::{Needs, Path, Producer, Threads, drive},
+        driver::{Needs, Path, Producer, Task, Threads, drive},
     },
     error::Result,
     layout::Layout,
@@ -21,7 +21,7 @@ use crate::{
     },
     raw::{
         Span,
-        kernel::{Background, Measured, Runner},
+        kernel::{Background, Measured},
     },
 };
 
@@ -41,12 +41,15 @@ pub(crate) struct Join<'a, M> {
     pub padding: Option<Operand<'a>>,
 }
 
-/// What to write of each slot.
-#[derive(Clone, Copy)]
-struct Duty<'a> {
+/// One visit to the slots of a chunk.
+struct Visit<'a, M> {
+    join: &'a Join<'a, M>,
+    /// It has the chunk's shape.
+    target: Target<'a>,
+    chunk: &'a Chunk,
+    /// What is written of each slot.
     pieces: bool,
     padding: Option<Operand<'a>>,
-    caching: Caching,
 }
 
 /// A plain piece and its padding, planned once for all the neighbours that lie alike.
@@ -125,32 +128,20 @@ impl<M: Members> Producer for Join<'_, M> {
     }
 
     #[inline]
-    fn write(
-        &self,
-        chunk: &Chunk,
-        target: Target,
-        runner: &mut Runner,
-        caching: Caching,
-    ) -> Result<()> {
-        self.place(target, chunk, Duty { pieces: true, padding: self.padding, caching }, runner)
+    fn write(&self, task: &mut Task, target: Target) -> Result<()> {
+        self.visit(task.chunk, target).run(task)
     }
 
-    fn write_through(
-        &self,
-        chunk: &Chunk,
-        (scratch, target): (Operand, Target),
-        runner: &mut Runner,
-        caching: Caching,
-    ) -> Result<()> {
-        let duty = Duty { pieces: true, padding: self.padding, caching: Caching::OnDemand };
+    fn write_through(&self, task: &mut Task, scratch: Operand, target: Target) -> Result<()> {
+        let to_scratch = self.visit(task.chunk, scratch.into());
         if self.padding.is_none() || target.takes_plainly(scratch.dtype) {
-            self.place(scratch.into(), chunk, duty, runner)?;
-            return target.write(scratch, Remember::Piece(caching));
+            to_scratch.run(&mut task.on_demand())?;
+            return target.write(scratch, Remember::Piece(task.caching));
         }
         // The padding is neither cast nor scaled, so it goes in last, over what the scratch left there.
-        self.place(scratch.into(), chunk, Duty { padding: None, ..duty }, runner)?;
+        Visit { padding: None, ..to_scratch }.run(&mut task.on_demand())?;
         target.write(scratch, Remember::Piece(Caching::OnDemand))?;
-        self.place(target, chunk, Duty { pieces: false, ..duty }, runner)
+        Visit { pieces: false, ..self.visit(task.chunk, target) }.run(&mut task.on_demand())
     }
 }
 
@@ -160,17 +151,22 @@ impl<M: Members> Join<'_, M> {
         drive(self, target, Threads::Any)
     }
 
-    /// Writes `chunk` of the output to `target`, which has the chunk's shape.
+    fn visit<'a>(&'a self, chunk: &'a Chunk, target: Target<'a>) -> Visit<'a, M> {
+        Visit { join: self, target, chunk, pieces: true, padding: self.padding }
+    }
+}
+
+impl<M: Members> Visit<'_, M> {
     #[inline]
-    fn place(&self, target: Target, chunk: &Chunk, duty: Duty, runner: &mut Runner) -> Result<()> {
-        let (axis, edges) = (self.axis, self.edges);
+    fn run(&self, task: &mut Task) -> Result<()> {
+        let &Self { join: &Join { members, axis, edges, .. }, target, chunk, .. } = self;
         let (low, high) = (chunk.starts[axis], chunk.starts[axis] + chunk.lens[axis]);
         let ((out, corner), stride) = (target.dst.cursor(), target.dst.layout.strides()[axis]);
-        let padding = duty.padding.map_or((Span::of(&[]), 0), |item| item.cursor());
+        let padding = self.padding.map_or((Span::of(&[]), 0), |item| item.cursor());
         let (mut known, mut passes) = ((std::ptr::null::<Layout>(), 0), Passes::default());
         let (mut run, mut is_planned) = (None, false);
         let mut filler = Filler::default();
-        let non_temporal = duty.caching == Caching::NonTemporal && runner.caps().non_temporal;
+        let non_temporal = task.is_non_temporal();
         let first = edges.partition_point(|&edge| edge <= low) - 1;
         for (number, ends) in
             edges.windows(2).enumerate().skip(first).take_while(|(_, ends)| ends[0] < high)
@@ -179,32 +175,31 @@ impl<M: Members> Join<'_, M> {
             if start == end {
                 continue;
             }
-            let (src, skipped) = (self.members.get(number), start - ends[0]);
+            let (src, skipped) = (members.get(number), start - ends[0]);
             if known != (src.layout, end - start) {
                 known = (src.layout, end - start);
-                run = self.as_run(target, chunk, src, end - start, duty);
-                is_planned = run.is_none()
-                    && self.plan(target, chunk, src, end - start, duty, runner, &mut passes);
+                run = self.as_run(src, end - start);
+                is_planned = run.is_none() && self.plan(src, end - start, task, &mut passes);
             }
             let dst = (out, corner + (start - low) as isize * stride);
             let further = skipped as isize * src.layout.strides()[axis];
             if let Some(Run { origin, bytes, slot }) = run {
                 let non_temporal = non_temporal && slot >= JOINED_RUN;
-                runner.copy_run([dst, (src.span, origin + further)], bytes, non_temporal);
-                if let Some(item) = duty.padding.filter(|_| bytes < slot) {
+                task.runner.copy_run([dst, (src.span, origin + further)], bytes, non_temporal);
+                if let Some(item) = self.padding.filter(|_| bytes < slot) {
                     let row = Span::of(filler.of(item));
                     for at in (bytes..slot).step_by(row.len()) {
                         let ends = [(out, dst.1 + at as isize), (row, 0)];
-                        runner.copy_run(ends, row.len().min(slot - at), non_temporal);
+                        task.runner.copy_run(ends, row.len().min(slot - at), non_temporal);
                     }
                 }
             } else if is_planned {
                 for (pass, pads) in &passes.list {
                     let src = if *pads { padding } else { (src.span, passes.origin + further) };
-                    runner.run(pass, [dst, src], None, &mut Background::default());
+                    task.runner.run(pass, [dst, src], None, &mut Background::default());
                 }
             } else {
-                self.copy(target, chunk, src, skipped, start - low..end - low, duty)?;
+                self.copy(src, skipped, start - low..end - low, task.caching)?;
             }
         }
         Ok(())
@@ -212,23 +207,19 @@ impl<M: Members> Join<'_, M> {
 
     /// A plain piece of `len` on the joined axis, if it is one run at the start of a slot that is one.
     #[inline]
-    fn as_run(
-        &self,
-        target: Target,
-        chunk: &Chunk,
-        src: Operand,
-        len: usize,
-        duty: Duty,
-    ) -> Option<Run> {
-        let (to, from) = (target.dst.layout, src.layout);
-        if !duty.pieces || !target.takes_plainly(src.dtype) || to.block_size() > 1 {
+    fn as_run(&self, src: Operand, len: usize) -> Option<Run> {
+        let (to, from, chunk) = (self.target.dst.layout, src.layout, self.chunk);
+        if !self.pieces || !self.target.takes_plainly(src.dtype) || to.block_size() > 1 {
             return None;
         }
         let mut run =
             Run { origin: from.offset() as isize, bytes: to.itemsize(), slot: to.itemsize() };
         for (i, (whole, stride)) in from.axes().enumerate().rev() {
-            let (start, room) =
-                if i == self.axis { (0, len) } else { (chunk.starts[i].min(whole), chunk.lens[i]) };
+            let (start, room) = if i == self.join.axis {
+                (0, len)
+            } else {
+                (chunk.starts[i].min(whole), chunk.lens[i])
+            };
             let has = room.min(whole - start);
             if (room > 1 && to.strides()[i] != run.slot as isize)
                 || (has > 1 && (run.bytes != run.slot || stride != run.slot as isize))
@@ -243,47 +234,38 @@ impl<M: Members> Join<'_, M> {
 
     /// The part of `src` in `chunk`, from the source's start on the joined axis.
     #[inline]
-    fn piece(&self, chunk: &Chunk, src: &Layout, len: usize) -> Chunk {
-        let mut piece = Chunk::whole(&chunk.lens);
+    fn piece(&self, src: &Layout, len: usize) -> Chunk {
+        let (chunk, mut piece) = (self.chunk, Chunk::whole(&self.chunk.lens));
         for (i, &whole) in src.shape().iter().enumerate() {
             piece.starts[i] = chunk.starts[i].min(whole);
             piece.lens[i] = chunk.lens[i].min(whole - piece.starts[i]);
         }
-        (piece.starts[self.axis], piece.lens[self.axis]) = (0, len);
+        (piece.starts[self.join.axis], piece.lens[self.join.axis]) = (0, len);
         piece
     }
 
     /// The boxes that a piece of `lens` leaves of its slot, counted from the slot's corner.
     #[inline]
-    fn gaps(&self, chunk: &Chunk, lens: &[usize]) -> impl Iterator<Item = Chunk> {
-        let short = (0..lens.len()).filter(|&i| i != self.axis && lens[i] < chunk.lens[i]);
-        short.filter(|&i| !lens[..i].contains(&0)).map(|i| {
+    fn gaps(&self, lens: &[usize]) -> impl Iterator<Item = Chunk> {
+        let (chunk, axis) = (self.chunk, self.join.axis);
+        let short = (0..lens.len()).filter(move |&i| i != axis && lens[i] < chunk.lens[i]);
+        short.filter(|&i| !lens[..i].contains(&0)).map(move |i| {
             let mut gap = Chunk::whole(&chunk.lens);
             gap.lens[..i].copy_from_slice(&lens[..i]);
             (gap.starts[i], gap.lens[i]) = (lens[i], chunk.lens[i] - lens[i]);
-            gap.lens[self.axis] = lens[self.axis];
+            gap.lens[axis] = lens[axis];
             gap
         })
     }
 
     /// Plans a piece that needs neither conversion nor tiles. Returns whether it is such a one.
-    #[allow(clippy::too_many_arguments, reason = "moving the passes out would double its cost")]
-    fn plan(
-        &self,
-        target: Target,
-        chunk: &Chunk,
-        src: Operand,
-        len: usize,
-        duty: Duty,
-        runner: &Runner,
-        passes: &mut Passes,
-    ) -> bool {
-        let (to, from) = (target.dst.layout, src.layout);
-        let piece = self.piece(chunk, from, len);
+    fn plan(&self, src: Operand, len: usize, task: &Task, passes: &mut Passes) -> bool {
+        let (target, to, from) = (self.target, self.target.dst.layout, src.layout);
+        let piece = self.piece(from, len);
         let bytes = piece.lens.iter().product::<usize>().saturating_mul(to.itemsize());
         let is_rows = || shared_run(&piece.lens, [to, from]) >= LANE;
         let is_easy = target.takes_plainly(src.dtype) && (bytes <= OWN_COPY || is_rows());
-        if to.block_size() > 1 || target.dst.dtype.has_holes() || (duty.pieces && !is_easy) {
+        if to.block_size() > 1 || target.dst.dtype.has_holes() || (self.pieces && !is_easy) {
             return false;
         }
         let offset = |starts: &[usize], layout: &Layout| -> isize {
@@ -293,29 +275,22 @@ impl<M: Members> Join<'_, M> {
         let mut push = |lens: &[usize], origin: isize, pads: bool| {
             let strides = |i: usize| [to.strides()[i], if pads { 0 } else { from.strides()[i] }];
             let axes = (0..lens.len()).rev().map(|i| Axis { len: lens[i], strides: strides(i) });
-            let item = Axis { len: to.itemsize(), strides: [1, 1] };
-            for mut pass in plan::permute(
-                [item].into_iter().chain(axes),
-                [origin, 0],
-                runner.caps(),
-                Effort::Hasty,
-            ) {
+            let axes = [Axis { len: to.itemsize(), strides: [1, 1] }].into_iter().chain(axes);
+            for mut pass in plan::permute(axes, [origin, 0], task.runner.caps(), Effort::Hasty) {
                 if let Kernel::Move(size @ JOINED_RUN..) = pass.kernel
-                    && duty.caching == Caching::NonTemporal
-                    && runner.caps().non_temporal
+                    && task.is_non_temporal()
                 {
                     pass.kernel = Kernel::NonTemporal(size, Seams::default());
                 }
                 passes.list.push((Measured::new(pass), pads));
             }
         };
-        let has_piece = duty.pieces && bytes > 0;
+        let has_piece = self.pieces && bytes > 0;
         if has_piece {
             push(&piece.lens, 0, false);
         }
-        if duty.padding.is_some() {
-            self.gaps(chunk, &piece.lens)
-                .for_each(|gap| push(&gap.lens, offset(&gap.starts, to), true));
+        if self.padding.is_some() {
+            self.gaps(&piece.lens).for_each(|gap| push(&gap.lens, offset(&gap.starts, to), true));
         }
         passes.origin =
             if has_piece { from.offset() as isize + offset(&piece.starts, from) } else { 0 };
@@ -326,27 +301,25 @@ impl<M: Members> Join<'_, M> {
     #[inline(never)]
     fn copy(
         &self,
-        target: Target,
-        chunk: &Chunk,
         src: Operand,
         skipped: usize,
         slot: Range<usize>,
-        duty: Duty,
+        caching: Caching,
     ) -> Result<()> {
-        let remember = Remember::Piece(duty.caching);
-        let mut piece = self.piece(chunk, src.layout, slot.len());
-        piece.starts[self.axis] = skipped;
+        let (target, remember) = (self.target, Remember::Piece(caching));
+        let mut piece = self.piece(src.layout, slot.len());
+        piece.starts[self.join.axis] = skipped;
         let in_slot = |mut part: Chunk| {
-            part.starts[self.axis] = slot.start;
+            part.starts[self.join.axis] = slot.start;
             part
         };
-        if duty.pieces {
+        if self.pieces {
             let layout = &src.layout.cut(&piece.starts, &piece.lens);
             let place = in_slot(Chunk::whole(&piece.lens));
             target.cut(&place, |target| target.write(Operand { layout, ..src }, remember))?;
         }
-        let Some(item) = duty.padding else { return Ok(()) };
-        let mut gaps = self.gaps(chunk, &piece.lens).map(in_slot);
+        let Some(item) = self.padding else { return Ok(()) };
+        let mut gaps = self.gaps(&piece.lens).map(in_slot);
         gaps.try_for_each(|gap| target.cut(&gap, |target| target.fill(item, remember)))
     }
 }

@@ -6,7 +6,7 @@
 use crate::{
     engine::{
         self, Operand, Remember, Target,
-        driver::{Needs, Path, Producer, Threads, drive},
+        driver::{Needs, Path, Producer, Task, Threads, drive},
     },
     error::Result,
     layout::{Dims, Layout},
@@ -14,10 +14,7 @@ use crate::{
         Axis, Caching, Chunk, LANE, Side,
         tuning::{DIRECT_CHUNK, NEAR_CHUNK, OWN_COPY, SMALL_BATCH},
     },
-    raw::{
-        Region,
-        kernel::{Pick, Runner},
-    },
+    raw::{Region, kernel::Pick},
 };
 
 #[derive(Clone, Copy)]
@@ -71,33 +68,21 @@ impl Producer for Picking<'_> {
     }
 
     #[inline]
-    fn write(
-        &self,
-        chunk: &Chunk,
-        dense: Target,
-        runner: &mut Runner,
-        caching: Caching,
-    ) -> Result<()> {
+    fn write(&self, task: &mut Task, dense: Target) -> Result<()> {
         if self.1 == Way::Rows {
-            return self.0.by_rows(dense, chunk, caching);
+            return self.0.by_rows(dense, task);
         }
-        self.0.direct(dense.dst, chunk, caching, runner);
+        self.0.direct(dense.dst, task);
         Ok(())
     }
 
-    fn write_through(
-        &self,
-        chunk: &Chunk,
-        (scratch, dense): (Operand, Target),
-        runner: &mut Runner,
-        caching: Caching,
-    ) -> Result<()> {
+    fn write_through(&self, task: &mut Task, scratch: Operand, dense: Target) -> Result<()> {
         if self.0.scatters {
             Target::from(scratch).write(dense.dst, Remember::Piece(Caching::OnDemand))?;
-            return self.write(chunk, scratch.into(), runner, caching);
+            return self.write(task, scratch.into());
         }
-        self.0.direct(scratch, chunk, Caching::OnDemand, runner);
-        dense.write(scratch, Remember::Piece(caching))
+        self.0.direct(scratch, &mut task.on_demand());
+        dense.write(scratch, Remember::Piece(task.caching))
     }
 }
 
@@ -214,7 +199,7 @@ impl Picks<'_> {
     }
 
     /// Gives each row of the chunk a planned copy.
-    fn by_rows(&self, dense: Target, chunk: &Chunk, caching: Caching) -> Result<()> {
+    fn by_rows(&self, dense: Target, &Task { chunk, caching, .. }: &Task) -> Result<()> {
         let (axis, mut one) = (self.axis, chunk.clone());
         let positions = &self.positions[chunk.starts[axis]..][..chunk.lens[axis]];
         let wanted =
@@ -248,8 +233,8 @@ impl Picks<'_> {
     }
 
     /// Moves the chunk's units unchanged. `dense` has the chunk's shape.
-    fn direct(&self, dense: Operand, chunk: &Chunk, caching: Caching, runner: &mut Runner) {
-        let (axis, theirs) = (self.axis, self.picked.layout);
+    fn direct(&self, dense: Operand, task: &mut Task) {
+        let (axis, theirs, chunk) = (self.axis, self.picked.layout, task.chunk);
         let mut all = chunk.clone();
         (all.starts[axis], all.lens[axis]) = (0, theirs.shape()[axis]);
         let picked = Operand { layout: &theirs.cut(&all.starts, &all.lens), ..self.picked };
@@ -257,8 +242,7 @@ impl Picks<'_> {
         let longest = (0..outer.len()).max_by_key(|&i| outer[i].len);
         let rows = longest.map_or(Axis { len: 1, strides: [0; 2] }, |i| outer.remove(i));
         let strides = [dense.layout, theirs].map(|layout| layout.strides()[axis]);
-        let (scatters, non_temporal) =
-            (self.scatters, caching == Caching::NonTemporal && runner.caps().non_temporal);
+        let (scatters, non_temporal) = (self.scatters, task.is_non_temporal());
         let pick = Pick {
             size,
             axis: Axis { len: all.lens[axis], strides },
@@ -269,7 +253,7 @@ impl Picks<'_> {
         let (start, corners) = (chunk.starts[axis], [dense.cursor(), picked.cursor()]);
         let range = start..start + chunk.lens[axis];
         super::for_each_corner(&outer, corners, |ends| {
-            runner.pick(pick, self.positions, range.clone(), ends)
+            task.runner.pick(pick, self.positions, range.clone(), ends)
         });
     }
 }

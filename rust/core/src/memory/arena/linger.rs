@@ -65,7 +65,7 @@ impl Store {
 }
 
 /// For a forked child, which would otherwise stay attached to its parent's for as long as it lives.
-pub(crate) fn stop_lingering() {
+pub fn stop_lingering() {
     let lingering = std::mem::take(&mut Watched::lock().lingering);
     drop(lingering);
 }

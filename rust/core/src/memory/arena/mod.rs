@@ -28,7 +28,7 @@ use std::{
     sync::{Arc, atomic::Ordering::SeqCst},
 };
 
-pub(crate) use linger::stop_lingering;
+pub use linger::stop_lingering;
 pub(crate) use store::{Company, Held, Store};
 pub(crate) use words::{EventCount, Purpose, Settings};
 

@@ -115,24 +115,21 @@ impl<'a> Background<'a> {
     pub(super) unsafe fn turn<V: Vector>(&mut self, prefetch: usize, write: usize) {
         // SAFETY: the caller has the instruction set, and will fence.
         unsafe {
-            V::enter(
-                #[inline(always)]
-                move || {
-                    let (now, later) = self.lines.split_at(prefetch.min(self.lines.len()));
-                    for &line in now {
-                        vector::prefetch::<2>(std::ptr::without_provenance(
-                            self.base.wrapping_add_signed(line),
-                        ));
-                    }
-                    self.lines = later;
-                    if self.draining.as_mut().is_some_and(
-                        #[inline(always)]
-                        |draining| !draining.write::<V>(write),
-                    ) {
-                        self.draining = None;
-                    }
-                },
-            )
+            enter!(V, {
+                let (now, later) = self.lines.split_at(prefetch.min(self.lines.len()));
+                for &line in now {
+                    vector::prefetch::<2>(std::ptr::without_provenance(
+                        self.base.wrapping_add_signed(line),
+                    ));
+                }
+                self.lines = later;
+                if self.draining.as_mut().is_some_and(
+                    #[inline(always)]
+                    |draining| !draining.write::<V>(write),
+                ) {
+                    self.draining = None;
+                }
+            })
         }
     }
 }

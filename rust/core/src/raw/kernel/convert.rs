@@ -32,6 +32,13 @@ macro_rules! with_number {
     };
 }
 
+/// [`Rows::run`], with a closure that is inlined.
+macro_rules! each_part {
+    ($rows:expr, $($closure:tt)*) => {
+        $rows.run::<V>(#[inline(always)] move $($closure)*)
+    };
+}
+
 /// The fault of this conversion, if any, that only the CPU's flags show.
 pub(super) fn flagged<V: Vector>(row: &Convert) -> Option<Faults> {
     use Scalar::*;
@@ -70,34 +77,21 @@ pub(super) unsafe fn run<V: Vector>(
             return scale(rows, kind, factors.expect("a scaling pass has factors"));
         }
         match (from, to, Float8::of(from), Float8::of(to)) {
-            (_, F32, Some(format), _) => rows.run::<V>(
-                #[inline(always)]
-                move |dst, src, count, _| {
-                    map::<_, f32, f32>(dst, src, 0..count, |_, x| format.decode(x))
-                },
-            ),
-            (F32, _, _, Some(format)) => rows.run::<V>(
-                #[inline(always)]
-                move |dst, src, count, _| encode_row(format, dst, src, count),
-            ),
-            (F32, F16, ..) => rows.run::<V>(
-                #[inline(always)]
-                move |dst, src, count, _| {
-                    map::<f32, _, Half>(dst, src, V::narrow_halves(dst, src, count)..count, same)
-                },
-            ),
-            (F32, Bf16, ..) => rows.run::<V>(
-                #[inline(always)]
-                move |dst, src, count, _| {
-                    map::<f32, _, Bfloat>(dst, src, V::narrow_bfloats(dst, src, count)..count, same)
-                },
-            ),
-            (F16, F32, ..) => rows.run::<V>(
-                #[inline(always)]
-                move |dst, src, count, _| {
-                    map::<Half, _, f32>(dst, src, V::widen_halves(dst, src, count)..count, same)
-                },
-            ),
+            (_, F32, Some(format), _) => each_part!(rows, |dst, src, count, _| {
+                map::<_, f32, f32>(dst, src, 0..count, |_, x| format.decode(x))
+            }),
+            (F32, _, _, Some(format)) => {
+                each_part!(rows, |dst, src, count, _| encode_row(format, dst, src, count))
+            }
+            (F32, F16, ..) => each_part!(rows, |dst, src, count, _| {
+                map::<f32, _, Half>(dst, src, V::narrow_halves(dst, src, count)..count, same)
+            }),
+            (F32, Bf16, ..) => each_part!(rows, |dst, src, count, _| {
+                map::<f32, _, Bfloat>(dst, src, V::narrow_bfloats(dst, src, count)..count, same)
+            }),
+            (F16, F32, ..) => each_part!(rows, |dst, src, count, _| {
+                map::<Half, _, f32>(dst, src, V::widen_halves(dst, src, count)..count, same)
+            }),
             _ => {
                 assert!(to == F32 || !row.to_odd);
                 // With one lane, plain Rust already compiles to the best that the CPU can do.
@@ -108,10 +102,7 @@ pub(super) unsafe fn run<V: Vector>(
                 } else {
                     with_number!(from, S => with_number!(to, D => cast_row::<V, S, D>))
                 };
-                rows.run::<V>(
-                    #[inline(always)]
-                    move |dst, src, count, _| row(dst, src, count),
-                );
+                each_part!(rows, |dst, src, count, _| row(dst, src, count));
             }
         }
     }
@@ -143,34 +134,27 @@ impl Rows<'_, '_> {
         let most = if background.is_idle() { usize::MAX } else { TURN / to };
         // SAFETY: the caller has the instruction set, and will fence.
         unsafe {
-            V::enter(
-                #[inline(always)]
-                move || {
-                    places.for_each(
-                        #[inline(always)]
-                        |dst, src| {
-                            let mut at = 0;
-                            while at < count {
-                                // Parts meet on a cache line, so that a non-temporal one has few ragged ends.
-                                let skew = ((dst.addr() + at * to) % LINE) >> to.ilog2();
-                                // So do a long row's head and the rest, whose stores then straddle none.
-                                let has_head = skew > 0 && (count - at) * to >= 2 * TURN;
-                                let len = (if has_head { LINE / to } else { most } - skew)
-                                    .min(count - at);
-                                part(
-                                    dst.wrapping_add(at * to),
-                                    src.wrapping_add(at * from),
-                                    len,
-                                    (number, at),
-                                );
-                                background.advance::<V>(len * to);
-                                at += len;
-                            }
-                            number += 1;
-                        },
-                    )
-                },
-            )
+            enter!(V, {
+                each_place!(places, |dst, src| {
+                    let mut at = 0;
+                    while at < count {
+                        // Parts meet on a cache line, so that a non-temporal one has few ragged ends.
+                        let skew = ((dst.addr() + at * to) % LINE) >> to.ilog2();
+                        // So do a long row's head and the rest, whose stores then straddle none.
+                        let has_head = skew > 0 && (count - at) * to >= 2 * TURN;
+                        let len = (if has_head { LINE / to } else { most } - skew).min(count - at);
+                        part(
+                            dst.wrapping_add(at * to),
+                            src.wrapping_add(at * from),
+                            len,
+                            (number, at),
+                        );
+                        background.advance::<V>(len * to);
+                        at += len;
+                    }
+                    number += 1;
+                })
+            })
         }
     }
 }
@@ -205,28 +189,21 @@ unsafe fn map<S: Number, F: Number, D: Number>(
 unsafe fn cast_row<V: Vector, S: Number, D: Number>(dst: *mut u8, src: *const u8, count: usize) {
     // SAFETY: the caller has the instruction set, and `count` valid elements on each side.
     unsafe {
-        V::enter(
-            #[inline(always)]
-            move || {
-                let truncates = const { V::TRUNCATES && S::IS_BINARY_FLOAT };
-                let is_half = const { V::HAS_HALVES && matches!(D::HALF, Some(Scalar::F16)) };
-                let is_float = S::IS_BINARY_FLOAT || S::HALF.is_some();
-                if is_half && (S::IS_BINARY_FLOAT || size_of::<S>() > 8) {
-                    narrowed::<V, S, Odd, D>(dst, src, count, false, cast)
-                } else if is_half {
-                    narrowed::<V, S, f32, D>(dst, src, count, false, cast)
-                } else if V::TRUNCATES
-                    && is_float
-                    && D::FAULT == Faults::INVALID
-                    && !D::TRUNCATES_WIDE
-                {
-                    truncate_narrow_row::<V, S, D>(dst, src, count)
-                } else if !(truncates && D::TRUNCATES_WIDE && truncate_row::<S, D>(dst, src, count))
-                {
-                    map::<S, S, D>(dst, src, 0..count, same)
-                }
-            },
-        )
+        enter!(V, {
+            let truncates = const { V::TRUNCATES && S::IS_BINARY_FLOAT };
+            let is_half = const { V::HAS_HALVES && matches!(D::HALF, Some(Scalar::F16)) };
+            let is_float = S::IS_BINARY_FLOAT || S::HALF.is_some();
+            if is_half && (S::IS_BINARY_FLOAT || size_of::<S>() > 8) {
+                narrowed::<V, S, Odd, D>(dst, src, count, false, cast)
+            } else if is_half {
+                narrowed::<V, S, f32, D>(dst, src, count, false, cast)
+            } else if V::TRUNCATES && is_float && D::FAULT == Faults::INVALID && !D::TRUNCATES_WIDE
+            {
+                truncate_narrow_row::<V, S, D>(dst, src, count)
+            } else if !(truncates && D::TRUNCATES_WIDE && truncate_row::<S, D>(dst, src, count)) {
+                map::<S, S, D>(dst, src, 0..count, same)
+            }
+        })
     }
 }
 
@@ -338,24 +315,18 @@ unsafe fn scale<V: Vector, S: Number, F: Number + Mul<Output = F> + Add<Output =
     // SAFETY: a checked pass, with one factor for each row or for each element, in walk order.
     unsafe {
         match kind {
-            Factors::PerRow => rows.run::<V>(
-                #[inline(always)]
-                move |dst, src, count, (row, _)| {
-                    let (a, b) = (scale.add(row).read_unaligned(), bias.add(row).read_unaligned());
-                    narrowed::<V, S, F, D>(dst, src, count, non_temporal, |i, x| {
-                        cast::<S, F>(i, x) * a + b
-                    });
-                },
-            ),
-            Factors::PerElement => rows.run::<V>(
-                #[inline(always)]
-                move |dst, src, count, (row, at)| {
-                    let (a, b) = (scale.add(row * whole + at), bias.add(row * whole + at));
-                    narrowed::<V, S, F, D>(dst, src, count, non_temporal, |i, x| {
-                        cast::<S, F>(i, x) * a.add(i).read_unaligned() + b.add(i).read_unaligned()
-                    });
-                },
-            ),
+            Factors::PerRow => each_part!(rows, |dst, src, count, (row, _)| {
+                let (a, b) = (scale.add(row).read_unaligned(), bias.add(row).read_unaligned());
+                narrowed::<V, S, F, D>(dst, src, count, non_temporal, |i, x| {
+                    cast::<S, F>(i, x) * a + b
+                });
+            }),
+            Factors::PerElement => each_part!(rows, |dst, src, count, (row, at)| {
+                let (a, b) = (scale.add(row * whole + at), bias.add(row * whole + at));
+                narrowed::<V, S, F, D>(dst, src, count, non_temporal, |i, x| {
+                    cast::<S, F>(i, x) * a.add(i).read_unaligned() + b.add(i).read_unaligned()
+                });
+            }),
         }
     }
 }

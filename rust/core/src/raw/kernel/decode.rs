@@ -5,15 +5,11 @@
 
 use std::marker::PhantomData;
 
-#[cfg(target_arch = "aarch64")]
-use super::neon::Neon;
-#[cfg(target_arch = "x86_64")]
-use super::x86::{Avx2, Avx512, Sse2};
 use super::{
     Cursor, Runner,
     element::{Bfloat, Half, Misfit, Number, Wide},
-    isa::{Set, with_vector},
-    vector::{Portable, Vector, opaque, prefetch},
+    isa::with_vector,
+    vector::{Vector, opaque, prefetch},
 };
 use crate::{
     dtype::{
@@ -94,14 +90,11 @@ unsafe fn each_block<V: Vector, const N: usize>(
 ) {
     // SAFETY: the caller's promise. Each is copied, since others may be writing it.
     unsafe {
-        V::enter(
-            #[inline(always)]
-            move || {
-                for i in 0..count {
-                    unpack(i, src.wrapping_offset(i as isize * stride).cast::<[u8; N]>().read());
-                }
-            },
-        )
+        enter!(V, {
+            for i in 0..count {
+                unpack(i, src.wrapping_offset(i as isize * stride).cast::<[u8; N]>().read());
+            }
+        })
     }
 }
 
@@ -181,69 +174,41 @@ unsafe fn run<V: Vector, D: Number>(decode: Decode, (mut dst, mut src): (*mut u8
     };
     // SAFETY: the caller's promise. Each step covers at most `at_once` blocks of one row, and their values.
     unsafe {
-        V::enter(
-            #[inline(always)]
-            move || {
-                for _ in 0..rows.len {
-                    let non_temporal = non_temporal && dst.addr().is_multiple_of(LANE);
-                    for first in (0..count).step_by(at_once) {
-                        let (blocks, at) = (
-                            at_once.min(count - first),
-                            src.wrapping_offset(first as isize * stride),
-                        );
-                        (0..lines).for_each(|i| prefetch::<1>(at.wrapping_add((16 + i) * LINE)));
-                        unpack(all, at, (blocks, stride));
-                        let (out, len) = (
-                            dst.add(first * from.elements * size_of::<D>()),
-                            blocks * from.elements,
-                        );
-                        if is_whole {
-                            write::<V, D>(
-                                out,
-                                len,
-                                non_temporal,
-                                #[inline(always)]
-                                |group| all.values[group],
-                            );
-                        } else {
-                            write::<V, D>(
-                                out,
-                                len,
-                                non_temporal,
-                                #[inline(always)]
-                                |group| {
-                                    V::affine(
-                                        &all.codes[group],
-                                        all.scales[group],
-                                        all.biases[group],
-                                    )
-                                },
-                            );
-                        }
+        enter!(V, {
+            for _ in 0..rows.len {
+                let non_temporal = non_temporal && dst.addr().is_multiple_of(LANE);
+                for first in (0..count).step_by(at_once) {
+                    let (blocks, at) =
+                        (at_once.min(count - first), src.wrapping_offset(first as isize * stride));
+                    (0..lines).for_each(|i| prefetch::<1>(at.wrapping_add((16 + i) * LINE)));
+                    unpack(all, at, (blocks, stride));
+                    let (out, len) =
+                        (dst.add(first * from.elements * size_of::<D>()), blocks * from.elements);
+                    match is_whole {
+                        true => write::<V, D, true>(out, len, non_temporal, all),
+                        false => write::<V, D, false>(out, len, non_temporal, all),
                     }
-                    (dst, src) = (
-                        dst.wrapping_offset(rows.strides[0]),
-                        src.wrapping_offset(rows.strides[1]),
-                    );
                 }
-            },
-        )
+                (dst, src) =
+                    (dst.wrapping_offset(rows.strides[0]), src.wrapping_offset(rows.strides[1]));
+            }
+        })
     }
 }
 
 /// Writes `len` values, at most a run. If it is `non_temporal`, `dst` is aligned to a lane.
 #[inline(always)]
-unsafe fn write<V: Vector, D: Number>(
+unsafe fn write<V: Vector, D: Number, const IS_WHOLE: bool>(
     dst: *mut u8,
     len: usize,
     non_temporal: bool,
-    values: impl Fn(usize) -> [f32; GROUP],
+    all: &Unpacked,
 ) {
     let size = GROUP * size_of::<D>();
     // SAFETY: the caller has the instruction set and room for `len` values. A group fills whole lanes.
     unsafe {
         for group in 0..GROUPS.min(len / GROUP) {
-            let (narrow, at) = (narrowed::<V, D>(values(group)), dst.add(group * size));
+            let (narrow, at) = (narrowed::<V, D, IS_WHOLE>(all, group), dst.add(group * size));
             if non_temporal {
                 for lane in (0..size / LANE).map(|i| i * LANE) {
                     V::Lane::load(narrow.as_ptr().cast::<u8>().add(lane))
@@ -254,14 +219,25 @@ unsafe fn write<V: Vector, D: Number>(
             }
         }
         if let rest @ 1.. = len % GROUP {
-            let narrow = narrowed::<V, D>(values(len / GROUP));
+            let narrow = narrowed::<V, D, IS_WHOLE>(all, len / GROUP);
             dst.add(len / GROUP * size).copy_from(narrow.as_ptr().cast(), rest * size_of::<D>());
         }
     }
 }
 
 #[inline(always)]
-unsafe fn narrowed<V: Vector, D: Number>(values: [f32; GROUP]) -> [D; GROUP] {
+unsafe fn narrowed<V: Vector, D: Number, const IS_WHOLE: bool>(
+    all: &Unpacked,
+    i: usize,
+) -> [D; GROUP] {
+    // SAFETY: the caller has the instruction set.
+    let values = unsafe {
+        if IS_WHOLE {
+            all.values[i]
+        } else {
+            V::affine(&all.codes[i], all.scales[i], all.biases[i])
+        }
+    };
     let mut narrow = [D::narrow(Wide::Single(0.0, 0.0)); GROUP];
     let (to, from) = (narrow.as_mut_ptr().cast(), values.as_ptr().cast());
     // SAFETY: the caller has the instruction set, and both arrays have a group.

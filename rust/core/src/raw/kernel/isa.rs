@@ -2,11 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-#[cfg(target_arch = "aarch64")]
-use super::neon::Neon;
-use super::vector::{Portable, Vector};
-#[cfg(target_arch = "x86_64")]
-use super::x86::{Avx2, Avx512, Sse2};
+use super::vector::Vector;
 use crate::{
     error::{Result, bail},
     plan::{Caps, tuning},
@@ -20,27 +16,19 @@ pub(crate) struct Isa(pub(super) Set);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Set {
     Scalar,
-    #[cfg(target_arch = "x86_64")]
     Sse2,
-    #[cfg(target_arch = "x86_64")]
-    Avx2,
-    #[cfg(target_arch = "x86_64")]
-    Avx512,
-    #[cfg(target_arch = "aarch64")]
     Neon,
+    Avx2,
+    Avx512,
 }
 
-/// Every [`Set`], in order.
-const SETS: &[Set] = &[
-    Set::Scalar,
-    #[cfg(target_arch = "x86_64")]
-    Set::Sse2,
-    #[cfg(target_arch = "x86_64")]
-    Set::Avx2,
-    #[cfg(target_arch = "x86_64")]
-    Set::Avx512,
-    #[cfg(target_arch = "aarch64")]
-    Set::Neon,
+/// Every [`Set`] in order, with the name that `STRIDEVIEW_SIMD` takes for it, and its rank by width.
+const SETS: [(Set, &str, u8); 5] = [
+    (Set::Scalar, "scalar", 0),
+    (Set::Sse2, "sse2", 1),
+    (Set::Neon, "neon", 1),
+    (Set::Avx2, "avx2", 2),
+    (Set::Avx512, "avx512", 3),
 ];
 
 /// An index into [`SETS`] once the choice is made. A lock could be caught by a fork.
@@ -49,63 +37,45 @@ static CHOSEN: AtomicUsize = AtomicUsize::new(usize::MAX);
 /// Evaluates `$body` with `$V` as the vector type of an [`Isa`].
 macro_rules! with_vector {
     ($isa:expr, $V:ident => $body:expr) => {
+        with_vector!(@ $isa, $V, $body, Scalar all() => vector::Portable,
+            Sse2 target_arch = "x86_64" => x86::Sse2, Neon target_arch = "aarch64" => neon::Neon,
+            Avx2 target_arch = "x86_64" => x86::Avx2, Avx512 target_arch = "x86_64" => x86::Avx512)
+    };
+    (@ $isa:expr, $V:ident, $body:expr, $($set:ident $on:meta => $file:ident::$type:ident),*) => {
         match $isa.0 {
-            Set::Scalar => {
-                type $V = Portable;
+            $(#[cfg($on)] $crate::raw::kernel::isa::Set::$set => {
+                type $V = $crate::raw::kernel::$file::$type;
                 $body
-            }
-            #[cfg(target_arch = "x86_64")]
-            Set::Sse2 => {
-                type $V = Sse2;
-                $body
-            }
-            #[cfg(target_arch = "x86_64")]
-            Set::Avx2 => {
-                type $V = Avx2;
-                $body
-            }
-            #[cfg(target_arch = "x86_64")]
-            Set::Avx512 => {
-                type $V = Avx512;
-                $body
-            }
-            #[cfg(target_arch = "aarch64")]
-            Set::Neon => {
-                type $V = Neon;
-                $body
-            }
+            })*
+            _ => unreachable!("this CPU has no such instruction set"),
         }
     };
 }
 
 pub(super) use with_vector;
 
-/// Every name that `STRIDEVIEW_SIMD` takes on any machine, and how wide it is.
-const WIDTHS: [(&str, u8); 5] =
-    [("scalar", 0), ("sse2", 1), ("neon", 1), ("avx2", 2), ("avx512", 3)];
-
-fn width(name: &str) -> Option<u8> {
-    WIDTHS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|&(_, width)| width)
-}
-
 impl Isa {
     /// Those that this CPU has, the best last.
     pub fn available() -> Vec<Self> {
         let has = |set: &Set| match set {
+            Set::Scalar => true,
+            Set::Neon => cfg!(target_arch = "aarch64"),
+            Set::Sse2 => cfg!(target_arch = "x86_64"),
             #[cfg(target_arch = "x86_64")]
-            Set::Avx2 => Avx2::is_available(),
+            Set::Avx2 => super::x86::Avx2::is_available(),
             #[cfg(target_arch = "x86_64")]
-            Set::Avx512 => Avx512::is_available(),
-            _ => true,
+            Set::Avx512 => super::x86::Avx512::is_available(),
+            #[cfg(not(target_arch = "x86_64"))]
+            _ => false,
         };
-        SETS.iter().copied().filter(has).map(Self).collect()
+        SETS.into_iter().map(|(set, ..)| set).filter(has).map(Self).collect()
     }
 
     /// The best that `STRIDEVIEW_SIMD` allows. The variable is read until it has been valid once.
     #[inline]
     pub fn chosen() -> Result<Self> {
         match SETS.get(CHOSEN.load(Relaxed)) {
-            Some(&set) => Ok(Self(set)),
+            Some(&(set, ..)) => Ok(Self(set)),
             None => Self::choose(),
         }
     }
@@ -113,9 +83,11 @@ impl Isa {
     #[cold]
     fn choose() -> Result<Self> {
         let name = std::env::var("STRIDEVIEW_SIMD").unwrap_or_default();
-        let cap = if name.is_empty() { Some(u8::MAX) } else { width(&name) };
-        let Some(best) = Self::available().into_iter().rfind(|isa| width(isa.name()) <= cap) else {
-            let known = WIDTHS.map(|(name, _)| name).join(", ");
+        let named = SETS.iter().find(|(_, known, _)| known.eq_ignore_ascii_case(&name));
+        let cap = if name.is_empty() { Some(u8::MAX) } else { named.map(|&(.., rank)| rank) };
+        let is_allowed = |isa: &Self| Some(SETS[isa.0 as usize].2) <= cap;
+        let Some(best) = Self::available().into_iter().rfind(is_allowed) else {
+            let known = SETS.map(|(_, name, _)| name).join(", ");
             bail!(Layout, "STRIDEVIEW_SIMD is '{name}'; it must be one of {known}");
         };
         if let Some(bytes) = sys::cache_bytes() {
@@ -126,17 +98,7 @@ impl Isa {
     }
 
     pub fn name(self) -> &'static str {
-        match self.0 {
-            Set::Scalar => "scalar",
-            #[cfg(target_arch = "x86_64")]
-            Set::Sse2 => "sse2",
-            #[cfg(target_arch = "x86_64")]
-            Set::Avx2 => "avx2",
-            #[cfg(target_arch = "x86_64")]
-            Set::Avx512 => "avx512",
-            #[cfg(target_arch = "aarch64")]
-            Set::Neon => "neon",
-        }
+        SETS[self.0 as usize].1
     }
 
     #[inline]

@@ -9,6 +9,24 @@
 //! The kernels share one safety contract, "a checked pass": the CPU has `V`'s instruction set,
 //! and at every place of the walk the bytes that `measured::footprint` names are valid.
 
+/// Evaluates `$body` in a function that is compiled for `$V`'s instruction set. Whatever it calls must be
+/// inlined into it, closures too, or each intrinsic there becomes a call.
+macro_rules! enter {
+    ($V:ty, $body:expr) => {
+        <$V>::enter(
+            #[inline(always)]
+            move || $body,
+        )
+    };
+}
+
+/// The `for_each` of some places, with a closure that is inlined.
+macro_rules! each_place {
+    ($places:expr, $($V:ident,)? |$($closure:tt)*) => {
+        $places.for_each$(::<$V>)?(#[inline(always)] |$($closure)*)
+    };
+}
+
 mod background;
 #[cfg(target_arch = "x86_64")]
 mod braid;
@@ -35,15 +53,11 @@ mod x86;
 pub(crate) use background::Background;
 pub(crate) use decode::Decode;
 pub(crate) use isa::Isa;
-use isa::{Set, with_vector};
+use isa::with_vector;
 pub(crate) use measured::{Cursor, Measured};
-#[cfg(target_arch = "aarch64")]
-use neon::Neon;
 pub(crate) use pick::Pick;
 use places::{Lanes, Places};
-use vector::{Portable, Vector};
-#[cfg(target_arch = "x86_64")]
-use x86::{Avx2, Avx512, Sse2};
+use vector::Vector;
 
 use super::faults;
 use crate::plan::{Caps, Convert, Kernel, Pass};

@@ -19,22 +19,16 @@ pub(super) unsafe fn copy<V: Vector>(places: Places, size: usize, background: &m
     // SAFETY: `size` bytes are valid at every place.
     unsafe {
         if size <= LINE {
-            return by_size!(size, unit => V::enter(#[inline(always)] move || {
+            return by_size!(size, unit => enter!(V, {
                 places.by_tracks::<V>(size, background, unit)
             }));
         }
-        V::enter(
-            #[inline(always)]
-            move || {
-                places.for_each(
-                    #[inline(always)]
-                    |dst, src| {
-                        long(dst, src, size);
-                        background.advance::<V>(size);
-                    },
-                )
-            },
-        )
+        enter!(V, {
+            each_place!(places, |dst, src| {
+                long(dst, src, size);
+                background.advance::<V>(size);
+            })
+        })
     }
 }
 
@@ -49,8 +43,8 @@ pub(super) unsafe fn gather<V: Vector>(
 ) {
     // SAFETY: `size` bytes are valid at each of `units` from every place.
     unsafe {
-        by_size!(size, unit => V::enter(#[inline(always)] move || {
-            places.for_each(#[inline(always)] |dst, src| {
+        by_size!(size, unit => enter!(V, {
+            each_place!(places, |dst, src| {
                 let each = |at: &Offsets| {
                     unit(dst.wrapping_offset(at.dst), src.wrapping_offset(at.src))
                 };
@@ -74,19 +68,13 @@ pub(super) unsafe fn non_temporal<V: Vector>(
 ) {
     // SAFETY: the same contract, and the part lies within `size`.
     unsafe {
-        V::enter(
-            #[inline(always)]
-            move || {
-                places.for_each(
-                    #[inline(always)]
-                    |dst, src| {
-                        let part = seams.part(dst.addr(), size);
-                        non_temporal_run::<V>(dst.add(part.start), src.add(part.start), part.len());
-                        background.advance::<V>(size);
-                    },
-                )
-            },
-        )
+        enter!(V, {
+            each_place!(places, |dst, src| {
+                let part = seams.part(dst.addr(), size);
+                non_temporal_run::<V>(dst.add(part.start), src.add(part.start), part.len());
+                background.advance::<V>(size);
+            })
+        })
     }
 }
 
@@ -98,18 +86,12 @@ pub(super) unsafe fn repeat<V: Vector>(places: Places, size: usize, count: usize
     unsafe fn splat<V: Vector, T: Copy>(places: Places, count: usize) {
         // SAFETY: one `T` is valid in the source, and `count` of them in the destination.
         unsafe {
-            V::enter(
-                #[inline(always)]
-                move || {
-                    places.for_each(
-                        #[inline(always)]
-                        |dst, src| {
-                            let unit = src.cast::<T>().read_unaligned();
-                            (0..count).for_each(|i| dst.cast::<T>().add(i).write_unaligned(unit));
-                        },
-                    )
-                },
-            )
+            enter!(V, {
+                each_place!(places, |dst, src| {
+                    let unit = src.cast::<T>().read_unaligned();
+                    (0..count).for_each(|i| dst.cast::<T>().add(i).write_unaligned(unit));
+                })
+            })
         }
     }
     // SAFETY: each `T` has `size` bytes. The last arm copies the filled part of the run to the

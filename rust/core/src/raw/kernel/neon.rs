@@ -3,7 +3,10 @@
 //! Each unsafe block here is one intrinsic or a few, whose needs (the instruction set, and valid
 //! pointers) are exactly what [`Vector`] asks of the method's caller.
 
-use std::arch::{aarch64::*, asm};
+use std::{
+    arch::{aarch64::*, asm},
+    mem::transmute,
+};
 
 use super::vector::Vector;
 use crate::plan::Caps;
@@ -12,28 +15,18 @@ use crate::plan::Caps;
 #[repr(transparent)]
 pub(super) struct Neon(uint8x16_t);
 
-/// Interleaves the items of two vectors of bytes, seen as another type.
+/// Interleaves two vectors of bytes as vectors of `$type`, which has the same 16 plain bytes.
 macro_rules! zip_as {
-    ($a:expr, $b:expr, $from:ident, $low:ident, $high:ident, $back:ident) => {
-        [$back($low($from($a), $from($b))), $back($high($from($a), $from($b)))]
-    };
+    ($a:expr, $b:expr, $type:ty, $low:ident, $high:ident) => {{
+        let [a, b] = transmute::<[uint8x16_t; 2], [$type; 2]>([$a, $b]);
+        transmute::<[$type; 2], [uint8x16_t; 2]>([$low(a, b), $high(a, b)])
+    }};
 }
 
 impl Vector for Neon {
     // Arm cores stop allocating cache lines by themselves when they see a run of whole-line stores.
     const CAPS: Caps = Caps { lanes: 1, shuffles: true, non_temporal: false, braids: false };
     type Lane = Self;
-
-    #[inline(always)]
-    unsafe fn lane(self, _: usize) -> Self {
-        self
-    }
-
-    #[inline(always)]
-    unsafe fn load_lanes(at: impl Fn(usize) -> *const u8) -> Self {
-        // SAFETY: with one lane, this is the caller's promise.
-        unsafe { Self::load(at(0)) }
-    }
 
     #[inline(always)]
     unsafe fn peek_lanes(at: impl Fn(usize) -> *const u8, offset: isize) -> Self {
@@ -58,30 +51,9 @@ impl Vector for Neon {
         let [low, high] = unsafe {
             match size {
                 1 => [vzip1q_u8(a, b), vzip2q_u8(a, b)],
-                2 => zip_as!(
-                    a,
-                    b,
-                    vreinterpretq_u16_u8,
-                    vzip1q_u16,
-                    vzip2q_u16,
-                    vreinterpretq_u8_u16
-                ),
-                4 => zip_as!(
-                    a,
-                    b,
-                    vreinterpretq_u32_u8,
-                    vzip1q_u32,
-                    vzip2q_u32,
-                    vreinterpretq_u8_u32
-                ),
-                8 => zip_as!(
-                    a,
-                    b,
-                    vreinterpretq_u64_u8,
-                    vzip1q_u64,
-                    vzip2q_u64,
-                    vreinterpretq_u8_u64
-                ),
+                2 => zip_as!(a, b, uint16x8_t, vzip1q_u16, vzip2q_u16),
+                4 => zip_as!(a, b, uint32x4_t, vzip1q_u32, vzip2q_u32),
+                8 => zip_as!(a, b, uint64x2_t, vzip1q_u64, vzip2q_u64),
                 _ => [a, b],
             }
         };

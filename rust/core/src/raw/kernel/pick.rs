@@ -6,15 +6,11 @@
 
 use std::ops::Range;
 
-#[cfg(target_arch = "aarch64")]
-use super::neon::Neon;
-#[cfg(target_arch = "x86_64")]
-use super::x86::{Avx2, Avx512, Sse2};
 use super::{
     Cursor, Runner,
-    isa::{Set, with_vector},
+    isa::with_vector,
     runs::{by_size, ends, fixed, long, non_temporal_run},
-    vector::{Portable, Vector, prefetch},
+    vector::{Vector, prefetch},
 };
 use crate::plan::{
     Axis, LINE,
@@ -106,7 +102,7 @@ impl Checked<'_> {
         // SAFETY: each function copies `size` bytes, between units of a checked pick.
         unsafe {
             if size <= LINE {
-                return by_size!(size, unit => V::enter(#[inline(always)] move || {
+                return by_size!(size, unit => enter!(V, {
                     // An aligned unit of up to 8 bytes lies in one line.
                     if size <= 8 {
                         self.each::<SCATTERS>(unit, prefetch::<1>)
@@ -115,9 +111,9 @@ impl Checked<'_> {
                     }
                 }));
             }
-            V::enter(
-                #[inline(always)]
-                move || match non_temporal {
+            enter!(
+                V,
+                match non_temporal {
                     false => self.each::<SCATTERS>(
                         #[inline(always)]
                         |dst, src| long(dst, src, size),
@@ -130,7 +126,7 @@ impl Checked<'_> {
                         #[inline(always)]
                         |at| if SCATTERS { both_ends(at) } else { head(at) },
                     ),
-                },
+                }
             )
         }
     }

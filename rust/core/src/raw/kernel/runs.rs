@@ -4,14 +4,10 @@
 
 use std::mem::MaybeUninit;
 
-#[cfg(target_arch = "aarch64")]
-use super::neon::Neon;
-#[cfg(target_arch = "x86_64")]
-use super::x86::{Avx2, Avx512, Sse2};
 use super::{
     Cursor, Runner,
-    isa::{Set, with_vector},
-    vector::{self, Portable, Vector},
+    isa::with_vector,
+    vector::{self, Vector},
 };
 use crate::plan::{LINE, tuning::MEMCPY_FROM};
 
@@ -28,7 +24,7 @@ impl Runner {
         // SAFETY: `Isa` proves the instruction set, `pointer` has checked both runs, and `drop`
         // fences the non-temporal stores.
         unsafe {
-            with_vector!(self.isa, V => V::enter(#[inline(always)] move || match size {
+            with_vector!(self.isa, V => enter!(V, match size {
                 ..LINE => short(dst, src, size),
                 _ if non_temporal => non_temporal_run::<V>(dst, src, size),
                 _ => long(dst, src, size),

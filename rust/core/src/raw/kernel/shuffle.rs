@@ -131,63 +131,48 @@ unsafe fn tracks<V: Vector, const LOADS: usize, const STORES: usize, const SLACK
     // SAFETY: a checked pass, and every lane is given a place of the walk. A joined load or store
     // covers exactly the bytes that the lanes' own would.
     unsafe {
-        V::enter(
-            #[inline(always)]
-            move || {
-                let tables = Tables::<V, LOADS, STORES>::new(shuffle);
-                let prefetches = if LOADS >= 2 * STORES { LOADS * V::BYTES / LINE } else { 0 };
-                // Lanes that follow on from each other are joined.
-                places.by_lanes::<V>(
-                    STORES * V::BYTES,
-                    background,
-                    #[inline(always)]
-                    |burst| {
-                        if LOADS == STORES && is_run && step.src == LANE as isize {
-                            burst.for_each::<V>(
+        enter!(V, {
+            let tables = Tables::<V, LOADS, STORES>::new(shuffle);
+            let prefetches = if LOADS >= 2 * STORES { LOADS * V::BYTES / LINE } else { 0 };
+            // Lanes that follow on from each other are joined.
+            places.by_lanes::<V>(
+                STORES * V::BYTES,
+                background,
+                #[inline(always)]
+                |burst| {
+                    if LOADS == STORES && is_run && step.src == LANE as isize {
+                        each_place!(burst, V, |[(dst, src), _]| {
+                            let results = tables.results::<SLACK>(
                                 #[inline(always)]
-                                |[(dst, src), _]| {
-                                    let results = tables.results::<SLACK>(
-                                        #[inline(always)]
-                                        |at| V::peek(src, at),
-                                    );
-                                    V::store_run(results, dst.wrapping_offset(tables.stores[0]));
-                                },
-                            )
-                        } else if is_run {
-                            burst.for_each::<V>(
-                                #[inline(always)]
-                                |at @ [(dst, src), _]| {
-                                    V::store_run(
-                                        tables.gathered::<SLACK>(at),
-                                        dst.wrapping_offset(tables.stores[0]),
-                                    );
-                                    let next = src.wrapping_offset(ahead);
-                                    (0..prefetches)
-                                        .for_each(|i| prefetch::<2>(next.wrapping_add(i * LINE)));
-                                },
-                            )
-                        } else if step.dst == LANE as isize {
-                            burst.for_each::<V>(
-                                #[inline(always)]
-                                |at @ [(dst, _), _]| {
-                                    for (result, &store) in
-                                        tables.gathered::<SLACK>(at).iter().zip(&tables.stores)
-                                    {
-                                        result.store(dst.wrapping_offset(store));
-                                    }
-                                },
-                            )
-                        } else {
-                            burst.for_each::<V>(
-                                #[inline(always)]
-                                |at| tables.apply::<SLACK>(at),
-                            )
-                        }
-                    },
-                    #[inline(always)]
-                    |at| tables.apply::<SLACK>(at),
-                )
-            },
-        )
+                                |at| V::peek(src, at),
+                            );
+                            V::store_run(results, dst.wrapping_offset(tables.stores[0]));
+                        })
+                    } else if is_run {
+                        each_place!(burst, V, |at @ [(dst, src), _]| {
+                            V::store_run(
+                                tables.gathered::<SLACK>(at),
+                                dst.wrapping_offset(tables.stores[0]),
+                            );
+                            let next = src.wrapping_offset(ahead);
+                            (0..prefetches)
+                                .for_each(|i| prefetch::<2>(next.wrapping_add(i * LINE)));
+                        })
+                    } else if step.dst == LANE as isize {
+                        each_place!(burst, V, |at @ [(dst, _), _]| {
+                            for (result, &store) in
+                                tables.gathered::<SLACK>(at).iter().zip(&tables.stores)
+                            {
+                                result.store(dst.wrapping_offset(store));
+                            }
+                        })
+                    } else {
+                        each_place!(burst, V, |at| tables.apply::<SLACK>(at))
+                    }
+                },
+                #[inline(always)]
+                |at| tables.apply::<SLACK>(at),
+            )
+        })
     }
 }

@@ -43,26 +43,20 @@ unsafe fn by_size<V: Vector, W: Vector>(
 ) {
     macro_rules! bricks {
         ($size:literal, $tall:literal, $brick:expr) => {
-            V::enter(
-                #[inline(always)]
-                move || {
-                    places.for_each(
+            enter!(V, {
+                each_place!(places, |dst, src| {
+                    let (wide, high) = const { Transpose::brick($size, W::LANES).unwrap() };
+                    let shape = if $tall { (high, wide) } else { (wide, high) };
+                    for_bricks::<V, $size>(
+                        (dst, src),
+                        matrix,
+                        shape,
+                        background,
                         #[inline(always)]
-                        |dst, src| {
-                            let (wide, high) = const { Transpose::brick($size, W::LANES).unwrap() };
-                            let shape = if $tall { (high, wide) } else { (wide, high) };
-                            for_bricks::<V, $size>(
-                                (dst, src),
-                                matrix,
-                                shape,
-                                background,
-                                #[inline(always)]
-                                |d, s, c, r, room| $brick(d, s, c, r, room),
-                            )
-                        },
+                        |d, s, c, r, room| $brick(d, s, c, r, room),
                     )
-                },
-            )
+                })
+            })
         };
     }
     // SAFETY: each brick function is given the brick shape that `Transpose::brick` has for it.

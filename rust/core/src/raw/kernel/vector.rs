@@ -26,7 +26,12 @@ pub(super) trait Vector: Copy {
     }
 
     /// Loads lane `i` from `at(i)`.
-    unsafe fn load_lanes(at: impl Fn(usize) -> *const u8) -> Self;
+    #[inline(always)]
+    unsafe fn load_lanes(at: impl Fn(usize) -> *const u8) -> Self {
+        const { assert!(Self::LANES == 1) };
+        // SAFETY: with one lane, this is the caller's promise.
+        unsafe { Self::load(at(0)) }
+    }
 
     /// Loads lane `i` from `at(i) + offset`, where only some bytes are the caller's. The others
     /// come out as arbitrary values, which must reach no result.
@@ -55,7 +60,11 @@ pub(super) trait Vector: Copy {
         unsafe { Self::load_lanes(|_| bytes.as_ptr()) }
     }
 
-    unsafe fn lane(self, i: usize) -> Self::Lane;
+    #[inline(always)]
+    unsafe fn lane(self, i: usize) -> Self::Lane {
+        // SAFETY: a vector is its lanes, back to back.
+        unsafe { std::slice::from_raw_parts((&raw const self).cast(), Self::LANES)[i] }
+    }
 
     /// Stores lane `i` at `at(i)`.
     #[inline(always)]
@@ -205,17 +214,6 @@ pub(super) struct Portable(pub [u8; LANE]);
 impl Vector for Portable {
     const CAPS: Caps = Caps { lanes: 1, shuffles: false, non_temporal: false, braids: false };
     type Lane = Self;
-
-    #[inline(always)]
-    unsafe fn lane(self, _: usize) -> Self {
-        self
-    }
-
-    #[inline(always)]
-    unsafe fn load_lanes(at: impl Fn(usize) -> *const u8) -> Self {
-        // SAFETY: with one lane, this is the caller's promise.
-        unsafe { Self::load(at(0)) }
-    }
 
     #[inline(always)]
     unsafe fn zip(self, other: Self, size: usize) -> [Self; 2] {

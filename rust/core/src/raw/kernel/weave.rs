@@ -97,37 +97,27 @@ unsafe fn tracks<V: Vector, const N: usize, const MASKED: bool>(
     let joined = weave.form.joined(places.walk.step);
     // SAFETY: a checked pass, and every lane is given a place of the walk.
     unsafe {
-        V::enter(
-            #[inline(always)]
-            move || {
-                let tables = Tables::<V, N, MASKED> {
-                    loads: table(&weave.loads),
-                    stores: table(&weave.stores),
-                    count: weave.stores.len(),
-                    masks: [V::broadcast(&weave.masks[0]), V::broadcast(&weave.masks[1])],
-                };
-                places.by_lanes::<V>(
-                    V::BYTES * tables.count,
-                    background,
-                    #[inline(always)]
-                    |burst| match joined {
-                        Joined::Stores => burst.for_each::<V>(
-                            #[inline(always)]
-                            |at| tables.apply(at, Joined::Stores),
-                        ),
-                        Joined::Loads => burst.for_each::<V>(
-                            #[inline(always)]
-                            |at| tables.apply(at, Joined::Loads),
-                        ),
-                        Joined::Neither => burst.for_each::<V>(
-                            #[inline(always)]
-                            |at| tables.apply(at, Joined::Neither),
-                        ),
-                    },
-                    #[inline(always)]
-                    |at| tables.apply(at, Joined::Neither),
-                )
-            },
-        )
+        enter!(V, {
+            let tables = Tables::<V, N, MASKED> {
+                loads: table(&weave.loads),
+                stores: table(&weave.stores),
+                count: weave.stores.len(),
+                masks: [V::broadcast(&weave.masks[0]), V::broadcast(&weave.masks[1])],
+            };
+            places.by_lanes::<V>(
+                V::BYTES * tables.count,
+                background,
+                #[inline(always)]
+                |burst| match joined {
+                    Joined::Stores => each_place!(burst, V, |at| tables.apply(at, Joined::Stores)),
+                    Joined::Loads => each_place!(burst, V, |at| tables.apply(at, Joined::Loads)),
+                    Joined::Neither => {
+                        each_place!(burst, V, |at| tables.apply(at, Joined::Neither))
+                    }
+                },
+                #[inline(always)]
+                |at| tables.apply(at, Joined::Neither),
+            )
+        })
     }
 }

@@ -26,17 +26,6 @@ impl<const SSSE3: bool> Vector for Sse<SSSE3> {
     type Lane = Self;
 
     #[inline(always)]
-    unsafe fn lane(self, _: usize) -> Self {
-        self
-    }
-
-    #[inline(always)]
-    unsafe fn load_lanes(at: impl Fn(usize) -> *const u8) -> Self {
-        // SAFETY: the caller's promise.
-        unsafe { Self::load(at(0)) }
-    }
-
-    #[inline(always)]
     unsafe fn store_non_temporal(self, at: *mut u8) {
         // SAFETY: the caller's promise.
         unsafe { _mm_stream_si128(at.cast(), self.0) }
@@ -172,12 +161,6 @@ impl<const AVX512: bool> Vector for Avx<AVX512> {
         }
         // SAFETY: the caller's promise.
         Self(unsafe { whole(at, offset) })
-    }
-
-    #[inline(always)]
-    unsafe fn lane(self, i: usize) -> Self::Lane {
-        // SAFETY: both types are 32 plain bytes.
-        unsafe { transmute::<Self, [Self::Lane; 2]>(self)[i] }
     }
 
     #[inline(always)]

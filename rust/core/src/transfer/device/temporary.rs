@@ -5,19 +5,13 @@ use crate::{
     error::Result,
     layout::{Dims, Layout},
     memory::{Memory, Site},
+    plan::Side,
     raw::{Region, cuda},
     transfer::Elements,
 };
 
 /// A CUDA device's number, or `None` for the host.
 pub(super) type Processor = Option<usize>;
-
-/// The axes, from the smallest stride to the largest. Repeats of a broadcast come last.
-fn innermost_first(layout: &Layout) -> Dims<usize> {
-    let mut order = Dims::from_iter((0..layout.ndim()).rev());
-    order.sort_by_key(|&axis| layout.strides()[axis].unsigned_abs().wrapping_sub(1));
-    order
-}
 
 impl Elements {
     #[inline]
@@ -56,7 +50,7 @@ impl Elements {
     pub(super) fn closed_up(&self) -> Result<Layout> {
         let layout = &self.layout;
         let (mut strides, mut bytes) = (Dims::from_slice(layout.strides()), layout.itemsize());
-        for axis in innermost_first(layout) {
+        for axis in Side::of(layout).order {
             strides[axis] = if strides[axis] < 0 { -(bytes as isize) } else { bytes as isize };
             bytes *= layout.count(axis).max(1);
         }
@@ -68,7 +62,7 @@ impl Elements {
     pub(super) fn piece(&self, bytes: usize) -> Dims<usize> {
         let (layout, mut shape) = (&self.layout, Dims::from_slice(self.shape()));
         let mut room = bytes / layout.itemsize().max(1);
-        for axis in innermost_first(layout).into_iter().filter(|&i| layout.strides()[i] != 0) {
+        for axis in Side::of(layout).order.into_iter().filter(|&i| layout.strides()[i] != 0) {
             let (count, taken) = (layout.count(axis), room.clamp(1, layout.count(axis)));
             (shape[axis], room) = (shape[axis] / count * taken, room / count);
         }

@@ -24,5 +24,5 @@ mod seats;
 
 pub(crate) use blocks::{Blocks, Idle, Ref};
 pub(crate) use feed::{Feed, Subscriber};
-pub(crate) use fifo::{Fifo, Front};
+pub(crate) use fifo::Fifo;
 pub(crate) use seats::{Seat, Seats};

@@ -1,0 +1,83 @@
+//! What a queue and a subscription have in common, as the receiving end of a stream.
+
+use std::{
+    sync::{
+        Mutex, PoisonError,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+
+use super::{
+    message::Message,
+    wait::{self, Waiter},
+};
+use crate::{error::Result, memory::Arena, raw::sys::fork};
+
+/// The receiving end of a stream.
+pub struct Receiver {
+    pub(super) arena: Arena,
+    pub(super) waiter: Waiter,
+    /// Messages that were taken and could not be handed to the caller, each with the fork generation of
+    /// the process that it belongs to. They come first next time.
+    returned: Mutex<Vec<(u32, Message)>>,
+    has_returned: AtomicBool,
+}
+
+impl Receiver {
+    pub(super) fn of(arena: Arena) -> Self {
+        let (waiter, returned, has_returned) = Default::default();
+        Self { arena, waiter, returned, has_returned }
+    }
+
+    fn with<T>(&self, work: impl FnOnce(&mut Vec<(u32, Message)>) -> T) -> T {
+        let mut all = self.returned.lock().unwrap_or_else(PoisonError::into_inner);
+        let result = work(&mut all);
+        self.has_returned.store(all.iter().any(is_own), SeqCst);
+        result
+    }
+
+    /// How many messages have been given back.
+    pub(super) fn returned(&self) -> usize {
+        let count = || self.with(|all| all.iter().filter(|it| is_own(it)).count());
+        if self.has_returned.load(SeqCst) { count() } else { 0 }
+    }
+
+    /// Tries to `take` a message until it times out. `has_any` is a cheap sign that there is one.
+    #[inline]
+    pub(super) fn receive(
+        &self,
+        timeout: Option<Duration>,
+        has_any: &(dyn Fn() -> bool + Sync),
+        take: impl Fn() -> Result<Option<Message>>,
+    ) -> Result<Option<Message>> {
+        let pop = || self.with(|all| all.pop_if(|it| is_own(it)));
+        let attempt = || match self.has_returned.load(SeqCst).then(pop).flatten() {
+            Some((_, message)) => Ok(Some(message)),
+            None => take(),
+        };
+        self.waiter.until(
+            self.arena.0.words.arrivals(),
+            wait::deadline(timeout),
+            Some(has_any),
+            attempt,
+        )
+    }
+
+    /// Makes a message that it has taken the next that it gives.
+    pub fn give_back(&self, message: Message) {
+        self.with(|all| all.push((fork::generation(), message)));
+        self.arena.0.words.arrivals().notify();
+    }
+
+    /// Ends the waits of its other users.
+    pub fn interrupt(&self) {
+        self.waiter.close();
+        self.arena.0.words.arrivals().notify();
+        self.arena.0.words.vacancies().notify();
+    }
+}
+
+fn is_own((generation, _): &(u32, Message)) -> bool {
+    *generation == fork::generation()
+}
