@@ -29,8 +29,8 @@ struct Alone(AtomicUsize);
 /// What one thread claims: a few numbers at a time, each with the end of the share that they are from.
 pub(super) type Claims<'a> = dyn Iterator<Item = (Range<usize>, usize)> + 'a;
 
-/// Calls `work` on up to `threads` threads. Each takes all of its claims, or none.
-/// Returns whether any took some.
+/// Calls `work` on up to `threads` threads, this one included. Each call must drain its claims or
+/// take none. Returns whether any call started on them.
 pub(super) fn deal(
     count: usize,
     threads: usize,

@@ -35,7 +35,7 @@ pub(super) fn run(operation: &Operation, remember: Remember) -> Result<()> {
     blocking::with_stack(|| copy_planned(operation, isa, remember))
 }
 
-// Its frame is large, and must not be entered before the stack has been looked at.
+// Not inlined: its stack frame is large, so `with_stack` must check for room first.
 #[inline(never)]
 fn copy_planned(operation: &Operation, isa: Isa, remember: Remember) -> Result<()> {
     let Operation { dst, src, factors } = operation;
@@ -80,7 +80,7 @@ fn copy_planned(operation: &Operation, isa: Isa, remember: Remember) -> Result<(
     };
     match remember {
         Remember::Piece(caching) => run(caching),
-        // A trial would make new plans.
+        // No timing trials: they make new plans, and `AtOnce` promises no later allocation.
         Remember::AtOnce => run(guess()),
         Remember::WhenRepaid => {
             trials::quickest(traffic, || (plans::geometry(operation), threads), guess, run)

@@ -1,8 +1,7 @@
 //! Planned copies, and each thread's memory of its recent ones.
 //!
-//! Frames, batches and tiles repeat one geometry many times. A new geometry is planned in haste.
-//! Once its copies have taken about as long as thorough planning does, it gets that, and the plan is
-//! kept.
+//! Programs often repeat one *geometry*: a shape, strides and types. A new one gets a hasty plan. Once
+//! its copies have cost about as much as thorough planning, it gets a thorough plan, which is cached.
 
 use std::{
     cell::RefCell,

@@ -1,9 +1,9 @@
 //! Finds the quickest way to use the caches, by timing the copies that a program makes anyway.
 //!
-//! No rule can know it. A virtual machine reports a cache that it shares with a hundred other cores,
-//! and the same copy finds its frames in a cache in one program and not in the next. So a geometry's
-//! first copies follow a guess. Then each other way gets a few copies, and the quickest is kept until
-//! the time that this *trial* lost is a small part of the whole. Then there is another.
+//! No fixed rule can: a virtual machine reports a cache that it shares with many other cores, and the
+//! same copy finds its data cached in one program but not in another. So a geometry's first copies use a
+//! guess. Then a *trial* times a few copies in each [`Caching`] mode, or *way*. The quickest is kept
+//! until the time that the trial lost is a small fraction of the total, and then the trial repeats.
 
 use std::{
     cell::RefCell,
@@ -32,17 +32,17 @@ struct Trial {
     /// What the latest copy took.
     latest: Duration,
     phase: Phase,
-    /// A copy pays off one part in so many of its own time.
+    /// Each copy repays `1 / patience` of its own time, so a larger value spaces trials further apart.
     patience: u32,
 }
 
 #[derive(Clone, Copy)]
 enum Phase {
-    /// So many copies are left before the first trial.
+    /// The number of copies left before the first trial.
     Guessing(u32),
-    /// So many copies of a trial have been made.
+    /// The number of copies made so far in this trial.
     Trying(u32),
-    /// So much is left to pay of the time that the trial lost.
+    /// The time that the last trial lost and is not yet repaid. The next trial starts at zero.
     Paying(Duration),
 }
 
@@ -66,15 +66,15 @@ impl Trial {
             Phase::Trying(copies) => {
                 let (way, is_first) = (self.next(), copies.is_multiple_of(TRIAL_COPIES));
                 self.times[way] = if is_first { took } else { took.min(self.times[way]) };
-                // Data that is so far away that non-temporal stores beat prefetching will not suit plain loads.
+                // If non-temporal stores beat prefetching, the data is not cached: skip `OnDemand`.
                 let is_far =
                     way == 1 && self.ways[0] == NonTemporal && self.times[0] < self.times[1];
                 let is_over = (copies + 1).is_multiple_of(TRIAL_COPIES) && (way == 2 || is_far);
                 if is_over { self.decide(way + 1) } else { Phase::Trying(copies + 1) }
             }
             Phase::Paying(debt) => {
-                // Two times in a row that are unlike the winner's suggest that the data has come
-                // closer, or gone. One may only have been held up.
+                // Times unlike the winner's suggest that the data entered or left the cache, so
+                // retry sooner. Take the lesser of the last two, since one slow copy may be noise.
                 let took = took.min(self.latest);
                 let is_usual = (0.8..1.5).contains(&took.div_duration_f32(self.times[0]));
                 let paid = took / if is_usual { self.patience } else { PATIENCE[0] };
@@ -84,10 +84,11 @@ impl Trial {
         self.latest = took;
     }
 
-    /// Chooses among the first so many ways.
+    /// Ends a trial: picks the quickest of the first `tried` ways.
     fn decide(&mut self, tried: usize) -> Phase {
         let score = |&i: &usize| {
-            // Whoever reads a result that bypassed the cache pays to load it. And a tie changes nothing.
+            // Add 8% to non-temporal stores, whose reader will miss the cache, and 3% to any change
+            // of way.
             let percent =
                 if self.ways[i] == NonTemporal { 108 } else { 100 } + 3 * u32::from(i > 0);
             self.times[i] * percent
@@ -101,7 +102,7 @@ impl Trial {
     }
 }
 
-/// Non-temporal stores leave the output out of the cache, so the way that needs it most is never the very next.
+/// A trial's order. `OnDemand` never directly follows `NonTemporal`, which leaves the output uncached.
 fn starting_with(first: Caching) -> [Caching; 3] {
     match first {
         OnDemand => [OnDemand, Prefetched, NonTemporal],
@@ -119,8 +120,8 @@ pub(super) fn prepare_thread() {
     let _ = RECENT.try_with(|_| ());
 }
 
-/// The way that is never far behind the best for `traffic` bytes read and written, wherever they are.
-/// A copy `is_scattered` if it has many short runs, which the hardware does not prefetch.
+/// A safe default for `traffic` bytes read and written: near the best, whether or not they are
+/// cached. A copy `is_scattered` if it has many short runs, which the hardware does not prefetch.
 pub(super) fn guess(traffic: usize, is_scattered: impl FnOnce() -> bool) -> Caching {
     let [short_runs, long_runs] = NON_TEMPORAL_FROM;
     if traffic >= long_runs || (traffic >= short_runs && is_scattered()) {
@@ -132,9 +133,8 @@ pub(super) fn guess(traffic: usize, is_scattered: impl FnOnce() -> bool) -> Cach
     }
 }
 
-/// Has `work` read and write `traffic` bytes, in the way that is likely to be quickest for what
-/// `geometry` stands for. If that is new to this thread, it is the way that `guess` gives. The
-/// thread has been prepared.
+/// Runs and times `work`, which reads and writes `traffic` bytes, in the way that this thread's
+/// trials choose for `geometry`. A new geometry starts with `guess`. Call `prepare_thread` first.
 #[inline]
 pub(super) fn quickest<G: Hash>(
     traffic: usize,

@@ -20,7 +20,7 @@ thread_local! {
     static SCRATCH: Cell<Option<Region>> = const { Cell::new(None) };
 }
 
-/// Sets up what a thread keeps between copies, while a failure can still be an error.
+/// Creates the thread-locals now, while running out of memory can still be reported as an error.
 #[inline]
 pub(super) fn prepare_thread() -> Result<()> {
     thread_local!(static IS_PREPARED: Cell<bool> = const { Cell::new(false) });
@@ -35,20 +35,20 @@ pub(super) fn prepare_thread() -> Result<()> {
 
 pub(super) struct Worker<'a> {
     plan: &'a Plan,
-    /// The first element of each.
+    /// The first element of each operand.
     operands: &'a [Cursor<'a>],
     runner: Runner,
     scratch: Option<Region>,
     /// The tile whose intermediate results the scratch holds.
     previous: Option<Tile>,
-    /// The tile whose last step waits for the next one, with the place in scratch that it reads.
+    /// The tile whose non-temporal write is deferred, and the offset of its data in scratch.
     waiting: Option<(Tile, usize)>,
 }
 
 impl<'a> Worker<'a> {
     pub fn new(plan: &'a Plan, operands: &'a [Cursor<'a>], isa: Isa) -> Option<Self> {
         let kept = SCRATCH.try_with(Cell::take).ok().flatten();
-        // Where addresses are short, what this copy needs may still fit.
+        // If address space is too scarce for full scratch, map only what this copy needs.
         let least = || {
             let needs =
                 (0..plan.job.tiles()).map(|number| plan.program(plan.job.tile(number)).scratch);
@@ -60,7 +60,7 @@ impl<'a> Worker<'a> {
         Some(Self { plan, operands, runner, scratch, previous: None, waiting: None })
     }
 
-    /// Copies the tiles `numbers`. This thread is likely to go on with those before `horizon`.
+    /// Copies the tiles `numbers`. Each prefetches its successor, if that is below `horizon`.
     pub fn run(&mut self, numbers: Range<usize>, horizon: usize) {
         let mut next = Some(self.plan.job.tile(numbers.start));
         for number in numbers {
@@ -80,10 +80,10 @@ impl<'a> Worker<'a> {
         let scratch = self.scratch.as_ref().expect("taken only on drop").span();
         let steps =
             &program.steps[..program.steps.len() - usize::from(program.double_buffer.is_some())];
-        // The offset that the steps name, and the half of the double buffer that stands for it now.
+        // The scratch offset in the program, and the one in the free half that replaces it for this tile.
         let staged = program.double_buffer.map(|[first, second]| {
             let half = if self.waiting.is_some_and(|(_, at)| at < second) { second } else { first };
-            // Just ahead of the destination, its loads are as far as can be from the latest stores.
+            // Match the destination's offset in a page, so loads do not 4K-alias the latest stores.
             let (span, at) = start(operands, 0, tile);
             let ahead = span.address().wrapping_add_signed(at).next_multiple_of(LINE);
             (first, half + ahead.wrapping_sub(scratch.address() + half) % ALIASED)
@@ -119,7 +119,7 @@ impl<'a> Worker<'a> {
         self.waiting = staged.map(|(_, at)| (tile, at));
     }
 
-    /// Writes out the tile that is waiting. The copy is not whole before this.
+    /// Runs the deferred write, if there is one. The copy is incomplete until then.
     pub fn flush(&mut self) {
         if let Some((tile, at)) = self.waiting.take() {
             let last = self.plan.program(tile).steps.last().expect("it streams");

@@ -57,7 +57,7 @@ pub(crate) fn permute(
     // Little beats a transpose or a braid whose bricks are mostly full.
     let is_good = |pass: &Pass| !is_thorough || pass.cost() <= costs::GOOD_BYTE * units * size;
     let mut best = transpose::plan(size, &axes, origin, caps).map(Pass::from);
-    // A braid has too few loads to be faster than a good transpose of narrow units.
+    // For units of 1 or 2 bytes, a braid has too few loads to beat a good transpose.
     if caps.braids
         && (is_thorough || units >= WORTH_BRAIDING)
         && (size > 2 || !best.as_ref().is_some_and(is_good))
@@ -65,7 +65,7 @@ pub(crate) fn permute(
         let limit = best.as_ref().map_or(usize::MAX, Pass::cost);
         best = braid::plan(size, &axes, origin, limit).map(Pass::from).or(best);
     }
-    // Wide units may do as well one by one.
+    // Stop at a good plan, unless units are so wide that moving them one by one may be as fast.
     if let Some(pass) = best.take_if(|pass| size <= LANE && is_good(pass)) {
         return smallvec![pass];
     }

@@ -1,7 +1,7 @@
-//! One whole copy: its normalised axes, its strategy and its grid of tiles.
+//! One whole copy: its normalised axes, and how they are cut into tiles.
 //!
-//! A transpose of 1,000 by 1,000 floats has tiles of 128 by 128, so that both sides get runs of 512
-//! bytes. Those at the far edges are 104 long, which makes four *kinds* of tile, each with a program.
+//! If 1,000 by 1,000 floats are cut into tiles of 128 by 128, those at the far edges are 104 long.
+//! That makes four tile shapes, or *kinds*, and each kind is compiled to one program.
 
 use smallvec::SmallVec;
 
@@ -14,7 +14,7 @@ use crate::{
     layout::{Dims, Layout},
 };
 
-/// The destination, the source, the scale and the bias.
+/// The most operands that a job has: the destination, the source, the scale and the bias.
 pub(super) const OPERANDS: usize = 4;
 
 /// A layout, already broadcast to the destination's shape, and what its items are.
@@ -39,7 +39,7 @@ pub(crate) struct Job {
     pub(super) formats: [Format; OPERANDS],
     pub(super) has_factors: bool,
     pub(super) caching: Caching,
-    /// As in [`Strategy`].
+    /// Whether a tile reads more separate runs than the hardware prefetcher can follow.
     pub is_scattered: bool,
     origin: [isize; OPERANDS],
     /// The cut axes, in the order in which tiles are visited.
@@ -49,9 +49,9 @@ pub(crate) struct Job {
 pub(super) struct Strategy {
     /// The tile's length on each axis.
     pub lens: Dims<usize>,
-    /// What was asked for, or less where that would not help.
+    /// The mode that was asked for, or a simpler one if that would not help these tiles.
     pub caching: Caching,
-    /// Whether a tile reads more runs than the hardware can prefetch.
+    /// Whether a tile reads more separate runs than the hardware prefetcher can follow.
     pub is_scattered: bool,
 }
 
@@ -63,12 +63,12 @@ struct Cut {
     len: usize,
     /// How much shorter the first tile is, so that the others start on a cache line.
     skew: usize,
-    /// Where no skew can do that, how far each tile reaches into the next instead. See [`Seams`].
+    /// How many indices each tile overlaps the next, if no skew can align them. See [`Seams`].
     margin: usize,
     tiles: usize,
-    /// The lengths of a whole tile, and of the first and the last if either differs from it.
+    /// The tile lengths, margin included: a whole tile's, then the first's and last's if they differ.
     kinds: SmallVec<[usize; 3]>,
-    /// Which of those the first tile and the last are.
+    /// The index in `kinds` of the first tile, and of the last.
     ends: [usize; 2],
 }
 
@@ -140,7 +140,7 @@ impl Job {
         self.has_factors || self.formats[0] != self.formats[1]
     }
 
-    /// A side's axes, from the innermost outwards. Those that the source repeats along come last.
+    /// A side's axes, from the smallest stride up. The source's broadcast axes (stride 0) come last.
     pub(super) fn order(&self, side: usize) -> Dims<usize> {
         let mut order: Dims<usize> = (0..self.axes.len()).collect();
         if side == 1 {
@@ -149,8 +149,8 @@ impl Job {
         order
     }
 
-    /// The bytes that a tile of `lens` has in one piece on a side, and the axis that is cut to end
-    /// that run, if one is.
+    /// The bytes in one run of a tile of `lens` on `side`. Also the axis whose cut ends that run,
+    /// if there is one and the tile takes more than one index of it.
     pub(super) fn run(&self, side: usize, lens: &[usize]) -> (usize, Option<usize>) {
         let mut run = self.formats[side].scalar.size();
         for i in self.order(side) {
@@ -167,9 +167,9 @@ impl Job {
 
     /// Divides each axis that is longer than a tile.
     ///
-    /// A cache line that two tiles share is loaded by both. So tiles start on a line of a non-temporal
-    /// destination, and of a prefetched source. Where rows start at different places in a line, no
-    /// cut can do that, and a non-temporal tile gets a margin instead.
+    /// Two tiles that share a cache line both load it. So cuts are aligned to the destination's
+    /// lines if stores are non-temporal, and to the source's if it is prefetched. If rows differ in
+    /// alignment, no one cut suits them all, and non-temporal tiles overlap by a margin instead.
     fn cuts(&self, strategy: &Strategy, addresses: [usize; 2]) -> Vec<Cut> {
         let &Strategy { ref lens, caching, is_scattered } = strategy;
         let [(dst_run, dst_axis), (src_run, src_axis)] = [0, 1].map(|side| self.run(side, lens));
@@ -199,7 +199,7 @@ impl Job {
                 _ => Cut::new(axis, whole.len, len, skew.unwrap_or(0), 0),
             }
         };
-        // Prefetching goes along the source, and otherwise tiles follow the destination.
+        // Visit tiles in the source's memory order when prefetching, and otherwise in the destination's.
         let order = self.order(usize::from(prefetches)).into_iter();
         order.filter(|&axis| lens[axis] < self.axes[axis].len).map(cut).collect()
     }
@@ -208,13 +208,12 @@ impl Job {
         self.grid.iter().map(|cut| cut.tiles).product()
     }
 
-    /// How many kinds of tile there are. At most two axes are cut into pieces longer than 1, so
-    /// at most nine.
+    /// The number of tile shapes: at most nine, as at most two axes are cut into pieces longer than 1.
     pub fn kinds(&self) -> usize {
         self.grid.iter().map(|cut| cut.kinds.len()).product()
     }
 
-    /// Tile `number`. Different numbers give disjoint tiles.
+    /// Tile `number`. Different tiles write disjoint bytes, even where their margins overlap.
     #[inline]
     pub fn tile(&self, mut number: usize) -> Tile {
         let (mut tile, mut weight) = (Tile { kind: 0, origin: self.origin }, 1);
@@ -254,8 +253,8 @@ impl Job {
     }
 }
 
-/// The bytes of an item as two more axes, and where the source's first byte is. With `swap`, the
-/// source is read in the other byte order.
+/// An item as two axes: the bytes in a part (a complex number has two parts), and the parts. Also
+/// the offset of the first source byte to read. With `swap`, each part is read backwards.
 pub(super) fn byte_axes(size: usize, swap: Option<Scalar>) -> ([Axis; 2], isize) {
     let (part, direction) = swap.map_or((size, 1), |scalar| (scalar.part_size(), -1));
     let bytes = Axis { len: part, strides: [1, direction] };

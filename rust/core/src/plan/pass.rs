@@ -10,7 +10,7 @@ use crate::dtype::Scalar;
 pub(crate) enum Kernel {
     /// Copies this many bytes.
     Move(usize),
-    /// Copies this many bytes, past the cache, apart from those that the seams leave to other tiles.
+    /// Copies this many bytes by non-temporal stores, except those that the seams leave to other tiles.
     NonTemporal(usize, Seams),
     /// Writes `count` copies of a unit of `size` bytes.
     Repeat {
@@ -63,7 +63,7 @@ pub(crate) struct Convert {
     pub factors: Option<Factors>,
     /// Whether `to` is an `F32` that will be rounded again, and so must not be rounded to nearest.
     pub to_odd: bool,
-    /// Whether a scaled row of half floats may go past the cache.
+    /// Whether a scaled row of half floats may be written by non-temporal stores.
     pub non_temporal: bool,
 }
 

@@ -176,7 +176,7 @@ fn cover(stores: &[Store], top: isize) -> Option<Loads> {
             }
         }
     }
-    // A mirror's stores track up with its loads backwards.
+    // A mirror reads backwards. Reversing its loads keeps each store's loads within its band.
     if stores[0].1[0] > stores[stores.len() - 1].1[0] {
         loads.reverse();
     }

@@ -1,4 +1,4 @@
-//! Chooses the shape of a job's tiles, and how they use the caches.
+//! Chooses a job's tile shape, and whether it prefetches and uses non-temporal stores.
 
 use super::{
     Caching, Convert, Job, Seams, Side, grid,
@@ -27,12 +27,12 @@ impl Job {
         {
             return Strategy { lens: whole, caching: Caching::OnDemand, is_scattered: false };
         }
-        // Byte for byte, non-temporal stores need long runs even more than loads do.
+        // Short runs slow non-temporal stores more than loads, so favour the destination's runs.
         let non_temporal = wanted == Caching::NonTemporal;
         let ratio = if non_temporal && !self.narrows() { 2 } else { 1 };
         let grown = |bytes| self.grow(ratio, |volume, _| volume >= room(bytes));
         let near = grown(first_level);
-        // A tile *crosses* if the two sides run along different axes for so long that it cuts both.
+        // A tile *crosses* if the first axis that it cuts differs between the sides, as in a transpose.
         let [dst, src] =
             [0, 1].map(|side| self.order(side).into_iter().find(|&i| near[i] < whole[i]));
         let crosses = dst != src;
@@ -48,7 +48,7 @@ impl Job {
         let lens = if !non_temporal && !is_small && whole.len() <= 3 && needs_no_scratch(&near) {
             grown((elements / 16).clamp(CROSSING_TILE, ONE_PASS_TILE))
         } else if crosses && !self.has_factors {
-            // Factors would take as much scratch again.
+            // Not with a scale and a bias, whose packed copies would need large scratch too.
             grown(CROSSING_TILE << usize::from(non_temporal && self.narrows()))
         } else {
             near
@@ -66,8 +66,8 @@ impl Job {
         Strategy { lens, caching, is_scattered }
     }
 
-    /// The bytes of scratch that an element may take. A cast can pass through a float type that is
-    /// wider than either end.
+    /// The most bytes that an element takes in scratch, where a cast may widen it to a float. It is
+    /// 1 if nothing is converted, because the axes then count bytes.
     fn widest(&self) -> usize {
         let [to, from] = [0, 1].map(|side| self.formats[side].scalar);
         let ends = self.formats.iter().map(|format| format.scalar.size()).max().unwrap_or(1);
@@ -78,13 +78,13 @@ impl Job {
         }
     }
 
-    /// Whether its items shrink. That is done as they are read, so scratch holds more of them, and most
-    /// of the traffic is the source's.
+    /// Whether the job is a plain cast to a smaller type. Items are cast as they are read, so
+    /// scratch holds more of them, and reads outweigh writes.
     fn narrows(&self) -> bool {
         !self.has_factors && self.formats[0].scalar.size() < self.formats[1].scalar.size()
     }
 
-    /// Grows a tile whose runs are about `ratio` times as long in the destination as in the source.
+    /// Grows a tile until `is_enough(elements, run)`, with destination runs `ratio` times the source's.
     fn grow(&self, ratio: usize, is_enough: impl Fn(usize, usize) -> bool) -> Dims<usize> {
         let shape: Dims<_> = self.axes.iter().map(|axis| axis.len).collect();
         let [dst, src] = [(0, 1), (1, ratio)].map(|(side, weight)| {

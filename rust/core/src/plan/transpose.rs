@@ -122,7 +122,7 @@ fn with_lanes(
         // That kernel prefetches its columns, so it is the rows that need long runs.
         cached(&columns, WIDEST_STRIP / 2)
     } else if far == [true, false] {
-        // The columns come from further away than the rows go, so their runs matter more.
+        // Only the columns are too far apart for the hardware prefetcher, so read fewer at once.
         cached(&columns, (LINE / size).max(32))
     } else {
         cached(&columns, WIDEST_STRIP)

@@ -90,10 +90,9 @@ impl<'a> Covering<'a> {
         (self.braid(), walk)
     }
 
-    /// A track along the destination steps through the source by `src_stride`, and one along the
-    /// source steps through the destination by `dst_stride`. The side that is stepped through must
-    /// keep its partly used lines in the cache until the next track. Returns whether the
-    /// destination is the better at that.
+    /// Whether tracks should run along the source, striding through the destination by `dst_stride`,
+    /// rather than along the destination, striding through the source by `src_stride`. The strided side
+    /// must keep its partly used lines cached until the next track, so pick the side that can.
     fn should_follow_the_source(&self, src_stride: isize, dst_stride: isize) -> bool {
         let [stores_halves, loads_halves] = self.counts.map(|count| count > Braid::WHOLE);
         let dst_stays = caches::capacity(dst_stride) >= caches::capacity(2 * LINE as isize);

@@ -14,7 +14,7 @@ use crate::{
 };
 
 impl Compiler<'_> {
-    /// How many leading axes form one row, in which each of `stages` moves by `step(stage)`.
+    /// How many leading axes form a row with a stride of `step(stage)` in every stage, and its length.
     fn row_axes(&self, stages: &[&Stage], step: impl Fn(&Stage) -> usize) -> (usize, usize) {
         let mut row = 1;
         for (i, &len) in self.lens.iter().enumerate() {
@@ -50,7 +50,7 @@ impl Compiler<'_> {
         dense
     }
 
-    /// Adds a cast, with rows of at most `most_axes` axes.
+    /// Adds a cast. `factors` has their kind, their buffers, and the most axes that a row may span.
     fn convert(
         &mut self,
         dst: &Stage,

@@ -1,6 +1,6 @@
-//! Two easy passes through scratch, in place of one hard one.
+//! A *detour*: two fast passes through scratch, in place of one slow pass.
 //!
-//! A pass is hard for one of two reasons.
+//! A pass is slow for one of two reasons.
 //!
 //! - No kernel suits it. `x[::2, ::2].T` is contiguous along neither axis of its source. But a shuffle
 //!   can pack it into scratch, and a register transpose can take it from there.
@@ -8,8 +8,7 @@
 //!   a column evicts each line before the next column wants it. Copying the rows to padded scratch
 //!   first reads each line once.
 //!
-//! So a few layouts of scratch, the *waypoints*, are costed, and the cheapest is taken if it beats the
-//! direct pass.
+//! The planner costs a few scratch layouts, the *waypoints*, and takes the cheapest if it wins.
 
 use super::{Buffer, Compiler, Stage};
 use crate::{
@@ -55,8 +54,8 @@ impl Compiler<'_> {
         (total < limit).then_some(cheapest)
     }
 
-    /// Whether the passes should write to padded scratch instead, because the lines of `dst` that
-    /// they fill at once would evict each other.
+    /// Whether a transpose should write to padded scratch first, because the rows of `dst` that it
+    /// fills together share cache sets and would evict each other. Scratch must have room for that.
     pub(super) fn collides(&self, dst: &Stage, passes: &Passes) -> bool {
         matches!(&passes[0].kernel, Kernel::Transpose(matrix) if matrix.collides())
             && dst.buffer == Buffer::Operand(0)
@@ -67,12 +66,12 @@ impl Compiler<'_> {
         self.lens.iter().product::<usize>() * stage.format.scalar.size()
     }
 
-    /// Whether the passes lose lines from the cache before they have used them up.
+    /// Whether source lines are evicted before the passes have read all of their bytes.
     fn has_conflict_misses(&self, dst: &Stage, src: &Stage, passes: &Passes) -> bool {
         match &passes[0].kernel {
-            // It avoids them by writing rows in small pieces, which only padded scratch does not mind.
+            // It avoids misses by writing rows in small pieces, which is cheap only in padded scratch.
             Kernel::Transpose(matrix) => matrix.has_conflicts && dst.buffer == Buffer::Operand(0),
-            // It reads a line in one or two pieces, so it hardly needs to keep any.
+            // Each load spans half a line or more, so few lines need to stay cached.
             Kernel::Braid(braid) if 2 * braid.spans()[1] >= LINE => false,
             _ => self.evicts_in_order_of(dst, src),
         }
@@ -85,8 +84,8 @@ impl Compiler<'_> {
         }
         let (axes, origin) = self.bytes(dst, src);
         let (unit, axes, _) = fold(axes, origin);
-        // A step of less than a line returns to lines that were read before. All that the axes inside
-        // that one visit must stay in the cache until then. A sample of them is enough.
+        // An axis whose source stride is under a line revisits lines, so every line that the loops
+        // inside it touch must stay cached. Test whether the first `WANTED_LINES` of them fit.
         let stride = |axis: &Axis| axis.strides[1].unsigned_abs();
         let returns = axes.iter().rposition(|axis| (1..LINE).contains(&stride(axis))).unwrap_or(0);
         let (mut sample, mut room) = (Dims::new(), WANTED_LINES);
@@ -98,17 +97,17 @@ impl Compiler<'_> {
         unit < LINE && caches::fitting(&lines, caches::ways()) < lines.len()
     }
 
-    /// Orders of the axes, innermost first, that may be easy to reach from the source and easy to leave.
-    /// Each comes with the stage, if any, at whose gaps it is to be padded.
+    /// The scratch layouts to try. Each is an order of the axes, innermost first, and perhaps a
+    /// stage to mimic: scratch is then padded where that stage's runs end.
     fn waypoints<'s>(&self, src: &'s Stage) -> Vec<(Dims<usize>, Option<&'s Stage>)> {
-        // The source's own order closes its steps, and rights its reversed channels.
+        // A copy in the source's own order removes its gaps, and turns its reversed axes forwards.
         let mut all = vec![(self.job.order(1), Some(src))];
         if self.job.effort == Effort::Hasty {
             return all;
         }
-        // A transpose needs a lane's worth of contiguous bytes on each side, along different axes. Where
-        // both sides need the same short axes for that, one transpose can bring other axes innermost,
-        // and a second take them out again. Those are the axes that neither side needs, or the longest.
+        // A transpose needs a lane of contiguous bytes on each side, along different axes. If both
+        // sides rely on the same short axes for that, use two transposes, through a layout with
+        // other axes innermost: either those that neither side relies on, or the longest.
         let needed = [0, 1].map(|side| self.axes_in_a_lane(&self.job.order(side), src));
         // The bytes of one unit stay innermost.
         let first = usize::from(self.job.axes.first().is_some_and(|a| a.strides[..2] == [1, 1]));
@@ -125,7 +124,7 @@ impl Compiler<'_> {
         all
     }
 
-    /// The first axes of `order`, as far as the one that fills a lane with the stage's scalars.
+    /// The fewest leading axes of `order` that together hold a lane (16 bytes) of the stage's scalars.
     fn axes_in_a_lane(&self, order: &[usize], stage: &Stage) -> Dims<usize> {
         let (mut axes, mut run) = (Dims::new(), stage.format.scalar.size());
         while let Some(&axis) = order.get(axes.len()).filter(|_| run < LANE) {

@@ -17,9 +17,9 @@ use super::{
 };
 use crate::{dtype::Scalar, layout::Dims};
 
-/// The scratch that a thread reserves; only what it uses is resident. A tile has at most 192 KiB of
-/// its widest type, and a program, padding included, the room of eight of those. A tile meant for
-/// one pass has at most 512 KiB, and the room of two. This is more than either.
+/// The scratch that a thread reserves; only the pages that it uses are resident. It exceeds both
+/// worst cases: eight buffers, padding included, for a tile of 192 KiB in its widest type, and two
+/// buffers for a one-pass tile of 512 KiB.
 pub(crate) const SCRATCH_BYTES: usize = 2 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,8 +37,8 @@ pub(crate) struct Step<P> {
     pub src: Buffer,
     /// The scale and bias of a conversion that has factors.
     pub factors: Option<[Buffer; 2]>,
-    /// Set if the step's result depends on this operand alone and lands in scratch: it still
-    /// stands when the next tile starts at the same place in that operand.
+    /// The one operand that the step's result in scratch depends on, if only one. The step is
+    /// skipped when the next tile starts at the same offset in that operand, as with a broadcast.
     pub reusable: Option<usize>,
 }
 
@@ -46,11 +46,11 @@ pub(crate) struct Step<P> {
 pub(crate) struct Program<P = Pass> {
     pub steps: Vec<Step<P>>,
     pub prefetch: Prefetch,
-    /// The bytes that the steps write, apart from one that is put off. It paces the background.
+    /// The bytes that the steps write, a deferred one excepted. Background work is spread over them.
     pub work: usize,
-    /// Set if the last step is a non-temporal copy out of scratch. That step is then put off, to run in the
-    /// background of the next tile, so tiles take turns between these two offsets in scratch.
-    /// Each has room to be moved on by less than [`ALIASED`].
+    /// Set if the last step is a non-temporal copy out of scratch. That step is deferred, to
+    /// overlap with the next tile's work, so tiles alternate between these two offsets in scratch.
+    /// Each buffer has [`ALIASED`] spare bytes, so that it can be shifted to avoid 4K aliasing.
     pub double_buffer: Option<[usize; 2]>,
     /// The bytes of scratch taken so far.
     pub scratch: usize,
@@ -150,9 +150,9 @@ impl Compiler<'_> {
         self.scratch(scalar, &(0..self.lens.len()).collect::<Dims<_>>(), None)
     }
 
-    /// Room for the tile, with `order[0]` innermost. Where `like` breaks its runs, rows are
-    /// padded to an odd number of cache lines, so that a column spreads over the cache's sets.
-    /// So are rows a power of two apart, unless they will be written out as one run.
+    /// Allocates scratch for the tile, with `order[0]` innermost. Where a run of `like` ends, rows are
+    /// padded to an odd number of cache lines, so that a column spreads over the cache's sets. So are
+    /// rows a multiple of 1 KiB apart, unless non-temporal stores will copy them out as one run.
     fn scratch(&mut self, scalar: Scalar, order: &[usize], like: Option<&Stage>) -> Stage {
         let (stage, size) = self.next_scratch(scalar, order, like);
         self.program.scratch += size;
@@ -249,8 +249,8 @@ impl Compiler<'_> {
         staged
     }
 
-    /// Copies the tile to the destination, past the cache if the job calls for it. Unless it
-    /// `reorders`, `src` has its bytes in the destination's order already.
+    /// Copies the tile to the destination, by non-temporal stores if the job uses them. If
+    /// `reorders` is false, `src` already has its bytes in the destination's order.
     fn write_out(&mut self, dst: &Stage, src: &Stage, reorders: bool) {
         if !self.non_temporal {
             return self.rearrange(dst, src);

@@ -9,7 +9,7 @@ use crate::{
 pub(crate) struct Prefetch {
     /// An offset in each line. Those in which the runs start come last.
     lines: Vec<isize>,
-    /// How many come before those.
+    /// How many of `lines` come before the runs' starting lines.
     inner: usize,
     /// The bytes in a run, small gaps included.
     run: usize,
@@ -17,10 +17,10 @@ pub(crate) struct Prefetch {
 
 /// How a tile's source lies in memory.
 pub(in crate::plan) struct Runs {
-    /// Where the first starts, and its bytes, small gaps included.
+    /// The offset of the first run, and the bytes in each, small gaps included.
     low: isize,
     run: usize,
-    /// Whether the next tile along them lies above.
+    /// Whether the next tile along the runs is at higher addresses.
     ascends: bool,
     /// The lengths and strides of the axes that lead from run to run.
     outer: Dims<(usize, isize)>,

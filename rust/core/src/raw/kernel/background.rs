@@ -1,4 +1,4 @@
-//! Memory traffic that goes on a little at a time while a tile is worked on.
+//! Prefetches and non-temporal stores, interleaved with a tile's kernels on the same thread.
 //!
 //! A core can have only a few cache lines in flight. Fetching a tile, rearranging it and writing it
 //! out in turn would leave the memory idle for much of the time. So as the kernels work, they prefetch
@@ -28,7 +28,7 @@ pub(crate) struct Background<'a> {
     since_turn: usize,
 }
 
-/// The last tile's checked pass of `NonTemporal(size, seams)`, part of the way through.
+/// The previous tile's checked pass of `NonTemporal(size, seams)`, partly done.
 struct Draining<'a> {
     places: Places<'a>,
     size: usize,
@@ -57,8 +57,8 @@ impl Position {
 }
 
 impl<'a> Background<'a> {
-    /// Spreads over `work` bytes of kernel output the prefetching of `lines`, which count from address
-    /// `base`, and a non-temporal pass. The pass is whole only after
+    /// Spreads two tasks over `work` bytes of kernel output: prefetching `lines`, which are offsets
+    /// from address `base`, and the `deferred` non-temporal pass. That pass is complete only after
     /// [`Runner::finish`](super::Runner).
     pub fn new(
         base: usize,
@@ -135,7 +135,7 @@ impl<'a> Background<'a> {
 }
 
 impl Draining<'_> {
-    /// Ragged ends are stored normally, and a store that misses holds up those after it.
+    /// Prefetches a later run's partial lines. They take plain stores, whose misses stall later stores.
     #[inline(always)]
     fn prefetch_ends(&mut self) {
         if let Some(run) = self.ahead.take(self.places.walk) {

@@ -138,9 +138,9 @@ impl Rows<'_, '_> {
                 each_place!(places, |dst, src| {
                     let mut at = 0;
                     while at < count {
-                        // Parts meet on a cache line, so that a non-temporal one has few ragged ends.
+                        // Split on cache lines, so that non-temporal stores meet few partial lines.
                         let skew = ((dst.addr() + at * to) % LINE) >> to.ilog2();
-                        // So do a long row's head and the rest, whose stores then straddle none.
+                        // Split off a long row's unaligned head, so that no later store straddles a line.
                         let has_head = skew > 0 && (count - at) * to >= 2 * TURN;
                         let len = (if has_head { LINE / to } else { most } - skew).min(count - at);
                         part(
@@ -176,7 +176,7 @@ unsafe fn map<S: Number, F: Number, D: Number>(
         // SAFETY: the caller's promise, and any bytes are a valid `Number`.
         unsafe {
             let wide = compute(i, src.cast::<S>().add(i).read_unaligned()).widen();
-            // A `bfloat16` is never too small for a `float16`.
+            // Skip the range check from `float16` to a half float: every value fits.
             if const { !matches!((F::HALF, D::HALF), (Some(Scalar::F16), Some(_))) } {
                 lost.add(D::misfit(wide));
             }

@@ -123,7 +123,7 @@ unsafe fn tracks<V: Vector, const LOADS: usize, const STORES: usize, const SLACK
     background: &mut Background,
 ) {
     let (step, is_run) = (places.walk.step, shuffle.is_run(places.walk));
-    // A source with steps is read faster than the hardware finds the next track.
+    // A strided source outruns the hardware prefetcher, so prefetch the next track.
     let ahead = match places.walk.starts[..] {
         [first, second, ..] => second.src - first.src,
         _ => 64 * step.src,
