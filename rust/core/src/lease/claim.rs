@@ -47,8 +47,8 @@ impl fmt::Display for Mode {
 /// Where a memory's byte 0 lies. Bytes with the same domain and position are the same bytes.
 #[derive(Clone, Copy)]
 pub(crate) struct Location {
-    /// 0 for this process's addresses, a hash with its top bit set for a file or a backend, and
-    /// otherwise the number of the window that the bytes are reached through.
+    /// The address space that `base` counts in: 0 for this process's own, a hash with its top bit set
+    /// for a file or a backend, or else the number of the window that the bytes are reached through.
     pub domain: u64,
     pub base: usize,
 }
@@ -58,7 +58,7 @@ impl Location {
         Self { domain: 0, base }
     }
 
-    /// The start of bytes that something other than an address identifies.
+    /// Byte 0 of a memory that is identified by something other than an address, such as a file.
     pub fn of(identity: impl Hash) -> Self {
         let mut hasher = DefaultHasher::new();
         identity.hash(&mut hasher);
@@ -73,16 +73,16 @@ impl Location {
 
 /// The many small layouts that a batch really wants, such as its sources, or the rows that it picks.
 ///
-/// Only a *hull* around them is registered, so that they cost nothing each while no other lease
-/// comes near. Other processes see just the hull, which can make them wait but refuses nothing.
+/// Only their *hull*, one layout that covers them all, is registered. The parts are searched only if a
+/// lease overlaps it. Other processes see just the hull, which can make them wait but refuses nothing.
 pub(crate) trait Parts: Send + Sync {
     /// The number of the first that may share a byte with `other`, which is in the same domain.
     fn find(&self, other: Placed) -> Option<usize>;
 
-    /// One's layout, and the position of its memory's byte 0.
+    /// That part's layout, and the position of its memory's byte 0.
     fn get(&self, number: usize) -> (Layout, usize);
 
-    /// What the user calls one.
+    /// What an error message calls that part.
     fn name(&self, number: usize) -> String;
 }
 
@@ -169,6 +169,6 @@ pub(super) struct Standing {
     pub since: Duration,
     /// When it last tried.
     pub seen: Duration,
-    /// When the window that it is waiting for will have stood too long.
+    /// When the window that blocks it will count as stuck, so that later requests may overtake it.
     pub stuck_from: Duration,
 }

@@ -60,7 +60,7 @@ impl Drop for State {
     }
 }
 
-/// Ends this thread's holds, because it is kept waiting, and may be waiting for them.
+/// Ends this thread's holds when it has to wait for a lease, or it could deadlock on its own.
 pub(super) fn make_way() {
     if !EVER_TAKEN.get() {
         return;

@@ -13,11 +13,11 @@ pub(crate) struct Home {
     pub location: Location,
     /// Set if leases on it cross processes.
     pub ledger: Option<Arc<Ledger>>,
-    /// Why the bytes never arrived, if it stands in for another process's memory.
+    /// Set in a placeholder for shared memory that could not be attached: the reason.
     pub lost: Option<Box<str>>,
 }
 
-/// Keeps a memory alive, so that nothing else takes its place under a lease.
+/// Keeps a memory alive, so that its address is not reused while a lease is on it.
 pub(crate) type Keeper = Arc<dyn AsRef<Home> + Send + Sync>;
 
 impl Home {

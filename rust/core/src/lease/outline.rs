@@ -60,7 +60,7 @@ fn neighbourhood(start: usize, end: usize) -> u64 {
 /// An outline of some claims.
 #[derive(Clone)]
 pub(super) struct Outline {
-    /// Each end is a domain above a position.
+    /// Each end has the domain in its high 64 bits and the position in its low 64.
     span: Range<u128>,
     /// Modulo the two outermost strides.
     bands: [Band; 2],
@@ -113,7 +113,7 @@ impl Outline {
     #[inline]
     pub fn may_clash(&self, other: &Self) -> bool {
         let ([a, b], [c, d]) = (self.bands, other.bands);
-        // The outer stride of a plane's column is the inner stride of a volume's.
+        // With different ranks, one's outer stride may be the other's inner, so compare crosswise too.
         let crosses = || a.period != c.period && a.period != 0 && c.period != 0;
         (self.writes || other.writes)
             && self.span.start < other.span.end

@@ -7,7 +7,7 @@ use std::{cell::RefCell, mem::ManuallyDrop};
 
 use crate::{error::Result, raw::blocking};
 
-/// Ends the CPU's side of a window: writes its copy back, or ends its pin.
+/// Ends the host's access to a window on a backend: writes its copy back, or ends its pin.
 pub(crate) type Finish = Box<dyn FnOnce() -> Result<()> + Send>;
 
 thread_local! {

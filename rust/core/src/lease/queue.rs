@@ -4,10 +4,10 @@
 //! writer out for ever. So a request that has been refused for a while becomes a *waiter*, and later
 //! requests that clash with it stand back.
 //!
-//! Standing back must not deadlock: the window that a waiter waits for may not end until the later
-//! request has been served. So a waiter is passed by the thread that took that window, and by
-//! anyone once that window has stood too long. Nor is a request ever refused for a waiter's sake:
-//! when its time is up, it passes.
+//! Standing back could deadlock, if the window that blocks the waiter ends only after the later
+//! request is served. So the thread that holds that window may overtake the waiter, and anyone may
+//! once the window counts as *stuck*. A request never fails just because of a waiter: when its
+//! timeout is up, it overtakes.
 
 use std::{
     ops::ControlFlow::{Break, Continue},
@@ -39,10 +39,10 @@ const COUNTS_AFTER: Duration = Duration::from_millis(1);
 /// A waiter that has not tried for this long, such as a stopped process, is ignored.
 const STALE_AFTER: Duration = Duration::from_millis(500);
 
-/// At first, a window has stood too long once a waiter has waited this long for it.
+/// A window is stuck once it has blocked a waiter this long. It doubles if such a window then ends.
 const PATIENCE: Duration = Duration::from_secs(2);
 
-/// How long a request stands back, if its timeout is shorter.
+/// A request stands back for waiters for up to this long, even if its timeout is shorter.
 const DEFERENCE: Duration = Duration::from_millis(250);
 
 /// Leases a window, waiting up to `timeout` (`None`: for ever) for other windows to end.
@@ -116,10 +116,10 @@ fn must_stand_back(table: &Table, request: &Request, since: Duration) -> Result<
 struct Waiter<'a> {
     request: &'a Request<'a>,
     standing: Standing,
-    /// The window that it is waiting for, and how long that may stand.
+    /// The window that it is waiting for, and how long until that counts as stuck.
     blocker: Option<Blocker>,
     patience: Duration,
-    /// Its number in the table, and its slot in the ledger, once it counts.
+    /// Its number in the table, and its slot in the ledger, once it has waited for `COUNTS_AFTER`.
     listed: Option<(u64, Option<Entry<'a>>)>,
 }
 
@@ -140,7 +140,7 @@ impl<'a> Waiter<'a> {
         let attempt = match self.blocker.filter(stands) {
             Some(blocker) => Err(Refusal::Window(0, blocker)),
             None => {
-                // It ended after all, so the windows here are long ones.
+                // A window that seemed stuck has ended, so it was only slow. Give the next one longer.
                 if self.blocker.take().is_some() && self.standing.seen > self.standing.stuck_from {
                     self.patience = self.patience.saturating_mul(2);
                 }
@@ -160,7 +160,7 @@ impl<'a> Waiter<'a> {
     fn stand(&mut self, table: &mut Table) -> Result<()> {
         if self.listed.is_none() && self.waited() >= COUNTS_AFTER {
             let (id, claim) = (table.next_number(), self.request.claim());
-            // With no slot free, it waits without a place in the other processes' eyes.
+            // If the ledger is full it still waits, but other processes do not stand back for it.
             let entry = self.request.ledger().map(|ledger| ledger.propose(Sort::Waiter, claim));
             self.listed = Some((id, entry.transpose()?.flatten()));
             table.waiters.push((id, Lease::of(self.request, this_thread()), self.standing));

@@ -162,7 +162,7 @@ pub(super) fn propose_alone<'a>(request: &Request<'a>) -> Option<Entry<'a>> {
 }
 
 impl<'a> Registration<'a> {
-    /// Registers requests that have passed [`check_here`], as far as both sorts are alike.
+    /// The steps that short leases and windows share. The requests have passed [`check_here`].
     #[inline]
     fn new(table: &mut Table, requests: &'a [Request<'a>], sort: Sort) -> Result<Self, Refusal> {
         let crosses = requests.iter().any(|request| request.ledger().is_some());

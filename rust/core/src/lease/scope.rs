@@ -42,9 +42,9 @@ pub(crate) struct Scope {
 /// What must run when a window on a backend's memory ends.
 #[derive(Default)]
 pub(super) struct Endings {
-    /// Set if this is the CPU's side of its parent, which then ends with it.
+    /// Set if this window is its parent's *host side*: a pin or a copy. The parent then ends with it.
     pub own: Option<Finish>,
-    /// Such windows inside this one.
+    /// The host sides of the windows inside this one, which must end before it does.
     pub inner: Vec<Weak<Scope>>,
     /// The thread that is running these now.
     pub runner: Option<ThreadId>,

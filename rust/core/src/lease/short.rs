@@ -24,7 +24,7 @@ use crate::{
 /// How long an operation takes, which decides how it treats the embedding program.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Pace {
-    /// It keeps the program's lock.
+    /// It keeps the program's lock, such as Python's GIL.
     Quick,
     /// It lets the program's other threads run.
     Slow,
@@ -70,8 +70,8 @@ pub(crate) fn briefly<T: Send>(
 /// Runs `work` at once, with the table locked, if this process holds no lease at all. That spares
 /// registering one. `work` takes microseconds, and no lock.
 ///
-/// If other processes can reach its bytes, `shared` is the request for them. That is proposed to them
-/// as any other is, and withdrawn before it is ever held.
+/// If other processes can reach the bytes, `shared` is the request for them. It stays in the ledger as
+/// an unconfirmed proposal while `work` runs, which makes a conflicting request there retry.
 #[inline(always)]
 pub(crate) fn unopposed<T>(shared: Option<&Request>, work: impl FnOnce() -> T) -> Option<T> {
     let table = Table::lock();
@@ -91,7 +91,7 @@ pub(crate) fn hold(keeper: Keeper, layout: &Layout) -> Result<Hold> {
     let request =
         Request { home: (*keeper).as_ref(), through: None, layout, parts: None, mode: Mode::Read };
     let mut kept = None;
-    // On another thread it could be granted while a signal handler here waits behind it.
+    // Wait on this thread: granted on another, the lease could block a signal handler here for ever.
     in_turn(&[request], Pace::OnThisThread, &mut |held| kept = Some(held.keep_short()))?;
     Ok(Hold::new(keeper, kept.expect("its turn came")))
 }

@@ -33,7 +33,7 @@ pub(super) struct Lease {
     parts: Option<Arc<dyn Parts>>,
     location: Location,
     mode: Mode,
-    /// `None` for the CPU's side of a window, which is not one more lease.
+    /// Its memory's id, for [`lease_stats`]. `None` for a window's host side, not to count it twice.
     pub memory: Option<usize>,
     /// The [`this_thread`] that asked for it; 0 for a quick operation, which nothing interrupts.
     pub taker: usize,
@@ -60,7 +60,7 @@ impl Lease {
     }
 }
 
-/// The short leases of an operation that has [`MANY`].
+/// The short leases of an operation that has more than [`MANY`].
 pub(super) struct LeaseSet {
     leases: Vec<Lease>,
     /// Built by the first other operation that comes, which may be none.
@@ -163,8 +163,8 @@ impl Table {
             || self.sets.iter().any(|(other, all)| *other < id && claims().any(|c| all.clashes(c)))
     }
 
-    /// Refuses to wait for a short lease of this very thread that `is_awaited`. It has one only
-    /// while it calls a backend, which may run a signal handler or a finalizer.
+    /// Fails, rather than deadlock, if this thread itself holds a short lease that `is_awaited`. That
+    /// happens when an operation calls a backend, which runs a signal handler or a finalizer.
     pub fn check_not_own(&self, is_awaited: impl Fn(Claim) -> bool) -> Result<()> {
         let in_sets = self.sets.iter().flat_map(|(_, set)| &set.leases);
         let (mut all, this) =

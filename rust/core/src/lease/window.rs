@@ -72,7 +72,7 @@ impl Scope {
         self.endings.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Makes this the CPU's side of its parent: `finish` runs once, between the ends of the two.
+    /// Makes this its parent's host side. `finish` runs once: after this ends, before the parent does.
     pub fn finish_with(self: &Arc<Self>, finish: Finish) {
         self.endings().own = Some(finish);
         for outer in self.chain().skip(2) {
@@ -170,7 +170,7 @@ impl Scope {
     #[inline]
     fn close(&mut self) {
         if *self.hosts.get_mut() && !self.is_inherited() {
-            // The finish holds a view in the parent's lease, which so lasts until it has run.
+            // A postponed write-back owns a view of the parent, so that lease lasts until it has run.
             postponed::postpone(|| self.endings().own.take());
         }
         if !*self.unmapped.get_mut() {

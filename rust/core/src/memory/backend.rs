@@ -79,8 +79,8 @@ pub(crate) struct Gate {
     pub(super) nbytes: usize,
     /// Asked once, since leases are taken on the strength of the answer.
     lends: bool,
-    /// The thread that has the one pin of a backend that does not lend, below its fork generation;
-    /// or zero. A fork could catch a mutex locked.
+    /// The lock of a backend that allows one pin at a time: zero, or the holding thread with its fork
+    /// generation in the top 16 bits. A mutex would stay locked for ever in a forked child.
     holder: AtomicU64,
 }
 

@@ -17,7 +17,7 @@ use crate::{
     },
 };
 
-/// Each mapping that `private_pages` has made holds it.
+/// Counts the live mappings that `private_pages` has made: each holds a clone.
 static MAPPED: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
 
 impl Memory {
@@ -74,7 +74,7 @@ impl Memory {
             .is_some_and(|own| sys::identity_at(path).is_ok_and(|other| other == own.identity))
     }
 
-    /// Whether [`private_pages`](Self::private_pages) should be spared. Linux allows a process 65,530
+    /// Whether to avoid [`private_pages`](Self::private_pages) for now. Linux allows a process 65,530
     /// mappings, and `malloc` fails without any.
     pub(crate) fn has_many_private_pages(&self) -> bool {
         let is_read_file =

@@ -7,7 +7,7 @@ use bytemuck::Pod;
 use super::{Inner, Memory, Site, Storage, exported};
 use crate::{error::Result, raw::Region};
 
-/// Has the host memory that a part is cut from.
+/// Keeps alive the host memory that a part is cut from.
 struct Whole(Memory);
 
 impl AsRef<Region> for Whole {

@@ -80,7 +80,7 @@ impl Mapping {
         })
     }
 
-    /// The file identifies the bytes, unless writes make them this mapping's own.
+    /// Wraps it as a memory. Leases know its bytes by the file, unless it is copy-on-write.
     pub fn stored(self, storage: fn(Box<Self>) -> Storage) -> Inner {
         let (identity, mode) = (self.identity, self.mode);
         let mut inner = Inner::new(storage(self.into()));

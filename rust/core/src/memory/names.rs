@@ -59,7 +59,7 @@ impl<'a> Name<'a> {
         Error::os(format_args!("cannot open the {} named {:?}", self.sort, self.text), cause)
     }
 
-    /// A step in the folder. Windows refuses one while another process is in the middle of its own.
+    /// Runs a file operation in the folder, with retries: Windows refuses one during another process's.
     fn step<T>(&self, step: impl Fn() -> io::Result<T>) -> Result<T> {
         const SHARING_VIOLATION: i32 = 32;
         loop {

@@ -21,7 +21,7 @@ const LEAST_SPAN: usize = 256 << 10;
 /// How many of the runs are looked up in the page cache.
 const SAMPLES: usize = 6;
 
-/// The runs that are read unasked once all of a sample was cached, so that asking costs them little.
+/// After a sample that was all cached, this many runs are read with no look-up, to spread its cost.
 const TRUSTED_RUNS: usize = 16 << 10;
 
 impl Memory {
@@ -86,7 +86,7 @@ fn read_ahead(mapping: &Mapping, layout: &Layout, picks: Option<(usize, &[usize]
         mapping.trust.store(TRUSTED_RUNS, Relaxed);
         return Ok(());
     }
-    // More than fits would push out its own first pages.
+    // Reading ahead more than fits in memory would evict the first pages before they are used.
     let room = sys::available_bytes().map_or(usize::MAX, |free| free as usize / 2);
     let count = count.min(room / run.next_multiple_of(page));
     for batch in (0..count).step_by(4096) {

@@ -17,18 +17,18 @@ use crate::{
 pub(super) struct Locator {
     /// Random, and never reused.
     pub id: u128,
-    /// The process that tells, and the one that made it.
+    /// The process that sends this, and the one that made the segment.
     pub holders: [Holder; 2],
-    /// That of the data.
+    /// The data file's identity, to check that what is opened is the same file.
     pub identity: Identity,
     pub has_card: bool,
 }
 
 pub(super) struct Segment {
     pub id: u128,
-    /// Declared first: a process that counts as a holder can be reached.
+    /// Dropped first, so that the files are open for as long as the card lists this process.
     pub card: Option<Card>,
-    /// It closes before `data`, which so has not been reused while this is open.
+    /// Closed before `data`, so whoever finds it open knows that `data`'s descriptor was not reused.
     pub ledger: Arc<Ledger>,
     pub data: Arc<Kept>,
     maker: Holder,
@@ -47,7 +47,7 @@ pub(super) struct Naming {
 pub(super) struct Begun {
     id: u128,
     card: Option<Card>,
-    /// The card that an anonymous one gets last.
+    /// For an anonymous segment with a name: the card to create once its ledger exists.
     late: Option<(Stem, About)>,
 }
 
@@ -140,8 +140,7 @@ impl Locator {
         }
     }
 
-    /// What `reach` gives for the first that it does not fail for: of the two holders, and then of those
-    /// on the card.
+    /// Tries `reach` on the sender, the maker, and then the holders on the card, until one succeeds.
     fn through_holder<T>(
         &self,
         card: Option<&Seen>,
@@ -203,7 +202,7 @@ impl Locator {
     }
 }
 
-/// Whatever has taken a file's place is neither opened nor, if it comes meanwhile, kept.
+/// Opens `path` only if it is still that file. It checks again afterwards, in case of a race.
 fn open_same(path: &std::path::Path, identity: Identity, write: bool) -> io::Result<File> {
     let check = |found| if found == identity { Ok(()) } else { Err(sys::not_found()) };
     check(sys::identity_at(path)?)?;
@@ -218,7 +217,7 @@ impl Segment {
         Ok(Self { id, card: None, ledger, data, maker: Holder::default(), numbers })
     }
 
-    /// Opens another process's. `refusal` words what the system says.
+    /// Opens another process's segment. `refusal` turns the system's error into the library's.
     pub fn join(
         place: &Locator,
         write: bool,

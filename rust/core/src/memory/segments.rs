@@ -42,7 +42,7 @@ struct Segments {
     by_id: BTreeMap<u128, Entry>,
     /// The segments that tickets alone may be keeping open.
     parked: BTreeSet<u128>,
-    /// Other processes' tickets, to tear up once a descriptor is free.
+    /// Tickets of handles that nobody will attach. Tearing one up may need a free descriptor.
     declined: Vec<(u128, Ticket, Opener)>,
 }
 
@@ -152,7 +152,7 @@ pub(super) fn publish(memory: &Memory) -> Result<&Segment> {
     Ok(mapping.segment.get().expect("it has been listed"))
 }
 
-/// Keeps `segment` open until the ticket is torn up.
+/// A *ticket* for a handle in transit. It keeps `segment` open until the receiver tears it up.
 pub(super) fn issue(segment: &Segment) -> Result<Ticket> {
     let mut segments = Segments::lock();
     let ticket = segment.ledger.issue()?;

@@ -13,7 +13,7 @@ impl Memory {
         if let Storage::Block(block) = &self.0.storage { Some(&block.1) } else { None }
     }
 
-    /// The memory that is its segment.
+    /// The whole segment: its arena's memory if it is a block, and otherwise itself.
     fn root(&self) -> &Self {
         self.held().map_or(self, |held| &held.store.root)
     }

@@ -39,12 +39,12 @@ impl Memory {
     pub(crate) fn named(name: &str, new: Option<(usize, &str)>) -> Result<(Self, String)> {
         let make = |naming| Self::uncommitted(new.unwrap_or_default().0, Some(naming));
         let named = names::open(&Name::new("view", name)?, new.map(|new| (new.1, &make as _)))?;
-        // Of many rivals, only the one that has got the name takes any room.
+        // Commit only after winning the name, so that processes that lose the race use no memory.
         Ok((if named.is_new { named.memory.committed()? } else { named.memory }, named.description))
     }
 
     fn uncommitted(nbytes: usize, naming: Option<Naming>) -> Result<Self> {
-        // The kernel would rather kill some process than refuse.
+        // Check first: short of memory, the kernel would run its OOM killer instead of failing.
         if let Some(free) = folder::room().filter(|&free| free < nbytes as u64) {
             return Err(refusal(nbytes, &format!(" with {free} available"), sys::out_of_memory()));
         }

@@ -202,8 +202,8 @@ pub(crate) fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<()> {
 
 /// Starts every thread of the library's.
 ///
-/// The C library allocates a new thread's own variables, and aborts if it cannot. So where addresses are
-/// rationed there must be room to spare, and the caller uses none of it until the thread has them.
+/// The C library aborts if it cannot allocate a new thread's thread-locals. So under a limit on address
+/// space this checks for spare room, and waits for the thread to start so as not to use that up.
 fn start<'a, T: 'a, H>(
     work: impl FnOnce() -> T + Send + 'a,
     spawn: impl FnOnce(thread::Builder, Box<dyn FnOnce() -> T + Send + 'a>) -> io::Result<H>,

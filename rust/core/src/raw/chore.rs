@@ -14,7 +14,7 @@ pub(crate) struct Chore {
     pauses: RangeInclusive<Duration>,
     /// Does a round, and returns whether another is needed.
     round: fn() -> bool,
-    /// Zero, or which process's thread is running, with [`REQUESTED`] if no round has begun since.
+    /// Zero if no thread runs, or else a tag of its process, plus [`REQUESTED`] if a round is owed.
     state: AtomicU64,
 }
 
@@ -33,7 +33,7 @@ impl Chore {
     /// Makes sure that a round begins after this. If the system refuses a thread it returns false,
     /// and the next request asks again.
     pub fn request(&'static self) -> bool {
-        // A forked child has another number, so it does not count on its parent's thread.
+        // The tag comes from the fork generation, so a child starts a thread of its own.
         let running = (u64::from(fork::generation()) + 1) << 1;
         if self.state.swap(running | REQUESTED, SeqCst) & !REQUESTED == running {
             return true;

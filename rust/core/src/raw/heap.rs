@@ -51,7 +51,7 @@ pub(super) fn allocate(len: usize, contents: Contents) -> Option<(NonNull<u8>, O
     let size = len.checked_next_multiple_of(align)?.checked_add(align)?;
     let (layout, zeroed) =
         (alloc::Layout::array::<u8>(size).ok()?, contents != Contents::Overwritten);
-    // Zeros would never take a spare, so in a loop they would only pile up.
+    // A request for zeros never reuses a spare, so keeping its buffers would only pile them up.
     let is_kept = len >= SPARE_FROM && contents != Contents::Zeros;
     let spare = if is_kept { spares::take(size, zeroed) } else { None };
     let is_new = spare.is_none();

@@ -141,7 +141,7 @@ impl Region {
         let start = self.span().pointer(bytes.start as isize, &(0..len as i128), true);
         // SAFETY: these are whole pages of this region's own mapping, into which no reference is formed.
         let map = |shared| unsafe { sys::remap(start, len, (file, offset), shared) }.is_ok();
-        // A refusal for want of memory may have unmapped them, and a shared mapping needs none.
+        // Failing for lack of memory may leave a hole. Fill it with a shared mapping, which needs none.
         map(shared) || map(true) && shared
     }
 
@@ -271,7 +271,7 @@ pub(crate) struct Span<'a> {
     _life: PhantomData<&'a [u8]>,
 }
 
-/// A whole word. After a `bool` comes padding, which is copied in pieces that stall the CPU.
+/// Word-sized, since a `bool` would leave padding in `Span`, and copying around that stalls the CPU.
 #[derive(Clone, Copy, PartialEq)]
 #[repr(usize)]
 enum Access {

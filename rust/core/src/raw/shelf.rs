@@ -5,7 +5,7 @@ use std::{ops::RangeInclusive, time::Duration};
 /// Buffers, at most.
 const MOST: usize = 16;
 
-/// Bytes that need no thread to watch them.
+/// Up to this many bytes may stay on a shelf with no background thread to free them.
 pub(super) const UNWATCHED: usize = 1 << 20;
 
 /// How often such a thread sweeps. So a buffer lies for between one and two of these.
@@ -37,7 +37,7 @@ impl<T> Shelf<T> {
         self.0.iter().rposition(fits).map(|i| self.0.remove(i).buffer)
     }
 
-    /// Adds a buffer, and returns those for which `room` bytes leave no place.
+    /// Adds a buffer, and returns those evicted to stay within `room` bytes and `MOST` buffers.
     pub fn put(&mut self, buffer: T, size: usize, room: usize) -> Vec<T> {
         if size > room {
             return vec![buffer];

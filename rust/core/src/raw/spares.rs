@@ -59,7 +59,7 @@ struct Spares {
 
 const NONE: Spares = Spares { shelf: Shelf::EMPTY, room: None };
 
-// A child has no watcher, and no business with what its parent's arrays held.
+// A forked child frees them: it has no sweeping thread, and must not see its parent's old data.
 global!(Spares = NONE, forked: |spares| *spares = NONE);
 
 /// A spare of at least `size` bytes, and not much more.

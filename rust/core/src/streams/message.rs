@@ -49,12 +49,12 @@ pub(super) fn set_spare(message: &Region, link: usize, spare: Ref, start: usize)
 pub struct Message {
     pub views: SmallVec<[View; 1]>,
     pub payload: Vec<u8>,
-    /// What the binding has made of those, if it gives the message back.
+    /// The object that the binding built from the two, if it then had to give the message back.
     pub unpacked: Option<Box<dyn Any + Send>>,
 }
 
 impl Message {
-    /// The view in what `get` has found, if that was in time.
+    /// The view in a received message. `None` means that the wait timed out.
     pub(super) fn into_view(found: Option<Self>) -> Result<View> {
         match found.and_then(|mut found| found.views.pop()) {
             Some(view) => Ok(view),
@@ -78,13 +78,13 @@ impl Message {
 #[doc(hidden)]
 #[derive(Clone, Copy, PartialEq)]
 pub enum Meaning {
-    /// Its values now.
+    /// A snapshot of its values, so it is always copied.
     Value,
-    /// The same, unless the user of this process has allocated it from the arena.
+    /// A snapshot too, unless this process allocated it from the stream's arena: then a reference.
     Array,
-    /// Itself: a reference, if it is of shared memory.
+    /// A reference if it is of shared memory, and otherwise a copy.
     View,
-    /// A reference, also to a mapped file.
+    /// As `View`, but a mapped file goes by reference too.
     Reference,
 }
 

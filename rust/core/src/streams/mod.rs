@@ -22,11 +22,11 @@ use crate::{
     memory::{self, Arena, Handle, Purpose},
 };
 
-/// Makes what this process has put in queues need it no longer. Call it as the process ends.
+/// Lets the messages that this process has put in queues outlive it. Call it as the process ends.
 ///
 /// A view of shared memory outside a queue's arena goes by reference, and its sender holds the memory
-/// until it is taken. This leaves a copy in the arena, for a receiver that comes when nobody does. It also
-/// removes the files of shared memory that this process is the last to hold.
+/// until it is taken. This leaves a copy in the arena, for a receiver that comes after every holder has
+/// gone. It also removes the files of shared memory that this process is the last to hold.
 pub fn before_exit() {
     leave_spares();
     memory::leave_cards();

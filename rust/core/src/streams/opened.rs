@@ -14,8 +14,8 @@ use crate::{
     view::View,
 };
 
-/// A receiver that holds more blocks than this is collecting its messages. Copies then go on to its heap, so
-/// that it cannot use up the arena's blocks, nor at a fork its own mappings.
+/// Once a receiver holds more blocks than this, arrays that were sent as copies move to its heap. One
+/// that keeps every message would otherwise use up the arena's blocks, or its own mappings at a fork.
 const MANY_BLOCKS: usize = 4096;
 
 /// A message whose blocks this process holds, and which may still go to another.
@@ -24,7 +24,7 @@ pub(super) struct Opened {
     handles: Vec<(Handle, Lent)>,
 }
 
-/// What came of a handle.
+/// The memory that a handle led to: the original, its spare, or a placeholder if both are gone.
 struct Lent {
     memory: Memory,
     /// Where it starts in what the handle names, if it is a spare.
@@ -104,7 +104,7 @@ impl<'a> Reader<'a> {
     fn handle(&mut self, number: usize) -> Result<(Handle, Lent)> {
         let handle =
             Handle::from_bytes(&self.array::<{ Handle::BYTES }>()?).map_err(|_| wrong())?;
-        // Its sender writes this before it lets go, so it is read only after that.
+        // A sender sets the spare's start before it lets go, so read it only once attaching has failed.
         let mut start = *self;
         self.next(8)?;
         let lent = match Memory::attach_for_now(&handle) {

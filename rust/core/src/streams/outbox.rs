@@ -34,7 +34,7 @@ struct Parcel {
 /// No parcel is dropped under this lock.
 struct Outbox {
     parcels: Vec<Arc<Parcel>>,
-    /// The parent's, which a child cannot drop as it starts.
+    /// The parent's parcels. A fork handler cannot drop them, so the child's next review does.
     inherited: Vec<Arc<Parcel>>,
     /// How many parcels were left at the last review.
     reviewed: usize,
@@ -75,7 +75,7 @@ fn leave_spares_of(memory: &Memory, mut owed: Vec<Owed>) -> Result<()> {
             let spare = all[0].message.store.allocate_beyond_cap(hull.len())?;
             // As for any reference, it is for the receiver to keep clear of writers.
             spare.bytes()?.span().move_from(0, memory.span(), hull.start, hull.len());
-            // A survey that finds the spare no longer held here reads the messages later, and so this.
+            // Link it before letting go, so that a search for idle blocks sees the hold or the link.
             for Owed { message, link, .. } in all {
                 message::set_spare(&message.bytes()?, *link, spare.block, hull.start)?;
             }
@@ -85,7 +85,7 @@ fn leave_spares_of(memory: &Memory, mut owed: Vec<Owed>) -> Result<()> {
     Ok(())
 }
 
-/// Makes the messages need this process no longer.
+/// Copies what these messages refer to into their arenas, so that they can outlive this process.
 fn leave_spares_for(parcels: &[&Arc<Parcel>]) -> Result<()> {
     let mut by_memory = BTreeMap::<_, (Memory, Vec<Owed>)>::new();
     for Parcel { store, message, references } in parcels.iter().map(|parcel| &***parcel) {
@@ -138,7 +138,7 @@ pub(super) fn add(store: &Arc<Store>, message: Ref, references: Vec<Reference>) 
     }
 }
 
-/// Forgets what has been received, and sees to what cannot wait for that. Returns whether any are left.
+/// Drops parcels that are received or unreachable, and leaves spares if due. True if any remain.
 fn review() -> bool {
     let mut outbox = Outbox::lock();
     let (all, inherited) = (outbox.parcels.clone(), std::mem::take(&mut outbox.inherited));
@@ -174,7 +174,7 @@ fn review() -> bool {
     outbox.reviewed > 0
 }
 
-/// It drops after a queue's arena, and watches the messages that are still in transit.
+/// A queue's last field. Dropped after the arena, it keeps the outbox reviewed until that is empty.
 #[derive(Default)]
 pub(super) struct Closing;
 

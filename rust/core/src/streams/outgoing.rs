@@ -34,7 +34,7 @@ pub(super) struct Outgoing<'a> {
     /// Each memory that goes by a handle, by its number, with the bytes of it that the views lie in.
     lent: BTreeMap<usize, (&'a Memory, Range<usize>)>,
     payload: &'a [u8],
-    /// The message's own, and then each copy's.
+    /// The bytes of each block to allocate: the message's own, and then one for each copied view.
     sizes: SmallVec<[usize; 2]>,
 }
 
@@ -95,7 +95,7 @@ impl<'a> Outgoing<'a> {
         Ok(outgoing)
     }
 
-    /// Returns how much longer that makes the message.
+    /// Notes that `span` of `memory` goes by a handle. Returns the bytes that this adds to the message.
     fn lend(&mut self, memory: &'a Memory, span: Range<usize>) -> usize {
         // A spare then has the alignment of what it stands in for.
         let span = span.start / LINE * LINE..span.end;

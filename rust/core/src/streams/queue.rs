@@ -126,7 +126,7 @@ impl Queue {
         let attempt = || {
             if written.is_none() && !self.is_full()? {
                 written = outgoing.write()?;
-                // With no cap and no messages, only what its holders keep can have used up its blocks.
+                // Empty and with no cap, it is full only of blocks that users keep: fail, do not wait.
                 let is_stuck = || store.words.settings.nbytes.is_none() && !outgoing.has_handles();
                 if written.is_none() && is_stuck() && self.fifo().len()? == 0 {
                     written =

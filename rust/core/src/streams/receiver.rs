@@ -64,13 +64,13 @@ impl Receiver {
         )
     }
 
-    /// Makes a message that it has taken the next that it gives.
+    /// Puts back a message that could not be delivered, so that this receiver returns it next.
     pub fn give_back(&self, message: Message) {
         self.with(|all| all.push((fork::generation(), message)));
         self.arena.0.words.arrivals().notify();
     }
 
-    /// Ends the waits of its other users.
+    /// Wakes the threads that are waiting on this end, and makes their calls fail as closed.
     pub fn interrupt(&self) {
         self.waiter.close();
         self.arena.0.words.arrivals().notify();

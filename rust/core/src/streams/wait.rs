@@ -16,18 +16,18 @@ use crate::{
     raw::blocking::{self, POLL_EVERY},
 };
 
-/// How long a waiter only spins, and how long it then spins between offers of its core. The second
-/// must outlast the waking of a sleeper, or two processes that answer each other would take turns to sleep.
+/// A waiter spins until `SPIN`, yields its core until `YIELD`, and then sleeps. `YIELD` must be longer
+/// than a wake-up takes, or two processes that answer each other would sleep on every message.
 const SPIN: Duration = Duration::from_micros(25);
 const YIELD: Duration = Duration::from_micros(300);
 
-/// Looks between two readings of the clock, while it spins.
+/// How many times a spinning waiter polls between two readings of the clock.
 const LOOKS: usize = 16;
 
 /// After a wait this long, the next begins with sleep.
 const LONG_WAIT: Duration = Duration::from_millis(1);
 
-/// An offer of the core that lasts longer than this was taken up.
+/// A yield that takes longer than this means that another thread ran, so the core is contended.
 const REFUSED_YIELD: Duration = Duration::from_micros(4);
 
 /// One process's end of a stream.
@@ -55,7 +55,7 @@ impl Waiter {
     }
 
     /// Repeats `attempt` until it gives something, or `deadline` passes. `is_worthwhile` is a cheap
-    /// sign that it might, if there is one. A death notifies nobody, so no sleep is long.
+    /// test of whether to try. Sleeps are short, since a process that dies wakes nobody.
     #[inline]
     pub fn until<T>(
         &self,
