@@ -64,13 +64,14 @@ fuzz:
 			$$target -- -max_total_time=60 -max_len=200 || exit; \
 	done
 
-# Peers that are installed in .venv take part; make test-interop installs them all.
-bench: build .venv/demo.installed
+# Peers that are installed in .venv take part; make test-interop installs most.
+bench: build .venv/demo.installed .venv/peers.installed
 	$(BIN)/python benches/copies.py --chart docs/copies.svg
 	$(BIN)/python benches/copies.py --cold
 	$(BIN)/python benches/cliffs.py --chart docs/cliffs.svg
 	$(BIN)/python benches/conversions.py
 	$(BIN)/python benches/batches.py
+	$(BIN)/python benches/frames.py
 	$(BIN)/python benches/streams.py
 	$(BIN)/python benches/checkpoints.py
 	$(BIN)/python benches/calls.py

@@ -27,10 +27,12 @@ from strideview._errors import (
 )
 from strideview._files import Tensors, load
 from strideview._files.saving import save
+from strideview._frames import frame
 from strideview._native import (
     Arena,
     AxisMap,
     DType,
+    Encoded,
     Layout,
     Memory,
     NamedView,
@@ -50,7 +52,9 @@ from strideview._native import (
     map_file,
     overlap,
     pad,
+    placement,
     planes,
+    resize,
     set_num_threads,
     shared,
     shares_memory,
@@ -71,6 +75,7 @@ __all__ = [
     "DType",
     "DTypeError",
     "DeviceError",
+    "Encoded",
     "Error",
     "FormatError",
     "Handle",
@@ -97,6 +102,7 @@ __all__ = [
     "concatenate",
     "copyto",
     "empty",
+    "frame",
     "from_backend",
     "from_fd",
     "get_num_threads",
@@ -105,7 +111,9 @@ __all__ = [
     "map_file",
     "overlap",
     "pad",
+    "placement",
     "planes",
+    "resize",
     "save",
     "set_num_threads",
     "shared",

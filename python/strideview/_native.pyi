@@ -7,6 +7,7 @@ from typing import (
     Any,
     Generic,
     Literal,
+    NoReturn,
     Protocol,
     Self,
     SupportsIndex,
@@ -227,6 +228,35 @@ class Window(View):
     ) -> None: ...
 
 @final
+class Encoded:
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def ndim(self) -> int: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def dtype(self) -> DType: ...
+    @property
+    def encoding(self) -> str: ...
+    @property
+    def parts(self) -> Mapping[str, View]: ...
+    @property
+    def T(self) -> Self: ...
+    def transpose(self, *axes: _Ints | None) -> Self: ...
+    def copy(
+        self, order: _Order = "C", *, dtype: object = None, memory: str | Arena | None = None
+    ) -> View: ...
+    def __getitem__(self, key: _Index, /) -> Self: ...
+    def __len__(self) -> int: ...
+    def __array__(self, *_args: object, **_keywords: object) -> NoReturn: ...
+    def __dlpack__(self, *_args: object, **_keywords: object) -> NoReturn: ...
+    @staticmethod
+    def _restore(
+        encoding: str, parts: tuple[View, ...], shape: _Ints, selection: Any
+    ) -> Encoded: ...
+
+@final
 class AxisMap:
     def __new__(cls, text: str, /, **sizes: SupportsIndex) -> Self: ...
     @property
@@ -393,6 +423,29 @@ def planes(
     pitch: _Ints | None = None,
     offsets: _Ints | None = None,
 ) -> tuple[View, ...]: ...
+def plane(
+    buffer: object, format: str, number: int, size: tuple[int, int], pitches: list[int]
+) -> View: ...
+def rgb(
+    planes: list[View], format: str, matrix: str | None, full_range: bool | None
+) -> View | Encoded: ...
+def placement(image_size: _Ints, size: _Ints, fit: str | _Ints) -> tuple[int, int, int, int]: ...
+def resize(
+    images: object,
+    size: _Ints | None = None,
+    method: Literal["nearest", "box", "bilinear", "bicubic", "lanczos"] = "bilinear",
+    *,
+    like: Literal["pillow", "torch", "opencv"] = "pillow",
+    fit: str | _Ints | Sequence[_Ints] = "stretch",
+    fill: object = 0,
+    channels_first: bool = False,
+    out: object = None,
+    dtype: object = None,
+    memory: str | Arena | None = None,
+    casting: _Casting = "same_kind",
+    scale: object = None,
+    bias: object = None,
+) -> View: ...
 def copyto(
     dst: object,
     src: object,

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Never
 
 from strideview._errors import FormatError
-from strideview._native import AxisMap, DType, Layout, NamedView, View, view
+from strideview._native import AxisMap, DType, Encoded, Layout, NamedView, View, view
 
 VERSION = 1
 
@@ -70,6 +70,7 @@ def _restore_view(
 RESTORERS: dict[str, Callable[..., Any]] = {
     "axis map": lambda text, sizes: AxisMap(text, **sizes),
     "dtype": DType,
+    "encoded": Encoded._restore,
     "layout": Layout._blocked,
     "named view": NamedView._restore,
     "view": _restore_view,

@@ -13,7 +13,7 @@ import numpy as np
 
 from strideview._collate import exactness
 from strideview._errors import Error, LayoutError
-from strideview._native import Arena, View, stack, view
+from strideview._native import Arena, Encoded, View, stack, view
 
 Path = tuple[Any, ...]
 Options = Mapping[Any, Mapping[str, Any]]
@@ -125,7 +125,7 @@ def _where(path: Path) -> str:
 def _permuted(field: Any, axes: Sequence[int]) -> Any:
     if hasattr(field, "permute"):
         return field.permute(*axes)
-    return (field if isinstance(field, np.ndarray) else view(field)).transpose(axes)
+    return (field if isinstance(field, np.ndarray | Encoded) else view(field)).transpose(axes)
 
 
 def _like(sample: Mapping[Any, Any], batch: dict[Any, Any]) -> Any:

@@ -50,7 +50,7 @@ mod lend;
 mod named;
 
 pub use axes::{AxisMap, Pattern};
-pub use batch::{Batch, OutOfRange};
+pub use batch::{Batch, OutOfRange, Resize};
 pub use dtype::{Casting, DType, Element, Field, Scalar};
 pub use engine::{instruction_set, num_threads, set_num_threads};
 pub use error::{Error, ErrorKind, Result};
@@ -67,7 +67,14 @@ pub use memory::{Arena, Handle};
 pub use memory::{Backend, FileMode, Memory, MemoryKind};
 pub use named::NamedView;
 pub use overlap::DEFAULT_MAX_WORK;
-pub use plan::border::Border;
+pub use plan::{
+    border::Border,
+    colour::Matrix,
+    resample::{Fit, Like, Method, Placement},
+};
 #[cfg(feature = "shared")]
 pub use streams::{Builder, Queue, Subscription, Topic, before_exit};
-pub use view::{Allocation, Overlap, PixelFormat, SliceView, SliceViewMut, View, Window};
+pub use view::{
+    Allocation, Encoded, Frame, Overlap, PixelFormat, Rgb, SliceView, SliceViewMut, Source, View,
+    Window,
+};

@@ -24,6 +24,7 @@ mod _native {
         classes::{
             arena::PyArena,
             dtype::{PyDType, describe_opaque, is_scalar},
+            encoded::PyEncoded,
             memory::PyMemory,
             pattern::PyPattern,
             view::PyView,
@@ -34,6 +35,7 @@ mod _native {
             batch::{concatenate, pad, stack, take},
             copy::{ascontiguousarray, copyto},
             files::{find_checkpoint, format_named, format_of, read_tensors},
+            frames::{placement, plane, resize, rgb},
             make::{empty, from_fd, map_file, planes, shared, view, zeros},
             named::{PyAxisMap, PyNamedView},
             save::write_tensors,

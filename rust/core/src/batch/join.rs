@@ -1,8 +1,6 @@
 //! Stacking and concatenating. A stack is a concatenation along a new first axis, of an output
 //! whose own new axis has been moved there.
 
-use std::borrow::Borrow;
-
 use smallvec::SmallVec;
 
 use super::Batch;
@@ -12,16 +10,12 @@ use crate::{
     error::{Remedy, Result, Tuple, bail, error},
     layout::{Dims, Layout, resolve_axis},
     transfer::{Along, Slots, Sources},
-    view::View,
+    view::{Source, View},
 };
 
 impl Batch<'_> {
     /// Joins arrays of one shape along a new axis, as `np.stack` does.
-    pub fn stack(
-        &self,
-        arrays: impl IntoIterator<Item: Borrow<View>>,
-        axis: isize,
-    ) -> Result<View> {
+    pub fn stack(&self, arrays: impl IntoIterator<Item: Source>, axis: isize) -> Result<View> {
         self.join(Sources::of(arrays)?, true, Some(axis))
     }
 
@@ -29,7 +23,7 @@ impl Batch<'_> {
     /// elements in C order.
     pub fn concatenate(
         &self,
-        arrays: impl IntoIterator<Item: Borrow<View>>,
+        arrays: impl IntoIterator<Item: Source>,
         axis: Option<isize>,
     ) -> Result<View> {
         self.join(Sources::of(arrays)?, false, axis)
@@ -147,10 +141,10 @@ impl Batch<'_> {
 }
 
 impl Sources<'_> {
-    fn of(arrays: impl IntoIterator<Item: Borrow<View>>) -> Result<Self> {
+    pub(super) fn of(arrays: impl IntoIterator<Item: Source>) -> Result<Self> {
         let arrays = arrays.into_iter();
         let mut sources = Self::new(arrays.size_hint().0)?;
-        arrays.into_iter().try_for_each(|view| sources.push(view.borrow())).map(|()| sources)
+        arrays.into_iter().try_for_each(|view| sources.push(view.as_source())).map(|()| sources)
     }
 
     /// Adds a view.

@@ -2,8 +2,10 @@
 
 mod join;
 mod pad;
+mod resize;
 mod take;
 
+pub use resize::Resize;
 use smallvec::SmallVec;
 pub use take::OutOfRange;
 
@@ -114,15 +116,8 @@ impl<'a> Batch<'a> {
             factor.layout().assigned_to(shape).map_err(|error| error.within("scale and bias"))?;
         }
         let result = match self.out {
-            Some(out) if out.shape() != shape => {
-                bail!(
-                    Layout,
-                    "out has shape {}, but the result has {}",
-                    Tuple(out.shape()),
-                    Tuple(shape)
-                )
-            }
             Some(out) => {
+                check_out(out.shape(), shape)?;
                 out.check_writable().and_then(|()| out.check_open()).map(|()| out.clone())?
             }
             None => self.allocation.allocate(shape, dtype.clone(), Contents::Overwritten)?,
@@ -144,10 +139,18 @@ impl<'a> Batch<'a> {
             if bytes.len() != from.itemsize() {
                 bail!(DType, "{} bytes are not one element of {from}", bytes.len());
             }
-            let src =
-                Operand { span: Span::of(bytes), layout: &from.layout(&[], None, 0)?, dtype: from };
-            engine::copy_with_holes(Operand { span: Span::of_mut(&mut item), layout, dtype }, src)?;
+            let one = from.layout(&[], None, 0)?;
+            let src = Operand::new(Span::of(bytes), &one, from);
+            engine::copy_with_holes(Operand::new(Span::of_mut(&mut item), layout, dtype), src)?;
         }
-        then(Operand { span: Span::of(&item), layout, dtype })
+        then(Operand::new(Span::of(&item), layout, dtype))
     }
+}
+
+#[inline]
+fn check_out(out: &[usize], result: &[usize]) -> Result<()> {
+    if out != result {
+        bail!(Layout, "out has shape {}, but the result has {}", Tuple(out), Tuple(result));
+    }
+    Ok(())
 }

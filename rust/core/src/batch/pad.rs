@@ -7,12 +7,13 @@ use crate::{
     layout::{Dims, Order},
     plan::border::Border,
     transfer,
-    view::View,
+    view::{Source, View},
 };
 
 impl Batch<'_> {
     /// Puts a border around `x`, as `np.pad` does. Each axis has a width before it and one after.
-    pub fn pad(&self, x: &View, widths: &[[usize; 2]], border: Border) -> Result<View> {
+    pub fn pad(&self, x: &impl Source, widths: &[[usize; 2]], border: Border) -> Result<View> {
+        let x = x.as_source();
         let (own, dtype) = (Tuple(x.shape()), self.chosen_dtype().unwrap_or(x.dtype()));
         if widths.len() != x.shape().len() {
             bail!(

@@ -8,7 +8,7 @@ use crate::{
     error::{Error, Result, Tuple, bail, error},
     layout::{Dims, Order, resolve_axis},
     transfer::Rows,
-    view::View,
+    view::{Source, View},
 };
 
 /// What [`Batch::take`] does with an index that is out of range. It parses from `np.take`'s names.
@@ -40,7 +40,14 @@ impl FromStr for OutOfRange {
 impl Batch<'_> {
     /// The rows of `x` that `indices` name along `axis`, as `np.take` gives them. The indices are
     /// integers of any type and shape. Only those rows are leased.
-    pub fn take(&self, x: &View, indices: &View, axis: isize, mode: OutOfRange) -> Result<View> {
+    pub fn take(
+        &self,
+        x: &impl Source,
+        indices: &View,
+        axis: isize,
+        mode: OutOfRange,
+    ) -> Result<View> {
+        let x = x.as_source();
         let (axis, shape) = x.picked_shape(indices, axis)?;
         let dtype = self.chosen_dtype().unwrap_or(x.dtype());
         self.check_cast(x.dtype(), dtype)?;
@@ -54,7 +61,14 @@ impl Batch<'_> {
 impl View {
     /// Assigns `rows` to the places that [`Batch::take`] would read. They broadcast, and may
     /// overlap this view. Of equal indices the last wins.
-    pub fn put(&self, indices: &Self, axis: isize, rows: &Self, casting: Casting) -> Result<()> {
+    pub fn put(
+        &self,
+        indices: &Self,
+        axis: isize,
+        rows: &impl Source,
+        casting: Casting,
+    ) -> Result<()> {
+        let rows = rows.as_source();
         self.check_writable()?;
         let (axis, shape) = self.picked_shape(indices, axis)?;
         casting.check(rows.dtype(), self.dtype())?;

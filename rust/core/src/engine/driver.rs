@@ -4,7 +4,10 @@
 //! thread's scratch, in whichever type and order suit it, and one planned copy then rearranges, casts
 //! and scales the chunk. So a producer knows nothing of threads, Ctrl-C, factors or the output's layout.
 
-use std::sync::{Mutex, PoisonError};
+use std::{
+    any::Any,
+    sync::{Mutex, PoisonError},
+};
 
 use super::{Operand, Remember, Target, deal, threads, trials, worker};
 use crate::{
@@ -41,6 +44,10 @@ pub(super) trait Producer: Sync {
 /// One chunk to write, on one thread.
 pub(super) struct Task<'a> {
     pub chunk: &'a Chunk,
+    /// The shape of the whole output, and that of its largest chunk.
+    pub shape: &'a [usize],
+    pub lens: &'a [usize],
+    pub state: &'a mut State,
     pub runner: &'a mut Runner,
     pub caching: Caching,
 }
@@ -48,7 +55,7 @@ pub(super) struct Task<'a> {
 impl Task<'_> {
     /// The same, for a target that is about to be read.
     pub fn on_demand(&mut self) -> Task<'_> {
-        Task { chunk: self.chunk, runner: self.runner, caching: Caching::OnDemand }
+        Task { state: self.state, runner: self.runner, caching: Caching::OnDemand, ..*self }
     }
 
     pub fn is_non_temporal(&self) -> bool {
@@ -56,22 +63,44 @@ impl Task<'_> {
     }
 }
 
+/// What a producer keeps from one of a thread's chunks to the next, such as scratch of its own.
+#[derive(Default)]
+pub(super) struct State(Option<Box<dyn Any>>);
+
+impl State {
+    #[inline]
+    pub fn get_or_default<T: Any + Default>(&mut self) -> &mut T {
+        self.0
+            .get_or_insert_with(|| Box::new(T::default()))
+            .downcast_mut()
+            .expect("a producer has one type of state")
+    }
+}
+
 /// What a producer asks of the driver, for one target.
 pub(super) struct Needs<'a> {
     /// A typical source. Outputs that lie alike, from sources like this, share a trial of caching.
     pub sample: Operand<'a>,
-    /// How the sources lie. Chunks are shaped to keep their runs long, and the output's.
-    pub source: Side,
-    /// The last axis is cut only at multiples of this.
-    pub block: usize,
-    /// The bytes that so many elements take, in the widest form that they pass through.
-    pub widest: usize,
-    /// The most bytes in a chunk, in that form.
-    pub room: usize,
+    pub chunks: Chunks,
     /// The bytes that are read in all, and how many separate pieces they are in.
     pub read: usize,
     pub pieces: usize,
     pub path: Path<'a>,
+}
+
+pub(super) enum Chunks {
+    /// They are shaped to keep the sources' runs long, and the output's.
+    Grown {
+        source: Side,
+        /// The last axis is cut only at multiples of this.
+        block: usize,
+        /// The bytes that so many elements take, in the widest form that they pass through.
+        widest: usize,
+        /// The most bytes in a chunk, in that form.
+        room: usize,
+    },
+    /// They have this shape, and follow each other along the first axis of `order`.
+    Fixed { lens: Dims<usize>, order: Dims<usize> },
 }
 
 /// How a chunk gets to the output.
@@ -99,7 +128,9 @@ pub(super) fn drive(producer: &impl Producer, target: Target, threads: Threads) 
         0 => Ok(()),
         ..=SMALL_BATCH if producer.can_write(&target) => {
             let (chunk, runner) = (&Chunk::whole(layout.shape()), &mut Runner::new(isa));
-            producer.write(&mut Task { chunk, runner, caching: Caching::OnDemand }, target)
+            let (shape, state, caching) =
+                (layout.shape(), &mut State::default(), Caching::OnDemand);
+            producer.write(&mut Task { chunk, shape, lens: shape, state, runner, caching }, target)
         }
         _ => drive_chunks(producer, target, threads, isa),
     }
@@ -117,23 +148,31 @@ fn drive_chunks(producer: &dyn Producer, target: Target, allowed: Threads, isa: 
     };
     let share =
         if threads == 1 { DIRECT_CHUNK } else { traffic / (2 * threads * CHUNKS_PER_THREAD) };
-    let elements = share.clamp(NEAR_CHUNK, needs.room) * needs.block / needs.widest;
-    let grid = Grid::new(layout.shape(), [&Side::of(layout), &needs.source], needs.block, elements);
+    let shape = layout.shape();
+    let grid = match &needs.chunks {
+        &Chunks::Grown { ref source, block, widest, room } => Grid::new(
+            shape,
+            [&Side::of(layout), source],
+            block,
+            share.clamp(NEAR_CHUNK, room) * block / widest,
+        ),
+        Chunks::Fixed { lens, order } => Grid::of(shape, lens.clone(), order),
+    };
 
     let write_chunks = |numbers: &mut dyn Iterator<Item = usize>, caching| {
-        let runner = &mut Runner::new(isa);
+        let (runner, state) = (&mut Runner::new(isa), &mut State::default());
         let scratch = match &needs.path {
             Path::Scratch(dtype, order) => Some(Scratch::new(dtype, &grid.lens, order)?),
             _ => None,
         };
         numbers.map(|number| grid.chunk(number)).try_for_each(|chunk| {
-            let task = &mut Task { chunk: &chunk, runner, caching };
+            let task = &mut Task { chunk: &chunk, shape, lens: &grid.lens, state, runner, caching };
             target.cut(&chunk, |target| {
                 let Some(Scratch { region, layout, dtype }) = &scratch else {
                     return producer.write(task, target);
                 };
                 let layout = &layout.cut(&Dims::from_elem(0, chunk.lens.len()), &chunk.lens);
-                producer.write_through(task, Operand { span: region.span(), layout, dtype }, target)
+                producer.write_through(task, Operand::new(region.span(), layout, dtype), target)
             })
         })
     };

@@ -4,10 +4,12 @@
 
 mod deal;
 mod driver;
+mod encoding;
 mod explain;
 mod planned;
 mod plans;
 mod producers;
+mod room;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -16,9 +18,10 @@ mod trials;
 mod worker;
 
 use driver::{Threads, drive};
+pub(crate) use encoding::{Codec, Encoding, Scheme};
 use plans::Remember;
 use producers::Blocks;
-pub(crate) use producers::{Join, Members, Picks, pad};
+pub(crate) use producers::{Join, Members, Picks, Resizing, pad};
 pub(crate) use target::{Operand, Operation, Target};
 pub use threads::{num_threads, set_num_threads};
 
@@ -81,11 +84,16 @@ fn each_field(&Operation { dst, src, .. }: &Operation, remember: Remember) -> Re
     })
 }
 
-/// Lists the encodings. Every operation and every piece of a batch comes this way.
+/// Lists the kinds of source. Every operation and every piece of a batch comes this way.
 #[inline(always)]
 fn by_items(operation: &Operation, remember: Remember) -> Result<()> {
     let threads =
         if let Remember::Piece(caching) = remember { Threads::One(caching) } else { Threads::Any };
+    if let Some(encoding) = operation.src.encoding {
+        return blocking::with_stack(|| {
+            producers::decode(operation.src, encoding, Target::of(operation), threads)
+        });
+    }
     match Blocks::of(operation) {
         Some(blocks) => blocking::with_stack(|| drive(&blocks, Target::of(operation), threads)),
         None => planned::run(operation, remember),

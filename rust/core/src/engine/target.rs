@@ -1,5 +1,6 @@
 //! The operands of the engine's operations.
 
+use super::Encoding;
 use crate::{
     dtype::DType,
     error::Result,
@@ -14,9 +15,16 @@ pub(crate) struct Operand<'a> {
     pub span: Span<'a>,
     pub layout: &'a Layout,
     pub dtype: &'a DType,
+    /// If it has one, that gives the values, and the span is empty.
+    pub encoding: Option<&'a dyn Encoding>,
 }
 
 impl<'a> Operand<'a> {
+    #[inline(always)]
+    pub fn new(span: Span<'a>, layout: &'a Layout, dtype: &'a DType) -> Self {
+        Self { span, layout, dtype, encoding: None }
+    }
+
     /// The first element, in a span that is no wider than the elements'.
     #[inline]
     pub(super) fn cursor(&self) -> Cursor<'a> {
@@ -68,6 +76,12 @@ impl<'a> Target<'a> {
     #[inline]
     pub fn cut<T>(&self, chunk: &Chunk, then: impl FnOnce(Target) -> Result<T>) -> Result<T> {
         self.derived(|layout| Ok(layout.cut(&chunk.starts, &chunk.lens)), then)
+    }
+
+    /// Whether the bytes of `src` go here unchanged.
+    #[inline]
+    pub(super) fn takes_bytes_of(&self, src: Operand) -> bool {
+        src.encoding.is_none() && self.takes_plainly(src.dtype)
     }
 
     /// Whether items of `dtype` go here whole and unchanged.

@@ -91,8 +91,8 @@ fn check(
             all.map(|caching| (1, caching)).into_iter().chain([threaded]).map(Some).chain([None]);
         for way in ways {
             let mut actual = before.clone();
-            let dst = Operand { span: Span::of_mut(&mut actual), layout, dtype };
-            let read = |&(layout, dtype, bytes)| Operand { span: Span::of(bytes), layout, dtype };
+            let dst = Operand::new(Span::of_mut(&mut actual), layout, dtype);
+            let read = |&(layout, dtype, bytes)| Operand::new(Span::of(bytes), layout, dtype);
             let (src, factors) = (read(&sources[0]), Vec::from_iter(sources[1..].iter().map(read)));
             let operation = Operation { dst, src, factors: factors.try_into().ok() };
             match way {

@@ -122,7 +122,7 @@ impl<'a> Worker<'a> {
     /// Runs the deferred write, if there is one. The copy is incomplete until then.
     pub fn flush(&mut self) {
         if let Some((tile, at)) = self.waiting.take() {
-            let last = self.plan.program(tile).steps.last().expect("it streams");
+            let last = self.plan.program(tile).steps.last().expect("its last step waits");
             let scratch = self.scratch.as_ref().expect("taken only on drop").span();
             let ends = [start(self.operands, 0, tile), (scratch, at as isize)];
             self.runner.run(&last.pass, ends, None, &mut Background::default());

@@ -15,7 +15,7 @@ use crate::{
     formats::{index, names, safetensors},
     raw::sys::Draft,
     transfer::{self, Entry, Packed},
-    view::View,
+    view::{Source, View},
 };
 
 type Progress<'a> = &'a mut (dyn FnMut(u64, u64) -> Result<()> + Send);
@@ -101,10 +101,11 @@ impl<'a> Save<'a> {
     pub fn write(
         self,
         path: impl AsRef<Path>,
-        views: &[(&str, &View)],
+        views: &[(&str, impl Source)],
         metadata: &[(&str, &str)],
     ) -> Result<()> {
         let path = path.as_ref();
+        let views = &Vec::from_iter(views.iter().map(|(name, view)| (*name, view.as_source())));
         match self.max_shard_size {
             Some(0) => bail!(Layout, "max_shard_size must be at least 1"),
             Some(most) => self.write_folder(path, views, metadata, most),

@@ -4,6 +4,7 @@ mod axes;
 mod index;
 mod pieces;
 mod reshape;
+mod selection;
 
 use std::{borrow::Cow, fmt, ops::Range};
 
@@ -11,6 +12,7 @@ use smallvec::SmallVec;
 
 pub use index::{Index, Slice};
 pub use pieces::Tiles;
+pub(crate) use selection::Selected;
 
 use crate::error::{Error, ErrorKind, Result, Tuple, bail};
 

@@ -12,7 +12,7 @@ use super::{
     table::{self, Table},
 };
 use crate::{
-    error::{Result, reserve},
+    error::{Error, Result, reserve},
     layout::Layout,
     raw::{
         blocking::{self, POLL_EVERY},
@@ -24,6 +24,8 @@ use crate::{
 /// How long an operation takes, which decides how it treats the embedding program.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Pace {
+    /// As `Quick`, but it is cancelled if it would have to wait for a lease.
+    AtOnce,
     /// It keeps the program's lock, such as Python's GIL.
     Quick,
     /// It lets the program's other threads run.
@@ -56,11 +58,13 @@ pub(crate) fn briefly<T: Send>(
     pace: Pace,
     work: impl FnOnce() -> Result<T> + Send,
 ) -> Result<T> {
-    if pace == Pace::Quick
+    if pace <= Pace::Quick
         && let Ok(held) = Registration::short(requests, 0)
         && held.is_first()
     {
         return work();
+    } else if pace == Pace::AtOnce {
+        return Err(Error::cancelled());
     }
     let (mut work, mut result) = (Some(work), None);
     in_turn(requests, pace, &mut |_held| result = work.take().map(|work| work()))?;

@@ -30,6 +30,7 @@ mod sending;
 mod shared;
 
 use std::{
+    any::Any,
     fmt,
     hash::{Hash, Hasher},
     ops::Range,
@@ -112,6 +113,8 @@ enum Storage {
     #[cfg(feature = "shared")]
     Lost(Region),
     Backend(Box<Gate>),
+    /// No bytes, but whatever the values of an encoded array are computed from.
+    Encoded(Box<dyn Any + Send + Sync>),
     DmaBuf(Box<dmabuf::DmaBuf>),
     #[cfg(feature = "cuda")]
     Cuda(Box<crate::raw::cuda::Region>),
@@ -124,6 +127,7 @@ enum Storage {
 pub(crate) enum Site<'a> {
     Host(&'a Region),
     Backend(&'a Gate),
+    Encoded(&'a dyn Any),
     #[cfg(feature = "cuda")]
     Cuda(&'a crate::raw::cuda::Region),
 }
@@ -142,6 +146,7 @@ impl Storage {
             #[cfg(feature = "shared")]
             Self::Lost(nothing) => (MemoryKind::Shared, Site::Host(nothing)),
             Self::Backend(gate) => (MemoryKind::Foreign, Site::Backend(gate)),
+            Self::Encoded(parts) => (MemoryKind::Foreign, Site::Encoded(&**parts)),
             Self::DmaBuf(buffer) => (MemoryKind::DmaBuf, Site::Backend(&buffer.gate)),
             #[cfg(feature = "cuda")]
             Self::Cuda(region) => (MemoryKind::Cuda, Site::Cuda(region)),
@@ -167,7 +172,7 @@ impl Site<'_> {
     fn addresses(self) -> Range<usize> {
         match self {
             Self::Host(region) => region.as_ptr().addr()..region.as_ptr().addr() + region.len(),
-            Self::Backend(_) => 0..0,
+            Self::Backend(_) | Self::Encoded(_) => 0..0,
             #[cfg(feature = "cuda")]
             Self::Cuda(region) => region.addresses(),
         }
@@ -198,6 +203,7 @@ impl Inner {
         let (len, writable) = match site {
             Site::Host(region) => (region.len(), region.is_writable()),
             Site::Backend(gate) => (gate.nbytes, true),
+            Site::Encoded(_) => (0, false),
             #[cfg(feature = "cuda")]
             Site::Cuda(region) => (region.addresses().len(), region.is_writable()),
         };
@@ -246,6 +252,10 @@ impl Drop for Inner {
 }
 
 impl Memory {
+    pub(crate) fn encoded(parts: Box<dyn Any + Send + Sync>) -> Self {
+        Inner::new(Storage::Encoded(parts)).into()
+    }
+
     /// Where the bytes come from.
     pub fn kind(&self) -> MemoryKind {
         self.0.storage.describe().0

@@ -80,8 +80,12 @@ impl<'a> Grid<'a> {
     pub fn new(shape: &'a [usize], sides: [&Side; 2], block: usize, elements: usize) -> Self {
         let mut least = Dims::from_elem(1, shape.len());
         least.last_mut().into_iter().for_each(|last| *last = block.min(shape[shape.len() - 1]));
-        let lens = grow(least, shape, sides, |volume, _| volume >= elements);
-        let cut = sides[0].order.iter().copied().filter(|&i| lens[i] < shape[i]).collect();
+        Self::of(shape, grow(least, shape, sides, |volume, _| volume >= elements), &sides[0].order)
+    }
+
+    /// Chunks of `lens`, numbered along the first axis of `order`, and then the next.
+    pub fn of(shape: &'a [usize], lens: Dims<usize>, order: &[usize]) -> Self {
+        let cut = order.iter().copied().filter(|&i| lens[i] < shape[i]).collect();
         Self { shape, lens, cut }
     }
 

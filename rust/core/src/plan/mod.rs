@@ -26,6 +26,7 @@ mod axis;
 pub(crate) mod border;
 mod braid;
 mod choose;
+pub(crate) mod colour;
 mod explain;
 #[cfg(feature = "cuda")]
 pub(crate) mod gpu;
@@ -35,6 +36,7 @@ mod operation;
 mod pass;
 mod patch;
 mod program;
+pub(crate) mod resample;
 #[cfg(test)]
 mod samples;
 pub(crate) mod schedule;

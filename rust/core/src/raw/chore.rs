@@ -31,7 +31,7 @@ impl Chore {
     }
 
     /// Makes sure that a round begins after this. If the system refuses a thread it returns false,
-    /// and the next request asks again.
+    /// and the next request asks again. Only callers that take turns can rely on a true.
     pub fn request(&'static self) -> bool {
         // The tag comes from the fork generation, so a child starts a thread of its own.
         let running = (u64::from(fork::generation()) + 1) << 1;

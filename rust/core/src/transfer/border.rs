@@ -1,10 +1,11 @@
 //! Routes the padding of one array: to the host's engine, or to a device that fills a constant border.
 
+use std::borrow::Cow;
+
 use super::{Elements, Output, fetched};
 use crate::{
     engine::{self, Operand},
     error::Result,
-    lease::Mode,
     plan::{border::Border, tuning::OWN_COPY},
 };
 
@@ -31,11 +32,11 @@ pub(crate) fn pad(
     let sides = widths.iter().map(|pair| 1 + pair.iter().filter(|&&width| width > 0).count());
     let has_corners = output.factors.is_some() && !is_constant;
     let effort = if has_corners { sides.fold(OWN_COPY, usize::saturating_mul) } else { 0 };
-    x.memory.settle()?;
-    let x = &*fetched(x)?;
+    x.settle()?;
+    let x = &*if x.is_at_hand() { Cow::Borrowed(x) } else { fetched(x)? };
     output.on_host(Some(&x.dtype).filter(|_| !is_constant), |output| {
         output.write(
-            [x.request(Mode::Read)].into_iter(),
+            x.reads(),
             |dst| dst.may_change(x),
             output.pace(effort),
             |target| engine::pad(target, x.operand(), widths, border, item),

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use crate::{
     dtype::DType,
-    engine::{Operand, Target},
+    engine::{Encoding, Operand, Scheme, Target},
     error::Result,
     layout::{Layout, Order},
     lease::{Mode, Request, Scope},
-    memory::Memory,
+    memory::{Memory, Site},
     overlap::{self, Placed},
     raw::Region,
 };
@@ -23,6 +23,33 @@ pub(crate) struct Elements {
     pub layout: Layout,
     /// The window that they are reached through.
     pub scope: Option<Arc<Scope>>,
+}
+
+/// What an encoded array has in place of bytes. Its layout is one of the scheme's space.
+pub(crate) struct Stored {
+    pub name: String,
+    pub scheme: Scheme,
+    /// On the host, and not encoded themselves.
+    pub parts: Vec<Elements>,
+    pub names: Vec<String>,
+}
+
+impl Stored {
+    #[inline(always)]
+    pub(super) fn of(memory: &Memory) -> Option<&Self> {
+        if let Site::Encoded(stored) = memory.site() { stored.downcast_ref() } else { None }
+    }
+}
+
+impl Encoding for Stored {
+    fn scheme(&self) -> &Scheme {
+        &self.scheme
+    }
+
+    #[inline]
+    fn part(&self, number: usize) -> Operand<'_> {
+        self.parts[number].operand()
+    }
 }
 
 impl Elements {
@@ -58,7 +85,37 @@ impl Elements {
 
     #[inline]
     pub fn operand(&self) -> Operand<'_> {
-        Operand { span: self.memory.span(), layout: &self.layout, dtype: &self.dtype }
+        let encoding = self.stored().map(|stored| stored as _);
+        Operand { span: self.memory.span(), layout: &self.layout, dtype: &self.dtype, encoding }
+    }
+
+    #[inline(always)]
+    pub fn stored(&self) -> Option<&Stored> {
+        Stored::of(&self.memory)
+    }
+
+    /// Those whose bytes are read for these: themselves, or their parts.
+    #[inline(always)]
+    pub fn parts(&self) -> &[Self] {
+        self.stored().map_or(std::slice::from_ref(self), |stored| &stored.parts)
+    }
+
+    /// The leases that reading them takes.
+    #[inline(always)]
+    pub fn reads(&self) -> impl Iterator<Item = Request<'_>> {
+        self.parts().iter().map(|part| part.request(Mode::Read))
+    }
+
+    /// Whether the host's engine can read them.
+    #[inline]
+    pub fn is_at_hand(&self) -> bool {
+        matches!(self.memory.site(), Site::Host(_) | Site::Encoded(_))
+    }
+
+    /// Waits for any device that is writing them.
+    #[inline]
+    pub(super) fn settle(&self) -> Result<()> {
+        self.parts().iter().try_for_each(|part| part.memory.settle())
     }
 
     /// Calls `work` with them as a destination, and a scale and a bias broadcast to their shape.
@@ -78,7 +135,7 @@ impl Elements {
     /// Gets them ready for the CPU to read.
     #[inline]
     pub(super) fn prepare(&self) -> Result<()> {
-        self.memory.settle()?;
+        self.settle()?;
         self.memory.read_ahead(&self.layout, None)
     }
 
@@ -117,6 +174,7 @@ impl Elements {
     /// Whether writing these could change `other`. In doubt, it could.
     #[inline]
     pub fn may_change(&self, other: &Self) -> bool {
-        self.placed_with(other).is_some_and(|[a, b]| overlap::may_share(a, b))
+        let shares = |part| self.placed_with(part).is_some_and(|[a, b]| overlap::may_share(a, b));
+        other.parts().iter().any(shares)
     }
 }

@@ -39,7 +39,8 @@ fn run_overlapping(operation: Operation<&Elements>) -> Result<()> {
         return run(Operation { factors, ..operation });
     }
     let in_place = |it: &engine::Operation| {
-        Ok(overlapping::shift(it)? || overlapping::by_boxes(dst, src, it)?)
+        Ok(it.src.encoding.is_none()
+            && (overlapping::shift(it)? || overlapping::by_boxes(dst, src, it)?))
     };
     if broadcast(operation, in_place)? {
         return Ok(());
@@ -61,5 +62,5 @@ pub(super) fn read_into(src: Operand, bytes: Span) -> Result<()> {
         return Ok(());
     }
     let layout = &src.dtype.layout(src.layout.shape(), None, 0)?;
-    engine::copy_with_holes(Operand { span: bytes, layout, dtype: src.dtype }, src)
+    engine::copy_with_holes(Operand::new(bytes, layout, src.dtype), src)
 }

@@ -67,7 +67,7 @@ impl Slots {
             })?;
         }
         output.on_host(common.filter(|_| padding.is_none()), |output| {
-            sources.write(output, |members, target| {
+            sources.write(output, 0, |members, target| {
                 if !is_cut {
                     return self.write_in_turn(members, padding, target);
                 }
@@ -146,7 +146,7 @@ impl Slots {
         let slot = |whole: &Layout, i: usize| self.slot(whole, i, &shapes[i]);
         let staged = &output.room_on_heap(dtype)?;
         let (zero, layout) = (vec![0; dtype.itemsize()], &dtype.layout(&[], None, 0)?);
-        let zero = Operand { span: Span::of(&zero), layout, dtype };
+        let zero = Operand::new(Span::of(&zero), layout, dtype);
         self.write(
             sources,
             Some(dtype),

@@ -25,7 +25,7 @@ use std::borrow::Cow;
 pub(crate) use backend::{hosted, on_host};
 pub(crate) use border::pad;
 pub(crate) use boxes::copy_boxes;
-pub(crate) use elements::Elements;
+pub(crate) use elements::{Elements, Stored};
 pub(crate) use join::{Along, Slots};
 pub(crate) use output::Output;
 #[cfg(feature = "formats")]
@@ -58,7 +58,7 @@ impl Route {
     #[inline(always)]
     fn of<'a>(all: impl IntoIterator<Item = &'a Elements>) -> Self {
         let needs = |elements: &Elements| match elements.memory.site() {
-            Site::Host(_) => Self::Host,
+            Site::Host(_) | Site::Encoded(_) => Self::Host,
             #[cfg(feature = "cuda")]
             Site::Cuda(_) => Self::Device,
             Site::Backend(_) => Self::Backend,
@@ -78,13 +78,18 @@ pub(crate) fn run(operation: Operation<&Elements>) -> Result<()> {
     let Operation { dst, src, factors } = operation;
     let mut requests = SmallVec::<[_; 4]>::new();
     requests.push(dst.request(Mode::Write));
-    requests.push(src.request(Mode::Read));
+    src.reads().for_each(|read| requests.push(read));
     let read = src.layout.as_source_for(&dst.layout)?.nbytes();
     for factor in factors.into_iter().flatten() {
         factor.layout.as_source_for(&dst.layout)?;
         requests.push(factor.request(Mode::Read));
     }
-    match Route::of(operation.operands().copied()) {
+    let route = Route::of(operation.operands().copied());
+    let is_encoded = |side: &Elements| side.stored().is_some();
+    if route != Route::Host && is_encoded(src) || factors.into_iter().flatten().any(is_encoded) {
+        return run_decoded(operation);
+    }
+    match route {
         Route::Host => {
             src.prepare()?;
             factors.iter().flatten().chain([&dst]).try_for_each(|other| other.memory.settle())?;
@@ -95,6 +100,17 @@ pub(crate) fn run(operation: Operation<&Elements>) -> Result<()> {
         Route::Device => lease::briefly(&requests, Pace::OnThisThread, || device::run(operation)),
         Route::Backend => run_pinned(operation),
     }
+}
+
+/// Only the host decodes, and only a source.
+#[cold]
+fn run_decoded(operation: Operation<&Elements>) -> Result<()> {
+    let decoded = |side| {
+        if Elements::stored(side).is_some() { fetched(side) } else { Ok(Cow::Borrowed(side)) }
+    };
+    let all = operation.operands().copied().map(decoded).collect::<Result<Vec<_>>>()?;
+    let mut all = all.iter();
+    run(operation.map(|_| &**all.next().expect("there is one for each operand")))
 }
 
 #[cold]
@@ -118,10 +134,18 @@ pub(crate) fn copy_to_new(dst: &Elements, src: &Elements) -> Result<()> {
     src.prepare()?;
     let pace = Pace::of(dst.layout.nbytes().max(src.layout.nbytes()));
     let work = || engine::copy(dst.operand(), src.operand());
-    lease::briefly(&[src.request(Mode::Read)], pace, work)
+    reading(src, pace, work)
 }
 
-/// The elements where the CPU can reach them: where they are, or else copied to the heap.
+#[inline(always)]
+fn reading(src: &Elements, pace: Pace, work: impl FnOnce() -> Result<()> + Send) -> Result<()> {
+    match src.stored() {
+        None => lease::briefly(&[src.request(Mode::Read)], pace, work),
+        Some(_) => lease::briefly(&Vec::from_iter(src.reads()), pace, work),
+    }
+}
+
+/// The elements' bytes where the CPU can reach them: where they are, or else copied to the heap.
 #[inline]
 pub(crate) fn fetched(src: &Elements) -> Result<Cow<'_, Elements>> {
     if src.memory.is_host_visible() {
@@ -138,9 +162,8 @@ pub(crate) fn fill(dst: &Elements, item: &[u8], dtype: &DType) -> Result<()> {
         return copy(dst, &Elements::new(Memory::from_vec(item.to_vec()), dtype.clone(), layout));
     }
     dst.memory.settle()?;
-    let src =
-        Operand { span: Span::of(item), layout: &layout.broadcast_to(dst.layout.shape())?, dtype };
-    let work = || engine::copy(dst.operand(), src);
+    let layout = &layout.broadcast_to(dst.layout.shape())?;
+    let work = || engine::copy(dst.operand(), Operand::new(Span::of(item), layout, dtype));
     lease::briefly(&[dst.request(Mode::Write)], Pace::of(dst.layout.nbytes()), work)
 }
 
@@ -149,9 +172,9 @@ pub(crate) fn fill(dst: &Elements, item: &[u8], dtype: &DType) -> Result<()> {
 pub(crate) fn read_into(src: &Elements, bytes: Span) -> Result<()> {
     src.prepare()?;
     match Route::of([src]) {
-        Route::Host => lease::briefly(&[src.request(Mode::Read)], Pace::of(bytes.len()), || {
-            host::read_into(src.operand(), bytes)
-        }),
+        Route::Host => {
+            reading(src, Pace::of(bytes.len()), || host::read_into(src.operand(), bytes))
+        }
         #[cfg(feature = "cuda")]
         Route::Device => {
             let staged = src.room_on_heap(Order::C)?;

@@ -48,10 +48,9 @@ pub(crate) fn pack(
         let belongs = move |src| (Route::of([src]) == Route::Backend) == remote;
         entries.iter().enumerate().filter(move |(_, entry)| belongs(entry.elements))
     };
-    let [local, remote] = [false, true].map(|remote| {
-        Vec::from_iter(group(remote).map(|(_, entry)| entry.elements.request(Mode::Read)))
-    });
-    entries.iter().try_for_each(|entry| entry.elements.memory.settle())?;
+    let [local, remote] = [false, true]
+        .map(|remote| Vec::from_iter(group(remote).flat_map(|(_, entry)| entry.elements.reads())));
+    entries.iter().try_for_each(|entry| entry.elements.settle())?;
     let mut buffer = Vec::new();
     let mut pack_all = |remote: bool| {
         group(remote).try_for_each(|(i, entry)| {
@@ -201,8 +200,7 @@ fn packed<'a>(src: Operand, dtype: &DType, buffer: &'a mut Vec<u8>) -> Result<&'
         *buffer = vec![0; layout.nbytes()];
     }
     let bytes = &mut buffer[..layout.nbytes()];
-    engine::copy_with_holes(Operand { span: Span::of_mut(bytes), layout, dtype }, src)
-        .map(|()| &*bytes)
+    engine::copy_with_holes(Operand::new(Span::of_mut(bytes), layout, dtype), src).map(|()| &*bytes)
 }
 
 fn is_all_zero(src: Operand) -> Result<bool> {

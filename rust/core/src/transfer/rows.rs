@@ -88,7 +88,7 @@ impl Rows {
         mode: Mode,
         then: impl FnOnce(&Elements, &Self, Request) -> Result<()> + Send,
     ) -> Result<()> {
-        x.memory.settle()?;
+        x.settle()?;
         x.memory.read_ahead(&x.layout, Some((axis, &positions)))?;
         let hosted = |x: &Elements| {
             let base = x.memory.home().location.base;
@@ -102,7 +102,7 @@ impl Rows {
             });
             then(x, &rows, Request { parts: Some(&(rows.clone() as _)), ..x.request(mode) })
         };
-        if x.memory.is_host_visible() {
+        if x.is_at_hand() {
             hosted(x)
         } else if needs_pins(x) {
             on_host(&[x], mode, |pinned| hosted(&pinned[0]))
@@ -131,6 +131,14 @@ impl Rows {
                 // Each row may be a wait for memory.
                 let effort = rows.positions.len().saturating_mul(LANE);
                 let work = |target: Target| rows.picks(x, false, false).run(target);
+                if x.stored().is_some() {
+                    return output.write(
+                        x.reads(),
+                        |dst| dst.may_change(x),
+                        output.pace(effort),
+                        work,
+                    );
+                }
                 let overlaps = |dst: &Elements| rows.meet(x, dst);
                 output.write([request].into_iter(), overlaps, output.pace(effort), work)
             })

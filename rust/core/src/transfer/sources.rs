@@ -1,10 +1,14 @@
 //! The sources of a join, held in a few words each and leased in groups.
 
-use std::{collections::HashMap, ops::Range, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    ops::Range,
+    sync::Arc,
+};
 
 use smallvec::SmallVec;
 
-use super::{Elements, Output, fetched};
+use super::{Elements, Output, Stored, fetched};
 use crate::{
     dtype::DType,
     engine::{Members, Operand, Target},
@@ -20,12 +24,13 @@ use crate::{
 /// The home of everything that addresses alone identify.
 static ADDRESSES: Home = Home::at(Location::at_address(0));
 
-/// A type and a layout, which neighbours share if they can. Its span starts at 0.
+/// A type and a layout, which neighbours share if they can. Its span starts at 0, unless its
+/// source is encoded: that one has a geometry of its own, and an `extent` of `None`.
 pub(crate) struct Geometry {
     pub dtype: DType,
     pub layout: Layout,
     /// The length of that span.
-    extent: usize,
+    extent: Option<usize>,
     /// The first source that has it.
     pub first: usize,
 }
@@ -51,6 +56,7 @@ enum Bytes<'a> {
     Kept(Memory),
     /// Not on the host. Its geometry is that of a copy in C order.
     Remote(Box<Elements>),
+    Encoded(Memory),
 }
 
 /// Sources that one lease covers: those of one domain, reached through one window or none.
@@ -72,6 +78,9 @@ pub struct Sources<'a> {
     others: Vec<Group>,
     /// The place in `others` of each memory and window.
     index: Option<HashMap<(usize, usize), usize>>,
+    /// One of the sources of each encoded array, whose parts are leased whole.
+    encoded: Vec<Elements>,
+    seen: Option<HashSet<Memory>>,
     watch: Option<Watch<'a>>,
     /// Any one memory that must be settled. That settles them all.
     in_flight: Option<Memory>,
@@ -109,7 +118,7 @@ impl<'a> Sources<'a> {
     }
 
     /// For sources that stay valid only while the embedding program's lock is held. The batch then
-    /// keeps that lock if it need not wait.
+    /// keeps that lock, and is cancelled if it would have to wait for a lease.
     pub fn watched_by(self, watch: Watch<'a>) -> Self {
         Self { watch: Some(watch), ..self }
     }
@@ -119,6 +128,23 @@ impl<'a> Sources<'a> {
     pub(crate) fn layouts(&self) -> impl Iterator<Item = &Layout> {
         let geometries = self.geometries();
         self.catalog.positions.iter().map(move |place| &geometries[place.geometry].layout)
+    }
+
+    /// Each source's type and layout.
+    pub(crate) fn described(&self) -> impl Iterator<Item = (&DType, &Layout)> {
+        let own = self.catalog.positions.iter().map(|place| &self.geometries()[place.geometry]);
+        own.map(|geometry| (&geometry.dtype, &geometry.layout))
+    }
+
+    pub(crate) fn check_not_on_device(&self) -> Result<()> {
+        let is_on_device = |it: &Bytes| matches!(it, Bytes::Remote(src) if !super::needs_pins(src));
+        match self.bytes.iter().position(is_on_device) {
+            Some(i) => bail!(
+                NotHost + MapOrCopyToHeap,
+                "image {i} is on a device, and only the host resizes"
+            ),
+            None => Ok(()),
+        }
     }
 
     /// Gives each layout other axes for the same elements.
@@ -136,7 +162,8 @@ impl<'a> Sources<'a> {
         shape: &[usize],
         strides: &[isize],
     ) -> Result<(usize, usize)> {
-        if let Some(Geometry { dtype: known, layout, extent, .. }) = self.catalog.geometries.last()
+        if let Some(Geometry { dtype: known, layout, extent: Some(extent), .. }) =
+            self.catalog.geometries.last()
             && known.is(dtype)
             && layout.ndim() == shape.len()
             && layout.shape().iter().zip(shape).all(|(a, b)| a == b)
@@ -155,7 +182,17 @@ impl<'a> Sources<'a> {
     ) -> Result<(usize, usize)> {
         let layout =
             Layout::from_block_strides(shape, (dtype.itemsize(), dtype.block_size()), strides)?;
-        let (offset, extent, first) = (layout.offset(), layout.span().end, self.len());
+        let (offset, extent) = (layout.offset(), layout.span().end);
+        self.push_geometry(dtype, layout, Some(extent)).map(|()| (offset, extent))
+    }
+
+    fn push_geometry(
+        &mut self,
+        dtype: &DType,
+        layout: Layout,
+        extent: Option<usize>,
+    ) -> Result<()> {
+        let first = self.len();
         // A source that was described and then refused has left a geometry that nothing uses.
         if self.geometries().last().is_some_and(|geometry| geometry.first == first) {
             self.catalog.geometries.pop();
@@ -164,7 +201,7 @@ impl<'a> Sources<'a> {
             bail!(OutOfMemory, "cannot allocate a list of over {first} layouts");
         }
         self.catalog.geometries.push(Geometry { dtype: dtype.clone(), layout, extent, first });
-        reserve::check().map(|()| (offset, extent))
+        reserve::check()
     }
 
     /// Adds a source of the last geometry, whose bytes are all of `span`.
@@ -186,6 +223,12 @@ impl<'a> Sources<'a> {
     }
 
     pub(crate) fn push_elements(&mut self, src: &Elements) -> Result<()> {
+        if src.stored().is_some() {
+            self.push_geometry(&src.dtype, src.layout.clone(), None)?;
+            self.push_bytes(Bytes::Encoded(src.memory.clone()), 0, 0);
+            let is_new = self.seen.get_or_insert_default().insert(src.memory.clone());
+            return if is_new { reserve::push(&mut self.encoded, src.clone()) } else { Ok(()) };
+        }
         if !src.memory.is_host_visible() {
             let packed = src.dtype.layout(src.layout.shape(), None, 0)?;
             self.describe(&src.dtype, packed.shape(), packed.strides())?;
@@ -235,14 +278,17 @@ impl<'a> Sources<'a> {
             .collect()
     }
 
-    /// Runs `work` under leases on every source and on `output`, all of them on the host.
+    /// Runs `work` under leases on every source and on `output`, all of them on the host. `effort` is as
+    /// for [`Output::pace`].
     #[inline]
     pub(crate) fn write(
         mut self,
         output: Output,
+        effort: usize,
         work: impl FnOnce(&Listed, Target) -> Result<()> + Send,
     ) -> Result<()> {
         self.in_flight.iter().try_for_each(Memory::settle)?;
+        self.encoded.iter().try_for_each(Elements::settle)?;
         for bytes in &mut self.bytes {
             if let Bytes::Remote(src) = bytes {
                 *bytes = Bytes::Kept(fetched(src)?.memory.clone());
@@ -263,27 +309,29 @@ impl<'a> Sources<'a> {
                 None => Request { home: &ADDRESSES, through: None, layout, parts, mode },
             }
         });
+        let reads = reads.chain(self.encoded.iter().flat_map(Elements::reads));
         let overlaps = |dst: &Elements| {
-            leased.iter().any(|(like, hull, parts)| {
-                let is_hit = || parts.find(dst.placed()).is_some();
-                match like {
-                    None => dst.memory.home().location.domain == 0 && is_hit(),
-                    // Two mappings of one file need not count in the same way.
-                    Some(like) => {
-                        dst.may_change(&like.with(hull.clone()))
-                            && (like.memory != dst.memory || is_hit())
+            self.encoded.iter().any(|src| dst.may_change(src))
+                || leased.iter().any(|(like, hull, parts)| {
+                    let is_hit = || parts.find(dst.placed()).is_some();
+                    match like {
+                        None => dst.memory.home().location.domain == 0 && is_hit(),
+                        // Two mappings of one file need not count in the same way.
+                        Some(like) => {
+                            dst.may_change(&like.with(hull.clone()))
+                                && (like.memory != dst.memory || is_hit())
+                        }
                     }
-                }
-            })
+                })
         };
         let listed = Listed { catalog: &catalog, bytes: &self.bytes };
         let Some(watch) = self.watch else {
-            let effort = listed.bytes.len().saturating_mul(4 * LINE);
+            let effort = listed.bytes.len().saturating_mul(4 * LINE).max(effort);
             return output
                 .write(reads, overlaps, output.pace(effort), |target| work(&listed, target));
         };
         let mut work = Some(work);
-        output.write(reads, overlaps, Pace::Quick, |target| {
+        output.write(reads, overlaps, Pace::AtOnce, |target| {
             watch(&mut || work.take().map_or(Ok(()), |work| work(&listed, target)))
         })
     }
@@ -316,7 +364,7 @@ impl Parts for Grouped {
             let Position { geometry, base, start } = positions[number];
             let (Geometry { layout, extent, .. }, base) = (&geometries[geometry], base + start);
             base < theirs.end
-                && theirs.start < base + extent
+                && theirs.start < base + extent.unwrap_or(0)
                 && overlap::may_share(Placed { layout, base }, other)
         })
     }
@@ -347,9 +395,13 @@ impl Members for Listed<'_> {
         let Geometry { dtype, layout, extent, .. } = &self.catalog.geometries[geometry];
         let span = match &self.bytes[number] {
             Bytes::Lent(span) => *span,
-            Bytes::Kept(memory) => memory.span().rebased(start).within(0..*extent),
+            Bytes::Kept(memory) => memory.span().rebased(start).within(0..extent.unwrap_or(0)),
+            Bytes::Encoded(memory) => {
+                let encoding = Stored::of(memory).map(|stored| stored as _);
+                return Operand { span: memory.span(), layout, dtype, encoding };
+            }
             Bytes::Remote(_) => unreachable!("it has been fetched"),
         };
-        Operand { span, layout, dtype }
+        Operand::new(span, layout, dtype)
     }
 }

@@ -1,12 +1,12 @@
 //! The copy engine on slices that the caller owns. The borrow checker does the leases' work.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use crate::{
     dtype::{self, Casting, DType, Element},
-    engine::{self, Operand, Operation},
+    engine::{self, Encoding, Operand, Operation, Scheme},
     error::{Result, bail},
-    layout::Layout,
+    layout::{Index, Layout},
     overlap,
     raw::Span,
 };
@@ -16,8 +16,21 @@ use crate::{
 pub struct SliceView<'a> {
     span: Span<'a>,
     dtype: DType,
-    /// It has the items of `dtype`, and lies within `span`.
+    /// It has the items of `dtype`, and lies within `span`, or else is one of the encoding's space.
     layout: Layout,
+    encoding: Option<Arc<Parts<'a>>>,
+}
+
+struct Parts<'a>(Scheme, Vec<SliceView<'a>>);
+
+impl Encoding for Parts<'_> {
+    fn scheme(&self) -> &Scheme {
+        &self.0
+    }
+
+    fn part(&self, number: usize) -> Operand<'_> {
+        self.1[number].operand(&self.1[number].layout)
+    }
 }
 
 /// Strided elements of a mutably borrowed slice, as the destination of a copy.
@@ -75,12 +88,39 @@ impl<'a> SliceView<'a> {
             let (end, nbytes) = (layout.span().end, span.len());
             bail!(Layout, "{layout} of {dtype} needs {end} bytes, but the slice has {nbytes}");
         }
-        Ok(Self { span, dtype, layout })
+        Ok(Self { span, dtype, layout, encoding: None })
+    }
+
+    pub(super) fn encoded(scheme: Scheme, parts: &[Self], dtype: DType) -> Result<Self> {
+        if parts.iter().any(|part| part.encoding.is_some()) {
+            bail!(Layout, "a plane holds samples, and cannot be a frame itself");
+        }
+        let (span, layout) = (Span::of(&[]), scheme.space.clone());
+        Ok(Self { span, dtype, layout, encoding: Some(Parts(scheme, parts.to_vec()).into()) })
+    }
+
+    /// The elements that [`Layout::index`] selects.
+    pub fn index(&self, index: &[Index]) -> Result<Self> {
+        Ok(Self { layout: self.layout.index(index)?, ..self.clone() })
+    }
+
+    /// The same elements with their axes in this order.
+    pub fn transpose(&self, axes: &[isize]) -> Result<Self> {
+        Ok(Self { layout: self.layout.transpose(axes)?, ..self.clone() })
+    }
+
+    pub(crate) fn dtype(&self) -> &DType {
+        &self.dtype
+    }
+
+    pub(crate) fn layout(&self) -> &Layout {
+        &self.layout
     }
 
     #[inline(always)]
-    fn operand<'b>(&'b self, layout: &'b Layout) -> Operand<'b> {
-        Operand { span: self.span, layout, dtype: &self.dtype }
+    pub(crate) fn operand<'b>(&'b self, layout: &'b Layout) -> Operand<'b> {
+        let encoding = self.encoding.as_deref().map(|parts| parts as _);
+        Operand { span: self.span, layout, dtype: &self.dtype, encoding }
     }
 }
 
@@ -106,6 +146,10 @@ impl<'a> SliceViewMut<'a> {
             );
         }
         SliceView::in_span(span, dtype, layout).map(Self)
+    }
+
+    pub(crate) fn operand(&mut self) -> Operand<'_> {
+        self.0.operand(&self.0.layout)
     }
 
     /// Copies `src` here, broadcasting it and casting within [`Casting::SameKind`]. Only the bytes

@@ -1,6 +1,6 @@
 //! Reading and writing elements. Each operation takes short leases on all that it touches.
 
-use super::{Allocation, View};
+use super::{Allocation, Source, View};
 use crate::{
     dtype::{self, Casting, DType, Element},
     error::{Result, bail, error},
@@ -15,13 +15,17 @@ impl View {
     /// The result is as if `src` had been read first, even if the two overlap. Only the bytes of
     /// this view's elements are written.
     #[inline]
-    pub fn copy_from(&self, src: &Self) -> Result<()> {
+    pub fn copy_from(&self, src: &impl Source) -> Result<()> {
         self.cast_from(src, Casting::default())
     }
 
     /// Like [`copy_from`](Self::copy_from), allowing the casts that `casting` does.
     #[inline]
-    pub fn cast_from(&self, src: &Self, casting: Casting) -> Result<()> {
+    pub fn cast_from(&self, src: &impl Source, casting: Casting) -> Result<()> {
+        self.cast(src.as_source(), casting)
+    }
+
+    fn cast(&self, src: &Self, casting: Casting) -> Result<()> {
         self.check_writable()?;
         casting.check(src.dtype(), self.dtype())?;
         transfer::run(Operation::copy(&self.elements, &src.elements))
@@ -29,7 +33,11 @@ impl View {
 
     /// Writes `src * scale + bias` in one pass, computed in at least `f32`. All three broadcast.
     /// This view holds floats, and the others real numbers.
-    pub fn scale_from(&self, src: &Self, scale: &Self, bias: &Self) -> Result<()> {
+    pub fn scale_from(&self, src: &impl Source, scale: &Self, bias: &Self) -> Result<()> {
+        self.scale(src.as_source(), scale, bias)
+    }
+
+    fn scale(&self, src: &Self, scale: &Self, bias: &Self) -> Result<()> {
         self.check_writable()?;
         dtype::check_scaling(self.dtype(), [src, scale, bias].map(Self::dtype))?;
         let factors = Some([&scale.elements, &bias.elements]);

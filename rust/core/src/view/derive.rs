@@ -92,7 +92,7 @@ impl View {
     }
 
     /// Like [`within`](Self::within), for a layout that may reach a byte twice.
-    fn repeating(&self, layout: Layout) -> Result<Self> {
+    pub(super) fn repeating(&self, layout: Layout) -> Result<Self> {
         let writable = self.writable && !overlap::may_overlap_itself(&layout);
         Ok(Self { writable, ..self.within(layout)? })
     }
@@ -202,6 +202,20 @@ impl View {
     ) -> Result<Vec<Self>> {
         let layouts = format.layouts(size, pitches, offsets)?;
         layouts.into_iter().map(|layout| self.lay_out(format.dtype(), layout)).collect()
+    }
+
+    /// Like [`planes`](Self::planes), for one plane that has this view's bytes to itself.
+    pub fn plane(
+        &self,
+        format: PixelFormat,
+        number: usize,
+        size: [usize; 2],
+        pitches: &[isize],
+    ) -> Result<Self> {
+        match format.layouts(size, pitches, &[])?.get(number) {
+            Some(layout) => self.lay_out(format.dtype(), layout.counted_from(layout.span().start)),
+            None => bail!(Layout, "{format} has no plane {number}"),
+        }
     }
 
     /// Puts this view inside the window of `origin`, if that is open and has its bytes.

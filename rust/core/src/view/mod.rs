@@ -5,6 +5,8 @@ mod allocation;
 mod borrowed;
 mod copy;
 mod derive;
+mod encoded;
+mod frame;
 mod pixels;
 #[cfg(feature = "shared")]
 mod shared;
@@ -16,6 +18,8 @@ use std::fmt;
 pub use alias::Overlap;
 pub use allocation::Allocation;
 pub use borrowed::{SliceView, SliceViewMut};
+pub use encoded::{Encoded, Source};
+pub use frame::{Frame, Rgb};
 pub use pixels::PixelFormat;
 pub use small::{Contiguous, read_element, write_element};
 pub use window::Window;

@@ -1,6 +1,6 @@
 //! Where the planes of a video frame lie.
 
-use std::str::FromStr;
+use std::{fmt, str::FromStr};
 
 use crate::{
     dtype::{DType, Scalar},
@@ -68,6 +68,28 @@ const FIXED: [(&str, Scalar, &[Plane]); 18] = [
     ("p410 p412 p416", Scalar::U16, &[FULL, Plane(1, 1, 2)]),
 ];
 
+/// What the channels of each plane are, for the formats that are YUV, RGB or grey. `x` is alpha, or unused.
+const SAMPLES: [(&str, &str); 18] = [
+    ("y", "gray"),
+    ("yx", "ya"),
+    ("g b r", "gbrp gbrap"),
+    ("rgb", "rgb rgb24 rgb48 rgb96"),
+    ("bgr", "bgr bgr24 bgr48"),
+    ("rgbx", "rgba rgb0 rgba64 rgba128"),
+    ("bgrx", "bgra bgr0 bgra64"),
+    ("xrgb", "argb 0rgb"),
+    ("xbgr", "abgr 0bgr"),
+    ("y uv", "nv12 nv16 nv24 nv20 p010 p012 p016 p210 p212 p216 p410 p412 p416"),
+    ("y vu", "nv21 nv42"),
+    ("yuyv", "yuyv yuyv422 y210 y212 y216"),
+    ("uyvy", "uyvy422"),
+    ("yvyu", "yvyu422"),
+    ("vyu", "vyu444"),
+    ("vuyx", "vuya vuyx"),
+    ("xyuv", "ayuv ayuv64"),
+    ("uyvx", "uyva xv36 xv48"),
+];
+
 /// A pixel format in which every sample is whole bytes.
 ///
 /// It parses, in any letter case, from FFmpeg's name: `rgb24`, `yuyv422`, `nv12`, `p010le`,
@@ -114,7 +136,75 @@ impl FromStr for PixelFormat {
     }
 }
 
+impl fmt::Display for PixelFormat {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let order = if self.big_endian { "be" } else { "le" };
+        write!(
+            f,
+            "{}{}{}",
+            self.name[0],
+            self.name[1],
+            if self.scalar.size() > 1 { order } else { "" }
+        )
+    }
+}
+
 impl PixelFormat {
+    /// Whether it is of luma and chroma, and so needs a [`Matrix`](crate::Matrix).
+    pub fn is_yuv(&self) -> bool {
+        self.samples().is_ok_and(|letters| letters.contains('u'))
+    }
+
+    pub(super) fn is_jpeg(&self) -> bool {
+        self.name[0].starts_with("yuvj")
+    }
+
+    /// A letter for each channel of each plane but alpha's, as in [`SAMPLES`].
+    pub(super) fn samples(&self) -> Result<&'static str> {
+        let stem = self.name[0];
+        let listed = SAMPLES.iter().find(|(_, names)| names.split(' ').any(|name| name == stem));
+        let planar = (stem.starts_with("yuv") || stem == "i420").then_some("y u v");
+        match listed.map(|&(letters, _)| letters).or(planar) {
+            Some(letters) if !DType::from(self.scalar).is_float() => Ok(letters),
+            _ => bail!(
+                Layout,
+                "{self} is not YUV, RGB or grey of integer samples, so it gives no RGB bytes"
+            ),
+        }
+    }
+
+    /// The bits of a sample that are read, at most 16, and the unused ones above them.
+    pub(super) fn depth(&self) -> (u32, u32) {
+        match self.name {
+            _ if self.scalar.size() == 1 => (8, 0),
+            ["nv20", _] => (10, 6),
+            ["p010" | "p210" | "p410" | "y210", _] | [_, "10msb"] => (10, 0),
+            ["p012" | "p212" | "p412" | "y212" | "xv36", _] | [_, "12msb"] => (12, 0),
+            [_, depth] => depth
+                .parse()
+                .ok()
+                .filter(|&bits| bits < 16)
+                .map_or((16, 0), |bits| (bits, 16 - bits)),
+        }
+    }
+
+    /// The pixels that share a sample of a plane, down and across, and its channels.
+    pub(super) fn plane(&self, number: usize) -> ([usize; 2], usize) {
+        let Plane(down, across, channels) = self.planes[number];
+        ([down, across], channels)
+    }
+
+    /// Each plane's rows, columns and channels.
+    pub(super) fn shapes(
+        &self,
+        [width, height]: [usize; 2],
+    ) -> impl Iterator<Item = [usize; 3]> + use<> {
+        let width = if self.is_paired { width.saturating_add(width % 2) } else { width };
+        self.planes.iter().map(move |&Plane(down, across, channels)| {
+            [height.div_ceil(down), width.div_ceil(across), channels]
+        })
+    }
+
     pub(crate) fn dtype(&self) -> DType {
         let little = DType::from(self.scalar).little_endian();
         if self.big_endian { little.byte_swapped() } else { little }
@@ -137,10 +227,10 @@ impl PixelFormat {
                 given.1
             );
         }
-        let width = if self.is_paired { width.saturating_add(width % 2) } else { width };
         let (mut layouts, mut next) = (Vec::new(), 0_usize);
-        for (i, &Plane(down, across, channels)) in self.planes.iter().enumerate() {
-            let shape = [height.div_ceil(down), width.div_ceil(across), channels];
+        for (i, (&Plane(_, across, channels), shape)) in
+            self.planes.iter().zip(self.shapes([width, height])).enumerate()
+        {
             let row = shape[1] as u128 * (channels * size) as u128;
             if row > isize::MAX as u128 {
                 bail!(

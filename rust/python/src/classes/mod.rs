@@ -2,6 +2,7 @@
 
 pub(crate) mod arena;
 pub(crate) mod dtype;
+pub(crate) mod encoded;
 pub(crate) mod memory;
 pub(crate) mod pattern;
 pub(crate) mod view;

@@ -8,7 +8,7 @@ use pyo3::{
     prelude::*,
     types::{PyList, PyMapping, PyTuple},
 };
-use strideview::{Casting, DType, View, embed};
+use strideview::{Casting, DType, Source, View, embed};
 
 use super::{
     integers,
@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     base::{args::Any, error::Result, glue::imported},
-    classes::{dtype, view::PyView},
+    classes::{dtype, encoded::PyEncoded, view::PyView},
     protocols::{Array, Gathering},
 };
 
@@ -93,6 +93,10 @@ pub(crate) fn gather<'a, 'py>(
         if let Ok(view) = item.cast_exact::<PyView>() {
             all.push_view(&view.get().inner)?;
             device = if number == 0 { view.get().inner.memory().cuda_device() } else { device };
+            continue;
+        }
+        if let Ok(encoded) = item.cast_exact::<PyEncoded>() {
+            all.push_view(encoded.get().inner.as_source())?;
             continue;
         }
         let is_lent = match Array::of(item)? {

@@ -6,12 +6,12 @@ use pyo3::{
     prelude::*,
     types::{PyList, PyMemoryView, PyTuple, PyType},
 };
-use strideview::{View, embed};
+use strideview::{Encoded, Error, ErrorKind, Source, View, embed};
 
 use crate::{
     base::{args::Any, error::Result, glue::imported},
     capi::calls,
-    classes::{memory::Lender, view::PyView},
+    classes::{encoded::PyEncoded, memory::Lender, view::PyView},
     protocols::{self, Array, ArrayBase, Loan},
 };
 
@@ -123,10 +123,33 @@ fn of_array<'a, 'py>(
     settle(object, loan)
 }
 
+/// Why an encoded array cannot be wrapped.
+pub(crate) fn refusal(encoded: &Encoded, purpose: Purpose) -> Error {
+    let (kind, verb) = match purpose {
+        Purpose::Write => (ErrorKind::ReadOnly, "write to"),
+        _ => (ErrorKind::NeedsCopy, "view"),
+    };
+    let encoding = encoded.encoding();
+    Error::new(
+        kind,
+        format!(
+            "cannot {verb} an encoded array: its values are computed from {encoding}. Use .copy()."
+        ),
+    )
+}
+
 fn borrow<'a, 'py>(object: &Any<'py>, purpose: Purpose) -> Result<Option<Wrapped<'a, 'py>>> {
     let py = object.py();
     if object.is_exact_instance_of::<PyList>() || object.is_exact_instance_of::<PyTuple>() {
         return Ok(None);
+    }
+    if let Ok(encoded) = object.cast_exact::<PyEncoded>() {
+        return match (&encoded.get().inner, purpose) {
+            (inner, Purpose::Read | Purpose::Share) => {
+                Ok(Some(Wrapped::New(inner.as_source().clone(), None)))
+            }
+            (inner, _) => Err(refusal(inner, purpose).into()),
+        };
     }
     // The buffers of NumPy's scalars do not all say what they are.
     let is_scalar = object.get_type().is_subclass(&*imported!(py, "numpy", "generic"))?;

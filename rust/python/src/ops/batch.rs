@@ -20,8 +20,8 @@ use crate::{
     },
 };
 
-/// The keywords that all four take.
-struct Common<'a, 'py> {
+/// The keywords that all four take, and `resize`.
+pub(super) struct Common<'a, 'py> {
     py: Python<'py>,
     out: Option<Wrapped<'a, 'py>>,
     dtype: Option<&'a Any<'py>>,
@@ -32,7 +32,7 @@ struct Common<'a, 'py> {
 
 impl<'a, 'py> Common<'a, 'py> {
     #[inline(always)]
-    fn new(
+    pub fn new(
         py: Python<'py>,
         [out, dtype, memory, scale, bias]: [Option<&'a Any<'py>>; 5],
         casting: &str,
@@ -56,7 +56,7 @@ impl<'a, 'py> Common<'a, 'py> {
 
     /// The result's type, where `own` is what it would be if left to the sources.
     #[inline(always)]
-    fn dtype(&self, own: impl FnOnce() -> Result<DType>) -> Result<DType> {
+    pub fn dtype(&self, own: impl FnOnce() -> Result<DType>) -> Result<DType> {
         match (&self.out, self.dtype) {
             (Some(out), _) => Ok(out.dtype().clone()),
             (None, None) => own(),
@@ -69,7 +69,7 @@ impl<'a, 'py> Common<'a, 'py> {
 
     /// Calls `make` with these settings. A new result is on `device` unless `memory` was given.
     #[inline(always)]
-    fn finish(
+    pub fn finish(
         self,
         dtype: DType,
         device: Option<usize>,

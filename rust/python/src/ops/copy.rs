@@ -1,7 +1,7 @@
 //! Everything that copies.
 
 use pyo3::{prelude::*, types::PyBytes};
-use strideview::{Casting, Order, embed::Contiguous};
+use strideview::{Casting, Order, View, embed::Contiguous};
 
 use crate::{
     base::{
@@ -97,6 +97,20 @@ pub(crate) fn ascontiguousarray<'py>(x: &Any<'py>, dtype: Option<&Any<'py>>) -> 
     Ok(out)
 }
 
+pub(super) fn copied(
+    py: Python,
+    src: &View,
+    order: &str,
+    dtype: Option<&Any>,
+    memory: Option<&Any>,
+) -> Result<PyView> {
+    let allocation = allocation(memory, order)?;
+    let allocation = if memory.is_none() { beside(src, allocation) } else { allocation };
+    let to = target(dtype, src.dtype())?;
+    let src = prepared(py, src, &to, Casting::Unsafe)?;
+    PyView::new(py, reported(py, || Ok(src.copy_as(to, allocation)?))?, None)
+}
+
 #[pymethods]
 impl PyView {
     /// Set every element to one value, converted as NumPy converts it.
@@ -122,12 +136,7 @@ impl PyView {
         {
             return Self::new(py, copy, None);
         }
-        let allocation = allocation(memory, order)?;
-        let allocation =
-            if memory.is_none() { beside(&self.inner, allocation) } else { allocation };
-        let to = target(dtype, self.inner.dtype())?;
-        let src = prepared(py, &self.inner, &to, Casting::Unsafe)?;
-        Self::new(py, reported(py, || Ok(src.copy_as(to, allocation)?))?, None)
+        copied(py, &self.inner, order, dtype, memory)
     }
 
     fn __copy__(&self, py: Python) -> Result<Self> {

@@ -4,14 +4,11 @@
 //! prevents that, but costs several times what a small tensor may. So a batch of modest size goes
 //! *unguarded*: it checks that each storage has its bytes, and copies without letting go of the GIL.
 
-use std::{
-    ops::Range,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
-};
+use std::{error::Error as _, ops::Range};
 
 use pyo3::prelude::*;
 use strideview::{
-    Batch, DType, View,
+    Batch, DType, Error, ErrorKind, Resize, View,
     embed::{self, Sources},
 };
 
@@ -104,26 +101,33 @@ impl<'a, 'py> Gathering<'a, 'py> {
         count > 0 && self.sources.nbytes() > MOST + EACH * count
     }
 
-    /// `None` if an unguarded storage does not have its tensor's bytes. Nothing has been written then.
+    /// The sources were gathered with guards.
+    pub fn resize(self, batch: &Batch, resize: &Resize) -> Result<View> {
+        let Self { sources, guards: _guards, unguarded, .. } = self;
+        assert!(unguarded.is_empty());
+        Ok(batch.resize_sources(sources, true, resize)?)
+    }
+
+    /// `None` if it needs guards after all: a storage has lost its tensor's bytes, or a lease is taken.
+    /// Nothing has been written then.
     #[inline]
     pub fn join(self, batch: &Batch, stacks: bool, axis: Option<isize>) -> Result<Option<View>> {
         let Self { sources, guards: _guards, unguarded, .. } = self;
         if unguarded.is_empty() {
             return Ok(Some(batch.join(sources, stacks, axis)?));
         }
-        // The GIL was let go of if the batch had to wait for a lease, so this is the moment to look.
-        let has_moved = AtomicBool::new(false);
+        // The GIL may have been let go of while the result was allocated, so this is the moment to look.
         let watch = |read: &mut dyn FnMut() -> strideview::Result<()>| {
-            Python::attach(|py| {
-                if unguarded.iter().all(|(storage, bytes)| tensor::holds(storage.bind(py), bytes)) {
-                    return read();
-                }
-                has_moved.store(true, Relaxed);
-                Err(strideview::Error::cancelled())
-            })
+            let is_valid = |py: Python| {
+                unguarded.iter().all(|(storage, bytes)| tensor::holds(storage.bind(py), bytes))
+            };
+            if Python::attach(is_valid) { read() } else { Err(Error::cancelled()) }
         };
         match batch.join(sources.watched_by(&watch), stacks, axis) {
-            _ if has_moved.load(Relaxed) => Ok(None),
+            // An interruption by a signal has the handler's exception as its source.
+            Err(error) if error.kind() == ErrorKind::Interrupted && error.source().is_none() => {
+                Ok(None)
+            }
             joined => Ok(Some(joined?)),
         }
     }

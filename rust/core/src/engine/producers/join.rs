@@ -11,7 +11,7 @@ use crate::{
     dtype::DType,
     engine::{
         Operand, Remember, Target,
-        driver::{Needs, Path, Producer, Task, Threads, drive},
+        driver::{Chunks, Needs, Path, Producer, Task, Threads, drive},
     },
     error::Result,
     layout::Layout,
@@ -105,10 +105,10 @@ impl<M: Members> Producer for Join<'_, M> {
         let is_inner = layout.axes().any(|(len, stride)| len > 1 && stride.unsigned_abs() > step);
         let [shares_lines, shares_lanes] = INTERLEAVED
             .map(|most| is_inner && count > 1 && step.saturating_mul(source.shape[axis]) < most);
-        let is_plain = self.dtype.is_some_and(|dtype| target.takes_plainly(dtype));
+        let is_plain = self.dtype.is_some() && target.takes_bytes_of(sample);
         let casts_small_pieces = !is_plain && (shares_lines || layout.nbytes() / count < OWN_COPY);
         let scratch = match self.dtype {
-            _ if block > 1 || widest > OWN_COPY => None,
+            _ if block > 1 || widest > OWN_COPY || sample.encoding.is_some() => None,
             Some(dtype) if shares_lanes || casts_small_pieces => Some(dtype),
             None if shares_lanes && target.factors.is_none() => Some(target.dst.dtype),
             _ => None,
@@ -124,7 +124,8 @@ impl<M: Members> Producer for Join<'_, M> {
             None => (DIRECT_CHUNK, Path::Direct),
         };
         let read = layout.size() / block * source.itemsize;
-        Needs { sample, source, block, widest, room, read, pieces: count, path }
+        let chunks = Chunks::Grown { source, block, widest, room };
+        Needs { sample, chunks, read, pieces: count, path }
     }
 
     #[inline]
@@ -209,7 +210,7 @@ impl<M: Members> Visit<'_, M> {
     #[inline]
     fn as_run(&self, src: Operand, len: usize) -> Option<Run> {
         let (to, from, chunk) = (self.target.dst.layout, src.layout, self.chunk);
-        if !self.pieces || !self.target.takes_plainly(src.dtype) || to.block_size() > 1 {
+        if !self.pieces || !self.target.takes_bytes_of(src) || to.block_size() > 1 {
             return None;
         }
         let mut run =
@@ -264,7 +265,7 @@ impl<M: Members> Visit<'_, M> {
         let piece = self.piece(from, len);
         let bytes = piece.lens.iter().product::<usize>().saturating_mul(to.itemsize());
         let is_rows = || shared_run(&piece.lens, [to, from]) >= LANE;
-        let is_easy = target.takes_plainly(src.dtype) && (bytes <= OWN_COPY || is_rows());
+        let is_easy = target.takes_bytes_of(src) && (bytes <= OWN_COPY || is_rows());
         if to.block_size() > 1 || target.dst.dtype.has_holes() || (self.pieces && !is_easy) {
             return false;
         }

@@ -2,15 +2,20 @@
 //!
 //! A border is the exception: it is a few plain copies, each large enough for threads of its own.
 
+mod blocks;
 mod border;
-mod decode;
+mod colour;
+mod encoded;
 mod join;
 mod pick;
+mod resize;
 
+pub(super) use blocks::Blocks;
 pub(crate) use border::pad;
-pub(super) use decode::Blocks;
+pub(super) use encoded::decode;
 pub(crate) use join::{Join, Members};
 pub(crate) use pick::Picks;
+pub(crate) use resize::Resizing;
 
 use crate::{plan::Axis, raw::kernel::Cursor};
 

@@ -6,7 +6,7 @@
 use crate::{
     engine::{
         self, Operand, Remember, Target,
-        driver::{Needs, Path, Producer, Task, Threads, drive},
+        driver::{Chunks, Needs, Path, Producer, Task, Threads, drive},
     },
     error::Result,
     layout::{Dims, Layout},
@@ -64,7 +64,8 @@ impl Producer for Picking<'_> {
             _ => (DIRECT_CHUNK, Path::Direct),
         };
         let read = picks.row_bytes().saturating_mul(picks.positions.len());
-        Needs { sample, source, block, widest, room, read, pieces: read / own, path }
+        let chunks = Chunks::Grown { source, block, widest, room };
+        Needs { sample, chunks, read, pieces: read / own, path }
     }
 
     #[inline]
@@ -107,7 +108,7 @@ impl Picks<'_> {
             let (dtype, layout) =
                 (self.picked.dtype, &self.picked.dtype.layout(from.shape(), None, 0)?);
             let region = Region::zeroed(layout.nbytes())?;
-            let rows = Operand { span: region.span(), layout, dtype };
+            let rows = Operand::new(region.span(), layout, dtype);
             return match self.scatters {
                 true => engine::copy(rows, dense.dst).and_then(|()| self.run(rows.into())),
                 false => self.run(rows.into()).and_then(|()| dense.write_whole(rows)),
@@ -124,7 +125,7 @@ impl Picks<'_> {
         // Of the writes to one row, the last must be the one that stays.
         let is_ordered = self.scatters && self.repeats;
         let threads = if is_ordered { Threads::One(Caching::OnDemand) } else { Threads::Any };
-        if dense.dst.layout.nbytes() <= SMALL_BATCH && dense.takes_plainly(self.picked.dtype) {
+        if dense.dst.layout.nbytes() <= SMALL_BATCH && dense.takes_bytes_of(self.picked) {
             return drive(&Picking(self, Way::Units), dense, threads);
         }
         match &self.as_slice() {
@@ -139,7 +140,9 @@ impl Picks<'_> {
         let (theirs, [shared, own]) = (self.picked.layout, self.runs(dense.dst.layout));
         let is_plain = dense.takes_plainly(self.picked.dtype);
         let is_long = self.row_bytes() >= OWN_COPY;
-        if is_plain && (shared >= LANE || (shared == own && !is_long)) {
+        if self.picked.encoding.is_some() {
+            Way::Rows
+        } else if is_plain && (shared >= LANE || (shared == own && !is_long)) {
             Way::Units
         } else if is_long && (self.is_outermost() || theirs.itemsize() >= OWN_COPY)
             || self.scatters && self.picked.dtype.has_holes()

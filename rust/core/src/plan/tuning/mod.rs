@@ -197,3 +197,18 @@ pub(crate) const PICKED_HEAD: usize = 16 * LINE;
 
 /// Bytes that the picks range over, below which they are near enough not to be prefetched.
 pub(crate) const NEAR_PICKS: usize = 256 << 10;
+
+// Encoded arrays and resizes.
+
+/// A step between columns, above which each is decoded alone, and not with those that lie between.
+pub(crate) const FAR_COLUMNS: usize = 64;
+
+/// Bytes in a chunk of a resize, before any cast.
+pub(crate) const RESIZED_CHUNK: usize = 64 << 10;
+
+/// Bytes in the rows that one row of a resize reads, above which its columns are done in parts.
+pub(crate) const RING: usize = 2 << 20;
+
+/// The tables that a thread keeps, and the most pixels that both ends of one's axis may have.
+pub(crate) const TABLES_KEPT: usize = 8;
+pub(crate) const KEPT_TABLE: usize = 16 << 10;

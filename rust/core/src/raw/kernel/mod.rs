@@ -28,11 +28,15 @@ macro_rules! each_place {
 }
 
 mod background;
+mod band;
 #[cfg(target_arch = "x86_64")]
 mod braid;
+mod colour;
 mod convert;
 mod decode;
 mod element;
+mod filter;
+mod integers;
 mod isa;
 pub(crate) mod items;
 mod loops;
@@ -43,21 +47,28 @@ mod neon;
 mod pick;
 mod places;
 mod runs;
+mod sample;
 mod shuffle;
 mod transpose;
 mod vector;
 mod weave;
+mod weigh;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
 pub(crate) use background::Background;
+pub(crate) use band::Band;
+pub(crate) use colour::{Colours, Runs};
 pub(crate) use decode::Decode;
+pub(crate) use filter::{BLOCK, Ring, room_across};
 pub(crate) use isa::Isa;
 use isa::with_vector;
 pub(crate) use measured::{Cursor, Measured};
 pub(crate) use pick::Pick;
 use places::{Lanes, Places};
+pub(crate) use sample::{Blended, Sampler};
 use vector::Vector;
+pub(crate) use weigh::FLOATS;
 
 use super::faults;
 use crate::plan::{Caps, Convert, Kernel, Pass};

@@ -19,7 +19,9 @@ type Slot<'a> = &'a (dyn Fn(&Layout, usize) -> Result<Layout> + Sync);
 impl Output<'_> {
     /// Whether [`write_slots`] can take these sources.
     pub fn is_on_device_for<'a>(self, sources: impl IntoIterator<Item = &'a Elements>) -> bool {
-        let suits = |src: &Elements| !needs_pins(src) && !self.dst.may_change(src);
+        let suits = |src: &Elements| {
+            !needs_pins(src) && src.stored().is_none() && !self.dst.may_change(src)
+        };
         self.dst.processor().is_some()
             && self.factors.into_iter().flatten().all(suits)
             && sources.into_iter().all(suits)
@@ -44,7 +46,7 @@ pub(crate) fn write_slots(
     requests.extend(read().map(|src| src.request(Mode::Read)));
     let write = || {
         in_queue(read().chain([dst]), |queue| {
-            if let Some(Operand { span, layout, dtype }) = padding {
+            if let Some(Operand { span, layout, dtype, .. }) = padding {
                 let mut item = vec![0; dtype.itemsize()];
                 span.read(0, &mut item);
                 let item = Elements::new(Memory::from_vec(item), dtype.clone(), layout.clone());

@@ -5,7 +5,7 @@ use crate::{
     dtype::{DType, Scalar},
     engine::{
         Operand, Operation, Target,
-        driver::{Needs, Path, Producer, Task},
+        driver::{Chunks, Needs, Path, Producer, Task},
     },
     error::Result,
     layout::Dims,
@@ -47,7 +47,8 @@ impl Producer for Blocks<'_> {
         };
         // Decoding costs about as much as reading the floats would.
         let read = sample.layout.size().saturating_mul(4);
-        Needs { sample: *sample, source, block, widest: 4 * block, room, read, pieces: 0, path }
+        let chunks = Chunks::Grown { source, block, widest: 4 * block, room };
+        Needs { sample: *sample, chunks, read, pieces: 0, path }
     }
 
     fn write(&self, task: &mut Task, target: Target) -> Result<()> {

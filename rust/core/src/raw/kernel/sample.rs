@@ -1,0 +1,171 @@
+//! Gathers a row by a table of [`Samples`]: the nearest pixels, or OpenCV's blend of four.
+
+use super::{Band, Runner, integers::Integers, isa::with_vector};
+use crate::{
+    plan::{LANE, Shuffle, resample::Samples},
+    raw::Span,
+};
+
+/// A table that has been checked.
+pub(crate) struct Sampler {
+    table: Samples,
+    /// The bytes of a source row that its loads lie in.
+    reach: usize,
+}
+
+impl Sampler {
+    pub fn new(table: Samples) -> Self {
+        let Samples { lanes, len, group, offsets, masks, weights } = &table;
+        assert!(
+            (1..=4).contains(group)
+                && offsets.len() == len.div_ceil(*group).next_multiple_of(4 * lanes)
+        );
+        assert!(masks.len() == offsets.len() && [0, offsets.len()].contains(&weights.len()));
+        Self { reach: offsets.iter().max().map_or(0, |&last| last as usize) + Samples::LOAD, table }
+    }
+
+    /// The bytes that a source row takes once it has been blended across.
+    pub fn room(&self) -> usize {
+        8 * self.table.weights.len()
+    }
+}
+
+/// One of the two source rows of a blend.
+#[derive(Clone, Copy)]
+pub(crate) struct Blended<'a> {
+    /// Its pixels, unless `room` still has their sums, or its weight is zero.
+    pub row: Option<Band<'a>>,
+    pub room: Span<'a>,
+    pub weight: i16,
+}
+
+impl Runner {
+    /// Writes a row of the nearest pixels. Panics if it would leave a span.
+    pub fn nearest(&mut self, sampler: &Sampler, dst: Band, src: Band) {
+        let (dst, src, table) = (dst.checked(true), src.checked(false), &sampler.table);
+        assert!(
+            dst.len == table.len && src.len >= sampler.reach && table.lanes == self.caps().lanes
+        );
+        // SAFETY: `Isa` proves the instruction set, and the rest has just been checked.
+        unsafe { with_vector!(self.isa, V => nearest::<V>(table, dst.row(0), src.row(0))) }
+    }
+
+    /// Writes the blend of two rows, and leaves each one's sums in its room. Panics likewise.
+    pub fn blend(&mut self, sampler: &Sampler, dst: Band, rows: [Blended; 2]) {
+        let (dst, table) = (dst.checked(true), &sampler.table);
+        assert!(dst.len == table.len && sampler.room() > 0 && table.lanes == self.caps().lanes);
+        let rows = rows.map(|Blended { row, room, weight }| {
+            let row = row.map(|row| row.checked(false));
+            assert!(row.is_none_or(|row| row.len >= sampler.reach));
+            let room = room.pointer(0, &(0..sampler.room() as i128), true);
+            (row.map(|row| row.row(0).cast_const()), room, weight)
+        });
+        // SAFETY: `Isa` proves the instruction set, and the rest has just been checked.
+        unsafe { with_vector!(self.isa, V => blend::<V>(table, dst.row(0), rows)) }
+    }
+}
+
+/// Stores the vector that `step` gives for each step's first entry, of which each lane starts with four groups.
+///
+/// # Safety
+///
+/// The CPU has the instruction set, the table is for its lanes, and `dst` has the table's `len`.
+#[inline(always)]
+unsafe fn each_step<V: Integers>(table: &Samples, dst: *mut u8, step: impl Fn(usize) -> V) {
+    let (&Samples { len, group, .. }, mut tail) = (table, [0_u8; 6 * LANE]);
+    let (bytes, steps) = (4 * group * V::LANES, table.offsets.len() / (4 * V::LANES));
+    // The rest of a lane is junk, which the next overwrites. Near the row's end nothing would.
+    let whole = (len + 4 * group).saturating_sub(LANE) / bytes;
+    // SAFETY: the caller's promise. Under a step and a lane of bytes are left for the tail, and its
+    // stores reach under a step and a lane further.
+    unsafe {
+        let mut to = dst;
+        for i in 0..steps {
+            to = if i == whole { tail.as_mut_ptr() } else { to };
+            step(4 * V::LANES * i).store_lanes(|lane| to.wrapping_add(4 * group * lane));
+            to = to.wrapping_add(bytes);
+        }
+        dst.add(whole * bytes).copy_from_nonoverlapping(tail.as_ptr(), len - whole * bytes);
+    }
+}
+
+/// Two of each lane's loads, from the one at `offsets`.
+#[inline(always)]
+unsafe fn loaded<V: Integers>(row: *const u8, offsets: *const u32) -> V {
+    // SAFETY: the caller has the instruction set, a step's offsets, and a row that they reach into.
+    unsafe { V::load_halves(|half| row.add(offsets.add(half / 2 * 4 + half % 2).read() as usize)) }
+}
+
+/// # Safety
+///
+/// As for [`each_step`], and the table is a [`Sampler`]'s whose reach `src` has.
+unsafe fn nearest<V: Integers>(table: &Samples, dst: *mut u8, src: *const u8) {
+    let (offsets, masks) = (table.offsets.as_ptr(), table.masks.as_ptr().cast::<u8>());
+    // SAFETY: the caller's promise. Each table has an entry for every load of every step.
+    unsafe {
+        enter!(V, {
+            each_step(
+                table,
+                dst,
+                #[inline(always)]
+                |entry| {
+                    let [a, b, c, d] = masks.add(entry * LANE).cast::<[V; 4]>().read_unaligned();
+                    let first = loaded::<V>(src, offsets.add(entry));
+                    let second = loaded::<V>(src, offsets.add(entry + 2));
+                    first
+                        .shuffle(a)
+                        .or(first.shuffle(b))
+                        .or(second.shuffle(c).or(second.shuffle(d)))
+                },
+            )
+        })
+    }
+}
+
+/// # Safety
+///
+/// As for [`nearest`], for each row. The table has weights, and each room is of the sampler's size.
+unsafe fn blend<V: Integers>(
+    table: &Samples,
+    dst: *mut u8,
+    rows: [(Option<*const u8>, *mut u8, i16); 2],
+) {
+    let (offsets, masks) = (table.offsets.as_ptr(), table.masks.as_ptr().cast::<u8>());
+    let (weights, mut close_up) = (table.weights.as_ptr().cast::<u8>(), [Shuffle::NOTHING; LANE]);
+    let used = (0..LANE as u8).filter(|i| usize::from(i % 4) < table.group);
+    close_up.iter_mut().zip(used).for_each(|(slot, i)| *slot = i);
+    // SAFETY: the caller's promise. Each table has an entry for every load, and each room eight bytes.
+    unsafe {
+        enter!(V, {
+            each_step(
+                table,
+                dst,
+                #[inline(always)]
+                |first| {
+                    let mut halves = [V::splat([2; 2]); 2];
+                    for (half, sum) in halves.iter_mut().enumerate() {
+                        let entry = (first + 2 * half * V::LANES) * LANE;
+                        for (row, room, weight) in rows {
+                            let kept = room.add(entry / 2);
+                            let across = if let Some(row) = row {
+                                let bytes = loaded::<V>(row, offsets.add(first + 2 * half));
+                                let [a, b] = masks.add(entry).cast::<[V; 2]>().read_unaligned();
+                                let [c, d] = weights.add(entry).cast::<[V; 2]>().read_unaligned();
+                                let low = bytes.shuffle(a).multiply_add16(c).shift_signed32(4);
+                                let high = bytes.shuffle(b).multiply_add16(d).shift_signed32(4);
+                                let both = low.pack32(high);
+                                both.store(kept);
+                                both
+                            } else {
+                                V::load(kept)
+                            };
+                            *sum = sum.add16(across.multiply_high16(V::splat([weight; 2])));
+                        }
+                    }
+                    let bytes = halves[0].shift_signed16(2).pack16(halves[1].shift_signed16(2));
+                    bytes.shuffle(V::broadcast(&close_up))
+                },
+            )
+        })
+    }
+}
