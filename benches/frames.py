@@ -84,7 +84,7 @@ CASES = [
 
 
 def resizers(case: Case, size: tuple[int, int], threads: int) -> Iterator[tuple[str, Any, Any]]:
-    """Each peer of this filter, with what makes its kind of image, untimed, and what resizes that."""
+    """Each peer of this filter: what makes its kind of image, untimed, and what resizes that."""
     method, wide = case.method, size[::-1]
     if case.like == "pillow" and Image:
         flag = Image.Resampling[method.upper()]

@@ -46,7 +46,7 @@ def noise(rng, shape, dtype="u1"):
 
 
 def laid_out(rng, image):
-    """The same values: cropped from a larger image, mirrored, BGR, turned, planar or with any strides."""
+    """The same values: a crop, mirrored, BGR, turned, planar or with any strides."""
     if rng.random() < 0.15:
         _, array = scattered(rng, image.shape, image.dtype)
     else:

@@ -13,10 +13,9 @@ import strideview as sv
 
 # Each with its samples' bits, and how far up their word they lie.
 YUV = {
-    **dict.fromkeys(
-        ["nv12", "nv21", "nv16", "nv24", "nv42", "yuv420p", "yuv422p", "yuv444p", "yuv440p", "yuv411p", "yuv410p", "yuva420p", "yuyv422", "uyvy422", "yvyu422", "vuya", "ayuv", "uyva", "vyu444"],
-        (8, 0),
-    ),
+    **dict.fromkeys(["nv12", "nv21", "nv16", "nv24", "nv42", "yuva420p"], (8, 0)),
+    **{f"yuv{chroma}p": (8, 0) for chroma in (420, 422, 444, 440, 411, 410)},
+    **dict.fromkeys(["yuyv422", "uyvy422", "yvyu422", "vuya", "ayuv", "uyva", "vyu444"], (8, 0)),
     **dict.fromkeys(["yuv420p10le", "yuv444p10le", "yuv422p10be", "nv20le"], (10, 0)),
     **dict.fromkeys(["p010le", "p010be", "p410le", "y210le"], (10, 6)),
     "yuv420p12le": (12, 0),
@@ -64,7 +63,8 @@ def test_random_frames_are_within_one_of_the_formula_and_equal_in_every_crop(rng
         ]
         whole = sv.frame(planes, format, matrix=matrix, full_range=full_range).copy().numpy()
         assert abs(whole - formula(*samples, bits, matrix, full_range)).max() < 0.7
-        for own in (planes, [laid_out(rng, plane) for plane in planes]):
+        backwards = [it[..., ::-1].copy()[..., ::-1] for it in planes]
+        for own in (planes, backwards, [laid_out(rng, plane) for plane in planes]):
             frame = sv.frame(own, format, matrix=matrix, full_range=full_range)
             for _ in range(4):
                 crop = np.s_[rng.integers(height) :, rng.integers(width) : rng.integers(width + 9)]

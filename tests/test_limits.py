@@ -288,6 +288,7 @@ INTERRUPT = """
         "sv.zeros(1, 'u1').broadcast_to(big.shape).copy()",
         "sv.zeros(1, 'u1').broadcast_to(big.shape).tobytes()",
         "sv.NamedView(big, 'A, B').copy_from(sv.NamedView(big[0].copy(), 'B'), broadcast=True)",
+        "sv.resize(sv.zeros(1, 'u1').broadcast_to((1 << 20, 1 << 18)), (1, 1), like='torch')",
         "big.tiles((16, 16))",
         "big.tile_slices((16, 16))",
     ],

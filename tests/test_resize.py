@@ -157,6 +157,23 @@ def test_nearest_takes_any_type(rng, dtype):
         np.testing.assert_array_equal(sv.resize(laid_out(rng, image), size, "nearest"), expected)
 
 
+@pytest.mark.parametrize("method", ["bicubic", "lanczos"])
+def test_sums_of_a_hundred_thousand_taps_do_not_overflow(method):
+    image = np.full((33, 2**18), 255, "u1")
+    for own, size in [(image[:1], (1, 8)), (image.T, (8, 33))]:
+        np.testing.assert_array_equal(sv.resize(own, size, method), like_pillow(own, size, method))
+
+
+def test_thousands_of_channels(rng):
+    image = noise(rng, (3, 4, 5000))
+    np.testing.assert_array_equal(
+        sv.resize(image, (6, 8), "nearest"), image.repeat(2, 0).repeat(2, 1)
+    )
+    np.testing.assert_allclose(
+        sv.resize(image.astype("f4"), (1, 1), "box")[0, 0], image.mean((0, 1)), 1e-5
+    )
+
+
 def test_shapes_follow_the_images(rng):
     grey, batch = noise(rng, (5, 7)), noise(rng, (2, 5, 7, 3))
     for images, last, first in [

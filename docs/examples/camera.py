@@ -1,4 +1,6 @@
-"""Publishes a video's frames to a fast and a slow subscriber, and kills and restarts the publisher.
+"""Publishes a video's YUV frames to a fast and a slow subscriber, which prepare a model's input.
+
+On the way, it kills and restarts the publisher.
 
 python docs/examples/camera.py [your video]
 """
@@ -28,15 +30,28 @@ def sample() -> io.BytesIO:
     return io.BytesIO(video.getvalue())
 
 
+def checksum(pixels: sv.Encoded | sv.View) -> int:
+    return int(pixels[::8, ::8].copy().numpy().sum())
+
+
+def prepare(pixels: sv.Encoded | sv.View) -> str:
+    """A letterbox for a detector, and then a crop of each thing that it might have found."""
+    inputs = dict(channels_first=True, dtype="float32", scale=1 / 255)
+    whole = sv.resize(pixels, (640, 640), like="opencv", fit="contain", fill=114, **inputs)
+    top, left, height, _ = sv.placement(pixels.shape[:2], (640, 640), "contain")
+    found = np.array([[250, 200, 400, 300], [280, 330, 380, 440]])
+    boxes = (found - [top, left, top, left]).clip(0) * len(pixels) // height
+    crops = [pixels[a:c, b:d] for a, b, c, d in boxes]
+    batch = sv.resize([crop for crop in crops if crop.size] or [pixels], (128, 64), **inputs)
+    return f"{whole.shape} and {batch.shape} from {pixels!r}"
+
+
 def publish(name: str, path: str | None) -> None:
     with sv.Topic(name=name) as topic:
         while True:
             for frame in av.open(path or sample()).decode(video=0):
-                rgb = frame.reformat(format="rgb24")
-                (pixels,) = sv.planes(
-                    rgb.planes[0], "rgb24", rgb.width, rgb.height, rgb.planes[0].line_size
-                )
-                topic.publish({"from": os.getpid(), "pixels": pixels, "sum": pixels.numpy().sum()})
+                pixels = sv.frame(frame)
+                topic.publish({"from": os.getpid(), "pixels": pixels, "sum": checksum(pixels)})
                 time.sleep(0.005)
 
 
@@ -46,10 +61,11 @@ def watch(name: str, who: str, depth: int, delay: float, reports: sv.Queue) -> N
         for count in itertools.count(1):
             item = frames.get(timeout=60)
             time.sleep(delay)
-            assert item["pixels"].numpy().sum() == item["sum"]
+            assert checksum(item["pixels"]) == item["sum"]
+            prepared = prepare(item["pixels"])
             publishers.add(item["from"])
             if count == 5:
-                reports.put("watching")
+                reports.put(f"{who}: {prepared}")
             if len(publishers) == 2:
                 return reports.put(
                     f"{who}: {count} whole frames from 2 publishers, {frames.dropped} dropped"

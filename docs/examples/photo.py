@@ -1,6 +1,6 @@
-"""Crops, mirrors and transposes a photograph as views, packs it, and makes a batch of its crops.
+"""Cuts a photograph up as views, packs it, makes a batch of its crops, and letterboxes it.
 
-python docs/examples/photo.py [your photograph]
+python docs/examples/photo.py [your photograph] [where to save the letterbox]
 """
 
 import sys
@@ -67,3 +67,26 @@ for name, build in [
     print(f"batched by {name:<10} in {min(timeit.repeat(build, number=1, repeat=9)) * 1e6:7.0f} µs")
 np.testing.assert_array_equal(ours, theirs)
 print(f"the batch, {ours.dtype} {ours.shape}, equals NumPy's")
+
+# A detector's input: the whole photograph in a grey square.
+image, result = Image.fromarray(photo.numpy()), [*sys.argv[2:], "letterbox.png"][0]
+top, left, *size = sv.placement((height, width), (640, 640), "contain")
+
+
+def with_pillow() -> Image.Image:
+    square = Image.new("RGB", (640, 640), (114, 114, 114))
+    square.paste(image.resize(size[::-1], Image.Resampling.BICUBIC), (left, top))
+    return square
+
+
+def with_strideview() -> sv.View:
+    return sv.resize(photo, (640, 640), "bicubic", fit="contain", fill=114)
+
+
+for name, box in [("strideview", with_strideview), ("Pillow", with_pillow)]:
+    print(
+        f"letterboxed by {name:<10} in {min(timeit.repeat(box, number=1, repeat=20)) * 1e6:7.0f} µs"
+    )
+np.testing.assert_array_equal(with_strideview(), with_pillow())
+Image.fromarray(with_strideview().numpy()).save(result)
+print(f"the letterbox has Pillow's bits, and is in {result}")

@@ -1,4 +1,4 @@
-"""Takes frames that PyAV decodes, with their real pitch, into one normalised NCHW PyTorch batch.
+"""Takes the YUV frames that PyAV decodes into one normalised NCHW PyTorch batch.
 
 python docs/examples/video_batch.py [your video]
 """
@@ -10,11 +10,12 @@ import sys
 import av
 import numpy as np
 import torch
+from PIL import Image
 
 import strideview as sv
 
-MEAN = np.array([0.485, 0.456, 0.406], "float32")[:, None, None]
-STD = np.array([0.229, 0.224, 0.225], "float32")[:, None, None]
+MEAN = np.array([0.485, 0.456, 0.406], "float32")
+STD = np.array([0.229, 0.224, 0.225], "float32")
 
 
 def test_card() -> io.BytesIO:
@@ -29,18 +30,14 @@ def test_card() -> io.BytesIO:
 
 
 with av.open(sys.argv[1] if len(sys.argv) > 1 else test_card()) as video:
-    frames = [
-        frame.reformat(format="rgb24") for frame in itertools.islice(video.decode(video=0), 8)
-    ]
+    frames = list(itertools.islice(video.decode(video=0), 8))
 
-width, height = frames[0].width, frames[0].height
-batch = torch.empty(len(frames), 3, height, width)
-for frame, slot in zip(frames, sv.view(batch), strict=True):
-    plane = frame.planes[0]
-    (pixels,) = sv.planes(plane, "rgb", width, height, pitch=plane.line_size)
-    # One pass drops the padding, splits the channels, converts and normalises.
-    sv.copyto(slot, pixels.transpose(2, 0, 1), scale=1 / (255 * STD), bias=-MEAN / STD)
+# One pass drops the padding, converts the colour, resizes, splits the channels and normalises.
+pixels, batch = [sv.frame(frame) for frame in frames], torch.empty(len(frames), 3, 224, 224)
+sv.resize(pixels, out=batch, channels_first=True, scale=1 / (255 * STD), bias=-MEAN / STD)
+print(f"{pixels[0]!r}, rows {frames[0].planes[0].line_size} apart, into {tuple(batch.shape)}")
 
-print(f"rows of {3 * width} bytes, {plane.line_size} apart, into {tuple(batch.shape)}")
-expected = np.stack([(f.to_ndarray().transpose(2, 0, 1) / 255 - MEAN) / STD for f in frames])
-print("equal to PyAV's own arrays, normalised:", np.allclose(batch, expected, atol=1e-5))
+resized = [frame.to_image().resize((224, 224), Image.Resampling.BILINEAR) for frame in frames]
+expected = (np.stack(resized) / 255 - MEAN) / STD
+levels = abs(batch.permute(0, 2, 3, 1).numpy() - expected) * 255 * STD
+print(f"on average {levels.mean():.1f} levels from PyAV's conversion and Pillow's resize")

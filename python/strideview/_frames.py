@@ -9,7 +9,7 @@ from strideview import _native
 from strideview._errors import LayoutError
 from strideview._native import Encoded, View
 
-# FFmpeg's numbers, from ITU-T H.273. It takes a YUV frame that is tagged RGB, or not at all, as BT.601.
+# FFmpeg's numbers, from ITU-T H.273. It takes YUV that is tagged RGB, or not at all, as BT.601.
 MATRICES = dict.fromkeys([0, 2, 3, 5, 6], "bt601") | {
     1: "bt709",
     4: "fcc",
@@ -28,12 +28,12 @@ def frame(
 ) -> View | Encoded:
     """A frame's pixels as RGB, uint8 (height, width, 3). Nothing is read until they are copied.
 
-    `source` is a PyAV frame, or else planes as `planes` gives them, in FFmpeg's `format`. The result
-    is a View where strides alone give RGB, as for bgr24, rgba and gray, and otherwise Encoded.
+    `source` is a PyAV frame, or else planes as `planes` gives them, in FFmpeg's `format`. The
+    result is a View where strides alone give RGB, as for bgr24, rgba and gray, or else Encoded.
 
-    Bare YUV planes need a `matrix`: "bt601", "bt709" or "bt2020". They use the codes 16 to 235 unless
-    `full_range` is true, or the format is a yuvj one. A PyAV frame has its own tags, which these
-    keywords override. Chroma is repeated, not interpolated, and alpha is dropped.
+    Bare YUV planes need a `matrix`: "bt601", "bt709" or "bt2020". They use the codes 16 to 235
+    unless `full_range` is true, or the format is a yuvj one. A PyAV frame has its own tags, which
+    these keywords override. Chroma is repeated, not interpolated, and alpha is dropped.
     """
     full_range = None if full_range is None else bool(full_range)
     if hasattr(source, "planes") and hasattr(source, "color_range"):
@@ -63,8 +63,8 @@ def _of_pyav(
         if matrix or source.colorspace in MATRICES:
             raise
         raise LayoutError(
-            f"the frame's colorspace, {source.colorspace} in H.273, is not one of luma and two colour "
-            "differences that is known here. Pass matrix= to take it as one."
+            f"the frame's colorspace, number {source.colorspace} in H.273, has no matrix that is "
+            "known here. Pass matrix= to choose one."
         ) from None
     # Where two pixels share their chroma, a row is stored in whole pairs.
     return rgb if rgb.shape[1] == source.width else rgb[:, : source.width]

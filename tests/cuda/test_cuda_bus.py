@@ -150,3 +150,20 @@ def test_the_benchmark_runs(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["gpu.py", *names, "--megabytes=0", "--shrink=40"])
     runpy.run_path(ROOT / "benches/gpu.py", run_name="__main__")
     assert capsys.readouterr().out.count(" | ") > 10
+
+
+def test_frames_are_decoded_and_resized_on_the_host_and_then_cross(rng):
+    planes = sv.planes(rng.integers(256, size=9000, dtype="u1"), "nv12", 100, 60)
+    frame = sv.frame(planes, "nv12", matrix="bt709")
+    keywords = dict(dtype="f4", scale=[1, 2, 3], fit="contain", fill=7, channels_first=True)
+    for make in [
+        lambda **where: sv.resize([frame, frame[::2]], (32, 32), **keywords, **where),
+        lambda **where: frame.T.copy(dtype="f4", **where),
+        lambda **where: sv.pad(frame, 1, **where),
+        lambda **where: sv.stack([frame], **where),
+    ]:
+        assert (host(make(memory="cuda")) == make().numpy()).all()
+    with pytest.raises(sv.NotHostError, match="image 1"):
+        sv.resize([frame, frame.copy(memory="cuda")], (8, 8))
+    with pytest.raises(sv.NotHostError, match="'uv'"):
+        sv.frame([planes[0], planes[1].copy(memory="cuda")], "nv12", matrix="bt709")

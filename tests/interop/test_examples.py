@@ -6,8 +6,9 @@ from support import example
 
 def test_a_photograph_is_packed_as_numpy_packs_it(tmp_path):
     Image.effect_mandelbrot((333, 201), (-2, -1, 1, 1), 50).save(tmp_path / "a b.png")
-    output = example("photo.py", tmp_path / "a b.png")
-    assert "frame: True" in output and "equal NumPy's" in output
+    output = example("photo.py", tmp_path / "a b.png", tmp_path / "out.png")
+    assert "frame: True" in output and "equal NumPy's" in output and "Pillow's bits" in output
+    assert Image.open(tmp_path / "out.png").getpixel((0, 0)) == (114, 114, 114)
 
 
 def test_a_real_checkpoint_is_sharded_with_no_copy():
@@ -17,7 +18,8 @@ def test_a_real_checkpoint_is_sharded_with_no_copy():
 
 def test_decoded_frames_become_a_batch():
     output = example("video_batch.py")
-    assert "normalised: True" in output and "2562 bytes" in output and "2562 apart" not in output
+    assert "yuv420p bt601 limited" in output and "854 apart" not in output
+    assert float(output.split("on average ")[1].split()[0]) < 1.5
 
 
 def test_an_opengl_pixel_buffer_is_a_backend():
@@ -32,7 +34,8 @@ def test_a_data_loader_runs_epochs_with_an_early_exit():
 
 
 def test_subscribers_outlast_a_killed_publisher():
-    fast, slow = example("camera.py").splitlines()[-2:]
+    first, _, fast, slow = example("camera.py").splitlines()
+    assert "(3, 640, 640) and (2, 3, 128, 64)" in first and "yuv420p" in first
     assert fast.endswith("2 publishers, 0 dropped") and "2 publishers" in slow
     assert not slow.endswith(" 0 dropped")
 

@@ -1,4 +1,4 @@
-"""`resize` and `frame` against PyTorch, OpenCV, torchvision, FFmpeg and a real model's processor."""
+"""`resize` and `frame` against PyTorch, OpenCV, torchvision, FFmpeg and real models."""
 
 import gc
 import os

@@ -165,13 +165,20 @@ impl<'a> Resize<'a> {
         }
         Casting::Unsafe.check(doubles, dtype).map_err(|error| error.within("fill"))?;
         let (own, wide) =
-            (&dtype.layout(&[channels], None, 0)?, &doubles.layout(&[channels], None, 0)?);
-        let given = Vec::from_iter(given.iter().copied().cycle().take(channels));
-        let (mut back, pixel) = (given.clone(), Operand::new(Span::of_mut(&mut items), own, dtype));
-        engine::copy(pixel, Operand::new(Span::of(bytemuck::cast_slice(&given)), wide, doubles))?;
+            (&dtype.layout(&[channels], None, 0)?, &doubles.layout(&[given.len()], None, 0)?);
+        let (mut back, pixel) =
+            (given.to_vec(), Operand::new(Span::of_mut(&mut items), own, dtype));
+        engine::copy(
+            pixel,
+            Operand::new(
+                Span::of(bytemuck::cast_slice(given)),
+                &wide.broadcast_to(&[channels])?,
+                doubles,
+            ),
+        )?;
         engine::copy(
             Operand::new(Span::of_mut(bytemuck::cast_slice_mut(&mut back)), wide, doubles),
-            pixel,
+            Operand { layout: &own.narrow(0, 0..given.len()), ..pixel },
         )?;
         match given.iter().zip(back).find(|&(&given, back)| given != back && !dtype.is_float()) {
             Some((value, _)) => {

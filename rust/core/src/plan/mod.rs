@@ -21,6 +21,11 @@
 //! | cell | The box that a load's patch and a store's have in common |
 //! | place | A pair of offsets at which a kernel is applied |
 //! | track | The places of a walk's innermost loop |
+//! | geometry | A copy's shape, strides and types, which are all that its plan depends on |
+//! | scratch | A thread's own buffer, small enough to stay in its cache |
+//! | margin | How far a tile reaches into the next, to finish a line that they share |
+//! | detour | Two or more easy passes through scratch, in place of a hard one |
+//! | background | The prefetches and non-temporal stores that a kernel makes a *turn* at a time |
 
 mod axis;
 pub(crate) mod border;

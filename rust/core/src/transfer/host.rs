@@ -57,7 +57,7 @@ pub(super) fn set_aside(src: &Elements) -> Result<Elements> {
 /// Packs the items' bytes, holes and all.
 #[inline]
 pub(super) fn read_into(src: Operand, bytes: Span) -> Result<()> {
-    if bytes.len() == src.layout.itemsize() {
+    if bytes.len() == src.layout.itemsize() && src.encoding.is_none() {
         bytes.move_from(0, src.span, src.layout.offset(), bytes.len());
         return Ok(());
     }

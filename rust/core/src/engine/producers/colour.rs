@@ -58,7 +58,7 @@ fn as_runs<'a>(
     size: isize,
 ) -> Option<(Runs, [Samples<'a>; 3])> {
     let planes = colour.components.map(|component| component.plane);
-    let (v_first, y_first) = (v.first < u.first, y.first < u.first);
+    let (v_first, y_first) = (v.first < u.first, y.first < u.first.min(v.first));
     let (chroma, apart) = (if v_first { v } else { u }, (u.first - v.first).abs());
     match ([y, u, v].map(|it| it.strides[1] / size), u.shared[1]) {
         _ if [y, u, v].iter().any(|it| it.strides[1] % size != 0) => None,

@@ -5,7 +5,7 @@
 
 use super::{Like, Method, Resampling, Scaling, table};
 use crate::{
-    error::Result,
+    error::{Result, bail, reserve},
     plan::{LANE, Shuffle},
 };
 
@@ -109,50 +109,72 @@ impl Samples {
 
     /// `row` starts with the first of the neighbours. A pixel that is blended has at most four bytes.
     pub fn new(all: &[Neighbours], row: Pixels, blends: bool, lanes: usize) -> Result<Self> {
+        if u32::try_from(row.count * row.size()).is_err() {
+            bail!(Layout, "cannot resize rows of over 4 GiB, of items of {} bytes", row.itemsize);
+        }
+        reserve::require(4 * row.size(), "a pixel")?;
         let (origin, len) = (all[0].at[0], all.len() * row.size());
         let byte = |i: usize| (row.channel(i / row.itemsize) + i % row.itemsize) as u32;
         let bytes = Vec::from_iter((0..row.size()).map(byte));
-        // Each output byte's two sources, and their weights.
-        let mut sources = table::<([u32; 2], [i16; 2])>(len)?;
+        let mut sources = table::<Byte>(len + 3)?;
         for (pixel, own) in all.iter().zip(sources.chunks_exact_mut(bytes.len())) {
             let starts = pixel.at.map(|at| row.start((at - origin) as usize) as u32);
             for (source, byte) in own.iter_mut().zip(&bytes) {
                 *source = (starts.map(|start| start + byte), pixel.weights);
             }
         }
+        // The last group may be short.
+        let end = sources[len - 1];
+        sources[len..].fill(end);
         let last = (row.count * row.size()).saturating_sub(Self::LOAD) as u32;
-        for group in (1..=4).rev() {
+        let fills = [Self::fill::<4>, Self::fill::<3>, Self::fill::<2>, Self::fill::<1>];
+        for (group, fill) in (1..=4).rev().zip(fills) {
+            let sources = &sources[..len.next_multiple_of(group)];
+            // Most sizes that are too large show it at once, before any table is made.
+            if !sources.chunks(group).take(4).all(|group| start(group, last).is_some()) {
+                continue;
+            }
             let loads = len.div_ceil(group).next_multiple_of(4 * lanes);
-            let (offsets, masks) = (table(loads)?, table(loads)?);
+            let (offsets, mut masks) = (table(loads)?, table(loads)?);
+            masks.fill([Shuffle::NOTHING; LANE]);
             let weights = table(if blends { loads } else { 0 })?;
             let mut samples = Self { lanes, len, group, offsets, masks, weights };
-            if samples.fill(&sources, last) {
+            if fill(&mut samples, sources, last) {
                 return Ok(samples);
             }
         }
         unreachable!("a load has any one byte and its neighbour")
     }
 
-    /// Returns whether every group fits a load. None starts after `last`.
-    fn fill(&mut self, sources: &[([u32; 2], [i16; 2])], last: u32) -> bool {
-        self.masks.fill([Shuffle::NOTHING; LANE]);
-        for (load, group) in sources.chunks(self.group).enumerate() {
-            let first = group.iter().fold(last, |first, (at, _)| first.min(at[0]).min(at[1]));
+    /// Returns whether every group fits a load.
+    fn fill<const GROUP: usize>(&mut self, sources: &[Byte], last: u32) -> bool {
+        for (load, group) in sources.as_chunks::<GROUP>().0.iter().enumerate() {
+            let Some(first) = start(group, last) else { return false };
             let (quarter, lane) = (load % 4, (load / 4) & (self.lanes - 1));
             let entry = (load & !(4 * self.lanes - 1)) + quarter * self.lanes + lane;
-            for (i, &(at, weights)) in group.iter().enumerate() {
-                if at[0].max(at[1]) - first >= Self::LOAD as u32 {
-                    return false;
+            let in_lane = |at: u32| (at - first) as u8 + (quarter % 2 * Self::LOAD) as u8;
+            let mask = &mut self.masks[entry];
+            if let Some(own) = self.weights.get_mut(entry) {
+                for (i, &([a, b], weights)) in group.iter().enumerate() {
+                    (mask[4 * i], mask[4 * i + 2], own[i]) = (in_lane(a), in_lane(b), weights);
                 }
-                let [a, b] = at.map(|at| (at - first) as u8 + (quarter % 2 * Self::LOAD) as u8);
-                let mask = &mut self.masks[entry];
-                match self.weights.get_mut(entry) {
-                    Some(own) => (mask[4 * i], mask[4 * i + 2], own[i]) = (a, b, weights),
-                    None => mask[quarter * self.group + i] = a,
-                }
+            } else {
+                mask[quarter * GROUP..][..GROUP]
+                    .copy_from_slice(&group.map(|([at, _], _)| in_lane(at)));
             }
             self.offsets[load] = first;
         }
         true
     }
+}
+
+/// Where an output byte's two sources are in their row, and their weights.
+type Byte = ([u32; 2], [i16; 2]);
+
+/// Where the load starts that has all of a group's sources, if one does. None starts after `last`.
+#[inline(always)]
+fn start(group: &[Byte], last: u32) -> Option<u32> {
+    let all = || group.iter().flat_map(|byte| byte.0);
+    let first = all().fold(last, u32::min);
+    (all().fold(0, u32::max) - first < Samples::LOAD as u32).then_some(first)
 }

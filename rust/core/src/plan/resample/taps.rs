@@ -96,7 +96,12 @@ impl Taps<f64> {
                 weights.copy_from_slice(&[1.0 - part, part].map(f64::from));
                 [first, last + 1]
             } else {
-                weigh(resampling.method, axis, i, weights)
+                // The usual methods get loops of their own.
+                match resampling.method {
+                    Method::Bilinear => weigh(Method::Bilinear, axis, i, weights),
+                    Method::Bicubic => weigh(Method::Bicubic, axis, i, weights),
+                    other => weigh(other, axis, i, weights),
+                }
             };
         }
         Ok(taps)
@@ -140,7 +145,8 @@ impl Pairs {
                 let whole = (weight * f64::from(1 << bits) + 0.5_f64.copysign(weight)) as i32;
                 let [high, low] = &mut pairs[at / 2];
                 (high[at % 2], low[at % 2]) = match is_split {
-                    true => ((whole >> 8) as i16, whole as i16 & 255),
+                    // A signed low byte is never larger than the weight, so its sums cannot overflow.
+                    true => (((whole + 128) >> 8) as i16, (whole as i8).into()),
                     false => (whole as i16, 0),
                 };
             }

@@ -92,14 +92,14 @@ impl Runner {
     pub fn filter_down(&mut self, dst: Band, ring: Ring, pairs: &Pairs, first: usize) {
         let (dst, src) = (dst.checked(true), ring.band.checked(false));
         assert!(dst.len <= src.len);
-        let mut rows = SmallVec::<[[*const u8; 2]; 32]>::new();
+        let mut rows = SmallVec::<[_; 32]>::from_elem([std::ptr::null(); 2], pairs.taps.width);
         for i in 0..dst.count {
             let row = |at: usize| src.row((at - ring.origin) & ring.mask).cast_const();
-            rows.clear();
             let reach = pairs.taps.reach(first + i..first + i + 1);
-            rows.extend(
-                reach.clone().step_by(2).map(|at| [row(at), row((at + 1).min(reach.end - 1))]),
-            );
+            let rows = &mut rows[..reach.len().div_ceil(2)];
+            for (pair, at) in rows.iter_mut().zip((reach.start..).step_by(2)) {
+                *pair = [row(at), row((at + 1).min(reach.end - 1))];
+            }
             let (dst, taps) = ((dst.row(i), dst.len), (&rows[..], pairs.taps.of(first + i)));
             // SAFETY: `Isa` proves the instruction set, and every row has been checked.
             unsafe {
@@ -271,18 +271,19 @@ impl Across<'_> {
         top: usize,
         pixels: Range<usize>,
         mask: [u8; LANE],
-        mut out: *mut u8,
+        out: *mut u8,
     ) {
         let rows: [*const u8; BLOCK] = std::array::from_fn(|i| self.src.row(top + i).cast_const());
         let (loaded, len) = (Self::loaded(N), self.src.len as isize);
         let step = (loaded * N) as isize * if self.pixels.is_mirrored { -1 } else { 1 };
-        let mut at =
-            self.pixels.start(pixels.start).min(self.pixels.start(pixels.start + loaded - 1));
+        let turns = pixels.len().div_ceil(loaded);
+        let at = self.pixels.start(pixels.start).min(self.pixels.start(pixels.start + loaded - 1));
         let below = self.src.pitch.wrapping_mul(4 * V::LANES as isize);
         // SAFETY: the caller's promise. A load that would leave its row is of a copy instead.
         unsafe {
             enter!(V, {
                 let (mask, even) = (V::broadcast(&mask), V::splat([255; 2]));
+                let (mut at, mut out) = (at, out);
                 macro_rules! widen {
                     (|$row:ident| $at:expr) => {{
                         let all = transposed::<V, 4>(
@@ -295,14 +296,14 @@ impl Across<'_> {
                                 .shuffle(mask)
                             },
                         );
-                        for (i, four) in all.iter().enumerate().take(loaded / 4 * N) {
+                        for (i, four) in all[..4 / N * N].iter().enumerate() {
                             let to = out.add((i / N * 2 * N + i % N) * V::BYTES);
                             four.and(even).store(to);
                             four.shift_right16(8).store(to.add(N * V::BYTES));
                         }
                     }};
                 }
-                for turn in 0..pixels.len().div_ceil(loaded) {
+                for turn in 0..turns {
                     if at >= 0 && at + LANE as isize <= len {
                         widen!(|row| rows[row].wrapping_offset(at));
                         // The next block's rows are short runs that the hardware would find too late.
@@ -314,7 +315,7 @@ impl Across<'_> {
                         let copies = clipped(&rows, at, len);
                         widen!(|row| copies[row].as_ptr());
                     }
-                    (at, out) = (at + step, out.add(loaded / 2 * N * V::BYTES));
+                    (at, out) = (at + step, out.add(Self::loaded(N) / 2 * N * V::BYTES));
                 }
             })
         }

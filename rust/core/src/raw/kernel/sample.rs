@@ -1,8 +1,10 @@
 //! Gathers a row by a table of [`Samples`]: the nearest pixels, or OpenCV's blend of four.
 
-use super::{Band, Runner, integers::Integers, isa::with_vector};
+use std::hint::black_box;
+
+use super::{Band, Runner, integers::Integers, isa::with_vector, vector::prefetch};
 use crate::{
-    plan::{LANE, Shuffle, resample::Samples},
+    plan::{LANE, resample::Samples},
     raw::Span,
 };
 
@@ -50,8 +52,9 @@ impl Runner {
         unsafe { with_vector!(self.isa, V => nearest::<V>(table, dst.row(0), src.row(0))) }
     }
 
-    /// Writes the blend of two rows, and leaves each one's sums in its room. Panics likewise.
-    pub fn blend(&mut self, sampler: &Sampler, dst: Band, rows: [Blended; 2]) {
+    /// Writes the blend of two rows, and leaves each one's sums in its room. It prefetches the bytes that are
+    /// `ahead` of those it reads. Panics likewise.
+    pub fn blend(&mut self, sampler: &Sampler, dst: Band, rows: [Blended; 2], ahead: isize) {
         let (dst, table) = (dst.checked(true), &sampler.table);
         assert!(dst.len == table.len && sampler.room() > 0 && table.lanes == self.caps().lanes);
         let rows = rows.map(|Blended { row, room, weight }| {
@@ -60,8 +63,16 @@ impl Runner {
             let room = room.pointer(0, &(0..sampler.room() as i128), true);
             (row.map(|row| row.row(0).cast_const()), room, weight)
         });
+        let dst = dst.row(0);
         // SAFETY: `Isa` proves the instruction set, and the rest has just been checked.
-        unsafe { with_vector!(self.isa, V => blend::<V>(table, dst.row(0), rows)) }
+        unsafe {
+            with_vector!(self.isa, V => match rows.map(|(row, ..)| row.is_some()) {
+                [true, true] => blend::<V, 2>(table, dst, rows, ahead),
+                [true, false] => blend::<V, 1>(table, dst, rows, ahead),
+                [false, true] => blend::<V, 1>(table, dst, [rows[1], rows[0]], ahead),
+                [false, false] => blend::<V, 0>(table, dst, rows, ahead),
+            })
+        }
     }
 }
 
@@ -89,11 +100,19 @@ unsafe fn each_step<V: Integers>(table: &Samples, dst: *mut u8, step: impl Fn(us
     }
 }
 
-/// Two of each lane's loads, from the one at `offsets`.
+/// Where two of each lane's loads are, from the one at `offsets`.
 #[inline(always)]
-unsafe fn loaded<V: Integers>(row: *const u8, offsets: *const u32) -> V {
-    // SAFETY: the caller has the instruction set, a step's offsets, and a row that they reach into.
-    unsafe { V::load_halves(|half| row.add(offsets.add(half / 2 * 4 + half % 2).read() as usize)) }
+unsafe fn places<V: Integers>(offsets: *const u32) -> [usize; 4] {
+    // SAFETY: the caller has a step's offsets, which are four for each lane.
+    std::array::from_fn(|half| unsafe {
+        offsets.add(half / 2 % V::LANES * 4 + half % 2).read() as usize
+    })
+}
+
+#[inline(always)]
+unsafe fn loaded<V: Integers>(row: *const u8, places: [usize; 4]) -> V {
+    // SAFETY: the caller has the instruction set, and a row that the places reach into.
+    unsafe { V::load_halves(|half| row.add(places[half])) }
 }
 
 /// # Safety
@@ -110,8 +129,8 @@ unsafe fn nearest<V: Integers>(table: &Samples, dst: *mut u8, src: *const u8) {
                 #[inline(always)]
                 |entry| {
                     let [a, b, c, d] = masks.add(entry * LANE).cast::<[V; 4]>().read_unaligned();
-                    let first = loaded::<V>(src, offsets.add(entry));
-                    let second = loaded::<V>(src, offsets.add(entry + 2));
+                    let first = loaded::<V>(src, places::<V>(offsets.add(entry)));
+                    let second = loaded::<V>(src, places::<V>(offsets.add(entry + 2)));
                     first
                         .shuffle(a)
                         .or(first.shuffle(b))
@@ -124,19 +143,35 @@ unsafe fn nearest<V: Integers>(table: &Samples, dst: *mut u8, src: *const u8) {
 
 /// # Safety
 ///
-/// As for [`nearest`], for each row. The table has weights, and each room is of the sampler's size.
-unsafe fn blend<V: Integers>(
+/// As for [`nearest`], for each of the first `NEW` rows. The table has weights, and each room is of the sampler's size.
+unsafe fn blend<V: Integers, const NEW: usize>(
     table: &Samples,
     dst: *mut u8,
     rows: [(Option<*const u8>, *mut u8, i16); 2],
+    ahead: isize,
 ) {
+    /// For each size of a group, a mask that closes the gaps between four of them.
+    const CLOSED: [[u8; LANE]; 4] = {
+        let (mut masks, mut i) = ([[0; LANE]; 4], 0);
+        while i < 4 * LANE {
+            let (group, at) = (i / LANE + 1, i % LANE);
+            masks[group - 1][at] = (at / group * 4 + at % group) as u8 % LANE as u8;
+            i += 1;
+        }
+        masks
+    };
     let (offsets, masks) = (table.offsets.as_ptr(), table.masks.as_ptr().cast::<u8>());
-    let (weights, mut close_up) = (table.weights.as_ptr().cast::<u8>(), [Shuffle::NOTHING; LANE]);
-    let used = (0..LANE as u8).filter(|i| usize::from(i % 4) < table.group);
-    close_up.iter_mut().zip(used).for_each(|(slot, i)| *slot = i);
+    let (weights, closed) = (table.weights.as_ptr().cast::<u8>(), &CLOSED[table.group - 1]);
+    let (parts, rows) =
+        (rows.map(|it| it.2), rows.map(|(row, room, _)| (row.unwrap_or(std::ptr::null()), room)));
     // SAFETY: the caller's promise. Each table has an entry for every load, and each room eight bytes.
     unsafe {
         enter!(V, {
+            // Knowing how these were made, the optimiser would make them again in every step.
+            let (parts, closed) = (
+                black_box([V::splat([parts[0]; 2]), V::splat([parts[1]; 2])]),
+                V::broadcast(closed),
+            );
             each_step(
                 table,
                 dst,
@@ -145,12 +180,16 @@ unsafe fn blend<V: Integers>(
                     let mut halves = [V::splat([2; 2]); 2];
                     for (half, sum) in halves.iter_mut().enumerate() {
                         let entry = (first + 2 * half * V::LANES) * LANE;
-                        for (row, room, weight) in rows {
+                        let at = places::<V>(offsets.add(first + 2 * half));
+                        let [a, b] = masks.add(entry).cast::<[V; 2]>().read_unaligned();
+                        let [c, d] = weights.add(entry).cast::<[V; 2]>().read_unaligned();
+                        for (i, (row, room)) in rows.into_iter().enumerate() {
                             let kept = room.add(entry / 2);
-                            let across = if let Some(row) = row {
-                                let bytes = loaded::<V>(row, offsets.add(first + 2 * half));
-                                let [a, b] = masks.add(entry).cast::<[V; 2]>().read_unaligned();
-                                let [c, d] = weights.add(entry).cast::<[V; 2]>().read_unaligned();
+                            let across = if i < NEW {
+                                prefetch::<2>(
+                                    row.wrapping_offset(ahead).wrapping_add(at[2 * half]),
+                                );
+                                let bytes = loaded::<V>(row, at);
                                 let low = bytes.shuffle(a).multiply_add16(c).shift_signed32(4);
                                 let high = bytes.shuffle(b).multiply_add16(d).shift_signed32(4);
                                 let both = low.pack32(high);
@@ -159,11 +198,11 @@ unsafe fn blend<V: Integers>(
                             } else {
                                 V::load(kept)
                             };
-                            *sum = sum.add16(across.multiply_high16(V::splat([weight; 2])));
+                            *sum = sum.add16(across.multiply_high16(parts[i]));
                         }
                     }
                     let bytes = halves[0].shift_signed16(2).pack16(halves[1].shift_signed16(2));
-                    bytes.shuffle(V::broadcast(&close_up))
+                    bytes.shuffle(closed)
                 },
             )
         })

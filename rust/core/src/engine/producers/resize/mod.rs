@@ -26,7 +26,7 @@ use crate::{
         room::{Room, as_image},
     },
     error::Result,
-    layout::Dims,
+    layout::{Dims, Layout},
     plan::{
         Caching,
         resample::{Method, Placement, Resampling, Scaling},
@@ -90,12 +90,25 @@ impl Resizing<'_> {
         self.fill.dtype.scalar() == Some(Scalar::U8)
     }
 
-    /// The channels that are resized together. The kernels that blend bytes take up to four.
-    fn together(&self, channels: usize) -> usize {
-        match self.is_of_bytes() && self.resampling.method != Method::Nearest {
-            true => (1..=4).rfind(|&some| channels.is_multiple_of(some)).unwrap_or(1),
-            false => channels,
-        }
+    /// The channels that are resized together: as many as a kernel takes, and as divide the whole.
+    fn together(&self, output: &Layout) -> usize {
+        let is_planar = |layout: &Layout| {
+            layout.strides()[layout.ndim() - 2].unsigned_abs() == layout.itemsize()
+        };
+        let most = match self.resampling.method {
+            _ if self.resampling.is_sampled()
+                && is_planar(output)
+                && is_planar(self.image(0).layout) =>
+            {
+                1
+            }
+            // The longest row then has under 2^32 bytes.
+            Method::Nearest => 2048 / self.fill.dtype.itemsize(),
+            _ if self.is_of_bytes() => 4,
+            _ => 16,
+        };
+        let channels = output.shape()[3];
+        (1..=most.min(channels)).rfind(|&some| channels.is_multiple_of(some)).unwrap_or(1)
     }
 
     fn way(&self, axes: [Scaling; 2], source: &Source, runner: &Runner) -> Result<Way> {
@@ -120,8 +133,8 @@ impl Producer for Resizer<'_> {
 
     fn needs<'a>(&'a self, target: &Target<'a>) -> Needs<'a> {
         let (Self(job, _), layout) = (self, target.dst.layout);
-        let &[count, height, width, all] = layout.shape() else { unreachable!("it has four axes") };
-        let (channels, size) = (job.together(all), job.fill.dtype.itemsize());
+        let &[count, height, width, _] = layout.shape() else { unreachable!("it has four axes") };
+        let (channels, size) = (job.together(layout), job.fill.dtype.itemsize());
         let (mut read, mut deepest) = (0_usize, 1.0_f64);
         for (number, place) in job.boxes.iter().enumerate() {
             let image = job.image(number).layout;
@@ -138,11 +151,10 @@ impl Producer for Resizer<'_> {
         let rows =
             height.div_ceil(height.div_ceil(rows.max(1))).next_multiple_of(BLOCK).min(height);
 
-        let dense = [(2, channels * size), (3, size)];
-        let is_dense = dense
-            .iter()
-            .all(|&(i, step)| layout.shape()[i] == 1 || layout.strides()[i] == step as isize);
-        let path = match is_dense && channels == all && target.takes_plainly(job.fill.dtype) {
+        let dense = [(2, width, channels * size), (3, channels, size)];
+        let is_dense =
+            dense.iter().all(|&(i, len, step)| len == 1 || layout.strides()[i] == step as isize);
+        let path = match is_dense && target.takes_plainly(job.fill.dtype) {
             true => Path::Direct,
             false => Path::Scratch(job.fill.dtype, Dims::from_slice(&[3, 2, 1, 0])),
         };

@@ -72,7 +72,7 @@ impl Sampled {
         };
         let (rooms, mut previous) =
             ([first.span(across.room())?, second.span(across.room())?], None);
-        for (i, &Neighbours { mut at, mut weights }) in down[rows].iter().enumerate() {
+        for (i, &Neighbours { mut at, mut weights }) in down[rows.clone()].iter().enumerate() {
             let to = dst.rows(i..i + 1);
             if across.room() == 0 {
                 match previous.replace(at[0]) == Some(at[0]) {
@@ -81,6 +81,8 @@ impl Sampled {
                 }
                 continue;
             }
+            let later = down.get(rows.start + i + 2).map_or(0, |later| later.at[0] - at[0]);
+            let ahead = image.map_or(0, |image| image.pitch.wrapping_mul(later as isize));
             // Each row goes to the room that may already have it.
             if summed[1] == Some(at[0]) || summed[0] == Some(at[1]) {
                 at.reverse();
@@ -99,7 +101,7 @@ impl Sampled {
                 summed[k] = row.map_or(summed[k], |_| Some(at[k]));
                 Blended { row, room: rooms[k], weight: weights[k] }
             });
-            runner.blend(across, to, both);
+            runner.blend(across, to, both, ahead);
         }
         Ok(())
     }
