@@ -59,7 +59,7 @@ soak: build
 
 # It needs `cargo install cargo-fuzz`. The variable lets a stable compiler use the sanitizer.
 fuzz:
-	for target in files axes layouts; do \
+	for target in files weights axes layouts; do \
 		RUSTC_BOOTSTRAP=1 CARGO_PROFILE_RELEASE_LTO=off cargo fuzz run --fuzz-dir rust/fuzz -a \
 			$$target -- -max_total_time=60 -max_len=200 || exit; \
 	done

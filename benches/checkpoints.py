@@ -1,8 +1,8 @@
-"""Checkpoints beside gguf, ggml, safetensors and np.memmap.
+"""Checkpoints beside their own libraries, safetensors and np.memmap.
 
-    python benches/checkpoints.py [decode | convert | cold]
+    python benches/checkpoints.py [decode schemes convert fp8 pytorch transposed cold]
 
-GGML_LIBRARY names ggml's libggml-base.so, which conda-forge's llama.cpp has. Files of up to 6 GB go
+GGML_LIBRARY names the libggml-base.so of conda-forge's llama.cpp. Files of up to 10 GB go
 to TMPDIR, which must be on a disk.
 """
 
@@ -15,15 +15,28 @@ import re
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import gguf
 import numpy as np
-from method import Call, floors, geometric_mean, optional, over_floor, print_table, race
+from method import (
+    Call,
+    floors,
+    geometric_mean,
+    on_one_thread,
+    optional,
+    over_floor,
+    print_table,
+    race,
+)
 
 import strideview as sv
+from strideview.__main__ import main
+
+sys.path.append(str(pathlib.Path(__file__).parents[1] / "tests"))
+import quantised
 
 rng = np.random.default_rng(0)
 SHAPE = (4096, 4096)
@@ -73,12 +86,66 @@ def decode() -> None:
     print_table("Dequantising, times the float32 floor", rows | {"**geometric mean**": mean})
 
 
+def own_library(name: str, config: Any, arrays: dict[str, Any]) -> Call | None:
+    """How a scheme's own library decodes these tensors to 16 bits."""
+    import torch
+
+    parts = {key: sv.view(np.array(array)).torch() for key, array in arrays.items()}
+    if name == "fp8 by block" and (module := optional("transformers.integrations.finegrained_fp8")):
+        decoder = module.Fp8Dequantize(SimpleNamespace(quantization_config=config))
+        return partial(decoder._dequantize_one, *parts.values(), torch.bfloat16)
+    if name == "mxfp4" and (module := optional("transformers.integrations.mxfp4")):
+        return partial(module.convert_moe_packed_tensors, *parts.values())
+    if name == "awq" and (module := optional("auto_round.export.export_to_awq.utils")):
+        return partial(
+            module.dequantize_gemm, parts["qweight"], parts["qzeros"], parts["scales"], 4, 128
+        )
+    if "gptq" in name and (module := optional("auto_round_extension.torch.qlinear_torch_zp")):
+        layer = module.QuantLinear(config["bits"], 128, *SHAPE[::-1], False)
+        for key, tensor in parts.items():
+            layer.register_buffer(key, tensor)
+        # It only decodes on the way to a product, which is a small part of the time.
+        return partial(layer, torch.ones(1, SHAPE[1], dtype=torch.float16))
+    if name == "bitsandbytes" and (module := optional("bitsandbytes.functional")):
+        weight = torch.randn(SHAPE, dtype=torch.bfloat16)
+        stored = module.quantize_4bit(weight, quant_type="nf4", compress_statistics=True)
+        return partial(module.dequantize_4bit, *stored)
+    if module := optional("compressed_tensors.compressors"):
+        from compressed_tensors.quantization import preset_name_to_scheme
+
+        preset, format = {
+            "fp8 by channel": ("FP8_DYNAMIC", "float-quantized"),
+            "int8": ("W8A8", "int-quantized"),
+            "compressed-tensors 4-bit": ("W4A16", "pack-quantized"),
+            "nvfp4": ("NVFP4", "nvfp4-pack-quantized"),
+        }[name]
+        if name == "nvfp4":
+            parts["weight_packed"] = parts.pop("weight")
+            parts["weight_global_scale"] = 1 / parts.pop("weight_scale_2")
+        decompress = module.BaseCompressor.get_value_from_registry(format).decompress
+        return partial(decompress, parts, preset_name_to_scheme(preset, []))
+    return None
+
+
+def schemes(folder: pathlib.Path) -> None:
+    rows, floor, out = {}, floors(2 * math.prod(SHAPE)), sv.empty(SHAPE, "bfloat16")
+    for i, (name, stored) in enumerate(quantised.schemes(rng, *SHAPE).items()):
+        weight = quantised.saved(folder / str(i), *stored).weights["l.weight"]
+        ours = partial(sv.copyto, out.reshape(weight.shape), weight)
+        times = race({"strideview": ours, "one thread": on_one_thread(ours)} | floor)
+        if theirs := optional("torch") and own_library(name, *stored):
+            times |= race({"its own library": theirs}, 2)
+        rows[name] = over_floor(times)
+    mean = {"strideview": geometric_mean(row["strideview"] for row in rows.values())}
+    print_table("To bfloat16, times the floor", rows | {"**geometric mean**": mean})
+
+
 def proc_field(pid: object, file: str, name: str) -> int:
     found = re.search(rf"^{name}:\s*(\d+)", pathlib.Path(f"/proc/{pid}/{file}").read_text(), re.M)
     return int(found[1]) if found else 0
 
 
-def watched(job: Callable[[], None]) -> dict[str, float]:
+def watched(job: Call) -> dict[str, float]:
     """Runs it in a child, and samples how much private memory that gains."""
     # Memory that is free but still resident would hide the first few megabytes.
     ctypes.CDLL(None).malloc_trim(0)
@@ -114,6 +181,26 @@ def convert(folder: pathlib.Path) -> None:
         os.sync()
     best = {name: min(rows, key=lambda row: row["seconds"]) for name, rows in runs.items()}
     print_table("4 GiB of float32 to bfloat16", best, 1)
+
+
+def fp8(folder: pathlib.Path) -> None:
+    config, tensors = quantised.schemes(rng, *SHAPE)["fp8 by block"]
+    layers = {f"{i}.{key}": array for i in range(192) for key, array in tensors.items()}
+    quantised.saved(folder / "in", config, layers)
+    sys.argv[1:] = ["convert", str(folder / "in"), str(folder / "out"), "--dtype", "bfloat16"]
+    print_table("3 GiB of FP8 to bfloat16", {"convert": watched(main)}, 1)
+
+
+def pytorch(folder: pathlib.Path) -> None:
+    import torch
+
+    rows, path = {}, folder / "model.pt"
+    for count in (100, 1000, 10_000, 100_000):
+        torch.save({f"layer.{i}.weight": torch.ones(64, 16) for i in range(count)}, path)
+        theirs = partial(torch.load, path, mmap=True)
+        times = race({"strideview": partial(sv.load, path), "torch.load(mmap=True)": theirs}, 2)
+        rows[f"{count:,} tensors"] = {name: 1e6 * took / count for name, took in times.items()}
+    print_table("Opening a PyTorch file, µs a tensor", rows, 1)
 
 
 def transposed(folder: pathlib.Path) -> None:
@@ -154,8 +241,9 @@ def cold(folder: pathlib.Path) -> None:
 
 
 if __name__ == "__main__":
-    wanted = sys.argv[1:] or ["convert", "transposed", "cold", "decode"]
-    for part in (convert, transposed, cold):
+    parts = (convert, fp8, schemes, pytorch, transposed, cold)
+    wanted = sys.argv[1:] or [part.__name__ for part in (*parts, decode)]
+    for part in parts:
         if part.__name__ in wanted:
             with tempfile.TemporaryDirectory() as name:
                 part(pathlib.Path(name))

@@ -122,7 +122,7 @@ BAD = [
     (npy(np.array([None])), "object array"),
     (b"\n<!DOCTYPE html><html></html>", "HTML"),
     (b'{"abcd":{"weight_map": {}}}', "JSON"),
-    (b"just some text in a file", "not safetensors, GGUF or .npy"),
+    (b"just some text in a file", "not safetensors, GGUF, .npy or PyTorch's"),
     (struct.pack("<Q", 2**60) + b"{}", "limit"),
     (struct.pack("<Q", 99_999_999) + b"{}", "truncated"),
     (safetensors(b'{"a":' + b"[" * 100_000), "not valid"),

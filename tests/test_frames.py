@@ -1,6 +1,7 @@
 """`frame`, and `Encoded` as a source. tests/interop checks the formats against FFmpeg."""
 
 import copy
+import functools
 import os
 import pickle
 
@@ -274,12 +275,12 @@ def test_it_travels_as_its_parts_do(rng, memory):
 
 
 def test_a_stored_pickle_loads_and_one_that_lies_is_refused():
-    restore, parts = (
-        sv._pickling.restore,
-        (sv.view(np.uint8([[16, 235]])), sv.view(np.uint8([[[128] * 2]]))),
+    restore = functools.partial(
+        sv._pickling.restore, 1, "encoded", "nv12 bt601 limited", sv.DType("u1")
     )
+    parts = {"y": sv.view(np.uint8([[16, 235]])), "uv": sv.view(np.uint8([[[128] * 2]]))}
     whole = [(0, 1, None), (1, -1, 0), (0, 1, 1)]
-    pixels = restore(1, "encoded", "nv12 bt601 limited", parts, (2, 3), whole)
+    pixels = restore(parts, (2, 3), whole)
     assert pixels.copy().tolist() == [[255] * 3, [0] * 3]
     for shape, selection in [
         ((3, 3), whole),
@@ -287,7 +288,7 @@ def test_a_stored_pickle_loads_and_one_that_lies_is_refused():
         ((2, 2), [*whole[:2], (0, 1, 0)]),
     ]:
         with pytest.raises(sv.FormatError, match="no such part"):
-            restore(1, "encoded", "nv12 bt601 limited", parts, shape, selection)
+            restore(parts, shape, selection)
 
 
 Y, UV = np.zeros((4, 6), "u1"), np.zeros((2, 3, 2), "u1")

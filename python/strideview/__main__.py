@@ -1,12 +1,15 @@
 """The `strideview` command."""
 
 import argparse
+import collections
+import math
 import os
 import sys
 from typing import Any
 
 import strideview as sv
 from strideview import _native
+from strideview._files import stored_bytes
 from strideview._files.convert import convert
 
 
@@ -23,29 +26,37 @@ def info() -> None:
 
 
 def ls(path: str, variant: str | None) -> None:
-    rows, total = [], 0
-    for name, entry in sv.load(path, copy=None, variant=variant)._views.items():
+    model: Any = sv.load(path, copy=None, variant=variant)
+    try:
+        model = model.weights
+    except sv.FormatError as error:
+        print(f"strideview: {error}. Here are its tensors as they are stored.", file=sys.stderr)
+    rows, kinds = [], collections.defaultdict(list)
+    for name, entry in model._views.items():
         about = "unknown", "?", "?"
         if not isinstance(entry, str):
-            about, total = (
-                (entry.dtype.name, str(entry.shape), f"{entry.nbytes:,}"),
-                total + entry.nbytes,
-            )
+            kind = entry.encoding if isinstance(entry, sv.Encoded) else entry.dtype.name
+            about = kind, str(entry.shape), f"{stored_bytes(entry):,}"
+            kinds[kind].append((math.prod(entry.shape), stored_bytes(entry)))
         # A name is the file's text, so control characters in it are shown and not obeyed.
         rows.append((name if name.isprintable() else repr(name), *about))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for name, dtype, shape, size in rows:
         print(f"{name:{widths[0]}}  {dtype:{widths[1]}}  {shape:{widths[2]}}  {size:>{widths[3]}}")
-    print(f"{len(rows)} tensors, {total:,} bytes")
+    totals = {kind: (len(each), *map(sum, zip(*each, strict=True))) for kind, each in kinds.items()}
+    for kind, (count, values, nbytes) in sorted(totals.items(), key=lambda it: -it[1][2]):
+        print(f"{kind + ':':{widths[1] + 1}} {count} tensors, {values:,} values, {nbytes:,} bytes")
+    print(f"{len(rows)} tensors, {sum(it[2] for it in totals.values()):,} bytes")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="strideview")
+    parser.add_argument("--version", action="version", version=f"strideview {sv.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("info", help="show the instruction set, threads and backends")
     lister = commands.add_parser("ls", help="list a checkpoint's tensors")
     lister.add_argument("path")
-    converter = commands.add_parser("convert", help="write a checkpoint as safetensors")
+    converter = commands.add_parser("convert", help="write a checkpoint or a folder as safetensors")
     converter.add_argument("source", help="a file or a folder")
     converter.add_argument("target", help="a folder, or a .safetensors, .npy or .npz file")
     converter.add_argument("--dtype", help="a float type for the float and quantised tensors")

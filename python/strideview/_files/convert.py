@@ -1,38 +1,55 @@
-"""`strideview convert`."""
+"""`strideview convert`. It opens and checks all that it can before it writes anything."""
 
+import contextlib
+import io
 import json
 import os
+import secrets
+import shutil
 import sys
-from typing import Any
+from collections.abc import Mapping
+from typing import IO, Any, NamedTuple
 
 from strideview import _native
 from strideview._errors import FormatError
-from strideview._files import START, load, npy_writing, saving
+from strideview._files import START, Tensors, load, npy_writing, progress, saving, tree
+from strideview._native import DType, Encoded
+
+QUANTISATION = ("quantization_config", "compression_config")
+# Some libraries find the same in a file of its own.
+QUANTISATION_FILES = (
+    "quantize_config.json",
+    "quant_config.json",
+    "hf_quant_config.json",
+    "quantization_config.json",
+)
 
 
 def as_text(value: Any) -> str:
-    """A GGUF's metadata has numbers and lists, and that of safetensors only text."""
+    """The metadata of other formats has numbers and lists, and that of safetensors only text."""
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
-    return value if isinstance(value, str) else json.dumps(value, default=as_text)
+    if isinstance(value, str):
+        return value
+    try:
+        return json.dumps(
+            value, default=lambda it: as_text(it) if isinstance(it, bytes) else str(it)
+        )
+    except ValueError:
+        return "an integer of thousands of digits"
 
 
-def show_progress(done: int, total: int) -> None:
-    part = done / total if total else 1
-    print(
-        f"\r[{'#' * int(40 * part):40}] {part:4.0%} of {total / 1e6:,.0f} MB",
-        end="",
-        file=sys.stderr,
-    )
-
-
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - 3} more" if len(names) > 3 else ""
-    return ", ".join(map(repr, names[:3])) + more
+def _some(names: list[str], most: int = 3) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + more
 
 
 def _is_named_as_file(target: str) -> bool:
     return _native.format_named(target) in ("safetensors", "npy", "npz")
+
+
+def _is_same(a: str, b: str) -> bool:
+    return os.path.exists(a) and os.path.exists(b) and os.path.samefile(a, b)
 
 
 def _check_is_checkpoint(target: str) -> None:
@@ -45,51 +62,90 @@ def _check_is_checkpoint(target: str) -> None:
         raise FormatError(f"cannot replace {target!r}: it is not a safetensors file")
 
 
-def convert(
-    source: str,
-    target: str,
-    dtype: str | None,
-    keep: list[str],
-    cast_all: bool,
-    variant: str | None,
-    max_shard_size: str | None,
-    force: bool,
-) -> None:
-    first = _native.find_checkpoint(source, variant)
-    tensors = load(first, copy=None)
-    is_folder = (
-        max_shard_size is not None
-        or os.path.isdir(target)
-        or target.endswith((os.sep, "/"))
-        or (os.path.isdir(source) and not (_is_named_as_file(target) or os.path.isfile(target)))
-    )
-    if not is_folder:
-        _check_is_checkpoint(target)
-    notes = [f"--keep {it!r} matches no tensor" for it in keep if not saving.matching(tensors, it)]
-    if tensors._absent:
-        notes.append(f"the index lists {_some(tensors._absent)}, which no shard has")
-    metadata = {k: as_text(v) for k, v in tensors.metadata.items() if not k.startswith("split.")}
-    if is_folder or not npy_writing.container(target):
+class _Checkpoint(NamedTuple):
+    first: str
+    target: str
+    model: Tensors
+    tensors: Mapping[str, Any]
+    """What is written."""
+
+    @property
+    def is_decoded(self) -> bool:
+        entries = getattr(self.tensors, "_views", {}).values()
+        return any(isinstance(entry, Encoded) for entry in entries)
+
+    def check_is_new(self) -> None:
+        """The save checks this too, but by then others may have been written."""
+        stem = (_native.name_of_file(os.path.basename(self.first)) or ["model"])[0]
+        for name in sorted(os.listdir(self.target)) if os.path.isdir(self.target) else ():
+            if (own := _native.name_of_file(name)) and (own[0], own[1], own[3]) == (
+                stem,
+                None,
+                False,
+            ):
+                raise _exists(os.path.join(self.target, name))
+
+
+def _exists(path: str) -> FileExistsError:
+    return FileExistsError(f"cannot save {path!r}: it exists. Pass --force to replace it.")
+
+
+def _updated_config(path: str, dtype: str, is_decoded: bool) -> bytes | None:
+    """None if it stays as it is."""
+    with open(path, "rb") as file:
+        config = json.load(file)
+    if not isinstance(config, dict):
+        return None
+    before, name = json.dumps(config), DType(dtype).name
+    is_transformers = "model_type" in config or "architectures" in config
+    # A model of several parts has a config for each.
+    parts = [
+        it for key, it in config.items() if key.endswith("_config") and key not in QUANTISATION
+    ]
+    for own in [config, *(it for it in parts if isinstance(it, dict))]:
+        for key in QUANTISATION if is_decoded else ():
+            own.pop(key, None)
+        keys = [key for key in ("dtype", "torch_dtype") if key in own]
+        if name in ("float16", "bfloat16", "float32", "float64"):
+            own |= dict.fromkeys(keys or ["dtype"] * (own is config and is_transformers), name)
+    return None if json.dumps(config) == before else f"{json.dumps(config, indent=2)}\n".encode()
+
+
+def _replace(path: str, data: IO[bytes]) -> None:
+    """The file is whole or as it was. A link is replaced, and not written through."""
+    folder, name = os.path.split(path)
+    os.makedirs(folder, exist_ok=True)
+    draft = os.path.join(folder, f".{name[:100]}.{secrets.token_hex(4)}")
+    try:
+        with open(draft, "xb") as file:
+            shutil.copyfileobj(data, file)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, path)
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(draft)
+
+
+def _write(own: _Checkpoint, options: saving.Options, notes: list[str]) -> None:
+    model, target = own.model, own.target
+    if model._absent:
+        notes.append(f"the index lists {_some(model._absent)}, which no shard has")
+    if "general.architecture" in model.metadata:
+        notes.append("the tensors' names, and the order of their rows, stay llama.cpp's")
+    metadata = {k: as_text(v) for k, v in model.metadata.items() if not k.startswith("split.")}
+    if options.max_shard_size or not npy_writing.container(target):
         # accelerate and transformers refuse metadata that does not have it.
         metadata.setdefault("format", "pt")
     elif metadata:
-        if os.path.exists(target) and os.path.samefile(first, target):
+        if _is_same(own.first, target):
             raise FormatError(f"cannot replace {target!r}: its metadata would be lost")
         notes.append(f"NumPy's files have no metadata, so {_some(list(metadata))} is left out")
         metadata = {}
-    options = saving.Options(
-        dtype,
-        saving.matching(tensors, keep),
-        saving.byte_count(max_shard_size or sys.maxsize) if is_folder else None,
-        show_progress if sys.stderr.isatty() else None,
-        spares_wide=not cast_all,
-        existing="replace link" if force else "refuse",
-        source=first,
-    )
     try:
-        spared = saving.write(target, tensors, metadata, options)
+        spared = saving.write(target, own.tensors, metadata, options)
     except FileExistsError as error:
-        if force or (is_folder and not os.path.isdir(target)):
+        if options.existing != "refuse" or (options.max_shard_size and not os.path.isdir(target)):
             raise
         raise FileExistsError(f"{error.strerror}. Pass --force to replace it.") from None
     except OverflowError as error:
@@ -101,5 +157,93 @@ def convert(
             f"kept {_some(spared)} wide, as the source does among narrower weights. "
             "Pass --cast-all to cast them."
         )
+
+
+def convert(
+    source: str,
+    target: str,
+    dtype: str | None,
+    keep: list[str],
+    cast_all: bool,
+    variant: str | None,
+    max_shard_size: str | None,
+    force: bool,
+) -> None:
+    is_folder = (
+        max_shard_size is not None
+        or os.path.isdir(target)
+        or target.endswith((os.sep, "/"))
+        or (os.path.isdir(source) and not (_is_named_as_file(target) or os.path.isfile(target)))
+    )
+    if is_folder and os.path.isdir(source):
+        found = tree.survey(source, target, variant)
+        places = [
+            (os.path.join(source, it), os.path.join(target, os.path.dirname(it)))
+            for it in found.checkpoints
+        ]
+    else:
+        found, places = tree.Tree([], [], []), [(_native.find_checkpoint(source, variant), target)]
+    checkpoints = []
+    for first, place in places:
+        model = load(first, copy=None)
+        checkpoints.append(
+            _Checkpoint(first, place, model, saving.weights_of(model, keep) if dtype else model)
+        )
+    if not is_folder:
+        _check_is_checkpoint(target)
+
+    # Each other file that is written, with its new bytes unless it is copied.
+    files: dict[str, bytes | None] = {}
+    notes: list[str] = []
+    is_in_place, left_out = _is_same(source, target), list(found.left_out)
+    for path in found.copied:
+        folder, name = os.path.split(path)
+        beside = [
+            own
+            for it, own in zip(found.checkpoints, checkpoints, strict=True)
+            if os.path.dirname(it) == folder
+        ]
+        is_decoded, text = any(own.is_decoded for own in beside), None
+        if name == "config.json" and beside and dtype:
+            try:
+                text = _updated_config(os.path.join(source, path), dtype, is_decoded)
+            except (ValueError, RecursionError) as error:
+                raise FormatError(
+                    f"cannot update {os.path.join(source, path)!r}: {error}"
+                ) from None
+        if is_decoded and name in QUANTISATION_FILES:
+            left_out.append(path)
+        elif text or not is_in_place:
+            files[path] = text
+            # This finds a dangling link, or a file that is not ours to read.
+            open(os.path.join(source, path), "rb").close()
+    if not force:
+        for path in (os.path.join(target, it) for it in files):
+            if os.path.lexists(path):
+                raise _exists(path)
+        for own in checkpoints[1:]:
+            own.check_is_new()
+
+    for own in checkpoints:
+        options = saving.Options(
+            dtype,
+            saving.matching(own.tensors, keep),
+            saving.byte_count(max_shard_size or sys.maxsize) if is_folder else None,
+            progress.Bar() if sys.stderr.isatty() else None,
+            spares_wide=not cast_all,
+            existing="replace link" if force else "refuse",
+            source=own.first,
+        )
+        _write(own, options, notes)
+    for path, text in files.items():
+        with io.BytesIO(text) if text else open(os.path.join(source, path), "rb") as data:
+            _replace(os.path.join(target, path), data)
+
+    names = [name for own in checkpoints for name in own.tensors]
+    notes += [f"--keep {it!r} matches no tensor" for it in keep if not saving.matching(names, it)]
+    if not found.checkpoints and checkpoints[0].is_decoded:
+        notes.append("the weights are decoded, so their config.json must lose quantization_config")
+    if left_out and not is_in_place:
+        notes.append(f"left out {_some(left_out, 20)}")
     for note in notes:
         print(f"strideview: {note}", file=sys.stderr)

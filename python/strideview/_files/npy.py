@@ -1,33 +1,26 @@
 """NumPy's own files: .npy, whose header NumPy parses, and .npz, which is a zip archive of those."""
 
-import contextlib
-import copy
 import io
 import itertools
 import math
-import struct
 import tokenize
 import warnings
 import weakref
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
-from typing import IO, Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from strideview import _native
 from strideview._errors import DTypeError, FormatError, LayoutError
+from strideview._files import archives
 from strideview._native import DType, View
 
 MAGIC = b"\x93NUMPY"
 MAX_HEADER = 1 << 18
 """Bytes: room for records of several thousand fields."""
-
-MAX_INFLATION = 1032
-"""The most that deflate can shrink anything by."""
-
-INFLATED_AT_ONCE = 1 << 20
 
 
 class _PickleError(FormatError):
@@ -53,29 +46,8 @@ class Header(NamedTuple):
         return rows.T if self.fortran else rows
 
 
-class _Reader(io.RawIOBase):
-    """A view's bytes as a file."""
-
-    def __init__(self, whole: View) -> None:
-        self.whole, self.at = whole, 0
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = 0, /) -> int:
-        if (at := offset + (0, self.at, len(self.whole))[whence]) < 0:
-            raise OSError("a position is before the start of the file")
-        self.at = at
-        return at
-
-    def read(self, size: int = -1, /) -> bytes:
-        data: bytes = self.whole[self.at : None if size < 0 else self.at + size].tobytes()
-        self.at += len(data)
-        return data
-
-
 def read_npy(whole: View) -> View:
-    header = _header(_Reader(whole).read, len(whole))
+    header = _header(archives.Reader(whole).read, len(whole))
     return header.over(whole, header.start)
 
 
@@ -111,50 +83,17 @@ def _parse(text: bytes, utf8: bool) -> tuple[tuple[int, ...], bool, np.dtype[Any
         raise FormatError(f"its .npy header is not valid: {str(error)[:200]}") from None
 
 
-@contextlib.contextmanager
-def _blaming(what: str) -> Iterator[None]:
-    try:
-        yield
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        struct.error,
-        EOFError,
-        OSError,
-        ValueError,
-        RuntimeError,
-        DTypeError,
-    ) as error:
-        raise FormatError(f"{what}: {str(error) or 'it is truncated'}") from None
-
-
 class Deflated:
     """A compressed member, of which only the header has been read."""
+
+    is_mapped = False
 
     def __init__(self, archive: zipfile.ZipFile, info: zipfile.ZipInfo, header: Header) -> None:
         self.archive, self.info, self.header = archive, info, header
         self.dtype, self.shape, self.nbytes = DType(header.dtype), header.shape, header.nbytes
 
-    def inflate(self) -> View:
-        # zipfile stops at the declared size. With room for one more byte, it shows what follows.
-        roomier = copy.copy(self.info)
-        roomier.file_size += 1
-        with _blaming(f"its member {self.info.filename!r}"), self.archive.open(roomier) as member:
-            member.read(self.header.start)
-            data = _native.empty(self.nbytes, "uint8")
-            if _fill(data, member) < self.nbytes or member.read(1):
-                raise FormatError(
-                    f"it does not inflate to the {self.info.file_size} bytes declared"
-                )
-            return self.header.over(data, 0)
-
-
-def _fill(data: View, member: IO[bytes]) -> int:
-    done = 0
-    while chunk := member.read(min(INFLATED_AT_ONCE, len(data) - done)):
-        data[done : done + len(chunk)] = chunk
-        done += len(chunk)
-    return done
+    def load(self) -> View:
+        return self.header.over(archives.inflated(self.archive, self.info, self.header.start), 0)
 
 
 class Checksums(NamedTuple):
@@ -170,8 +109,8 @@ class Checksums(NamedTuple):
 
     def verify(self, info: zipfile.ZipInfo, start: int) -> None:
         data, crc = self.whole[start:][: info.file_size], 0
-        for at in range(0, len(data), INFLATED_AT_ONCE):
-            crc = zlib.crc32(data[at : at + INFLATED_AT_ONCE].numpy().data, crc)
+        for at in range(0, len(data), archives.INFLATED_AT_ONCE):
+            crc = zlib.crc32(data[at : at + archives.INFLATED_AT_ONCE].numpy().data, crc)
         if crc != info.CRC:
             raise FormatError(
                 f"cannot load {self.path!r}: its member {info.filename!r} is damaged: it does not "
@@ -191,15 +130,9 @@ def verify(tensor: object) -> None:
 
 
 def read_npz(
-    whole: View, may_inflate: bool, checksums: Checksums
+    whole: View, archive: zipfile.ZipFile, may_inflate: bool, checksums: Checksums
 ) -> dict[str, View | Deflated | str]:
     """A string says why a member has no view."""
-    with _blaming("it is not a whole zip archive"):
-        archive = zipfile.ZipFile(_Reader(whole))
-    if any(name.endswith("data.pkl") for name in archive.namelist()):
-        raise FormatError(
-            "it is a PyTorch zip file, which holds a pickle. Use torch.load(mmap=True)."
-        )
     members: dict[str, View | Deflated | str] = {}
     spans = []
     for info in archive.infolist():
@@ -211,9 +144,8 @@ def read_npz(
         if name == info.filename:
             members[name] = f"{what} is not a .npy file"
             continue
-        with _blaming(what):
-            lengths = struct.unpack("<HH", whole[info.header_offset + 26 :][:4].tobytes())
-            start = info.header_offset + 30 + sum(lengths)
+        with archives.blaming(what):
+            start = archives.start_of(whole, info)
             spans.append((info.header_offset, start + info.compress_size, what))
             try:
                 member = _member(archive, info, whole[start:][: info.compress_size], may_inflate)
@@ -232,13 +164,7 @@ def read_npz(
 def _member(
     archive: zipfile.ZipFile, info: zipfile.ZipInfo, stored: View, may_inflate: bool
 ) -> View | Deflated:
-    if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-        raise FormatError("it is compressed by a method that NumPy does not use")
-    is_stored = info.compress_type == zipfile.ZIP_STORED
-    if info.file_size > len(stored) * (1 if is_stored else MAX_INFLATION):
-        raise FormatError(
-            f"it is truncated, or lies: {len(stored)} bytes cannot hold {info.file_size}"
-        )
+    is_stored = archives.is_stored(info, len(stored))
     with archive.open(info) as member:
         header = _header(member.read, info.file_size)
     if (size := header.start + header.nbytes) != info.file_size or min(header.shape, default=0) < 0:
@@ -246,5 +172,5 @@ def _member(
     if is_stored:
         return header.over(stored, header.start)
     if not may_inflate:
-        raise FormatError("it is compressed, so it cannot be mapped. Pass copy=None to inflate it.")
+        raise FormatError(archives.COMPRESSED)
     return Deflated(archive, info, header)

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from strideview import _native
 from strideview._errors import FormatError, LayoutError
-from strideview._files import npy, npy_writing
+from strideview._files import Tensors, npy, npy_writing
 
 Path = str | bytes | os.PathLike[Any]
 Progress = Callable[[int, int], object]
@@ -45,16 +45,33 @@ def save(
     It reads all of them at one moment, streams through a few megabytes, and replaces what is at
     `path` only once the new checkpoint is whole. `metadata` maps strings to strings.
 
-    `dtype` casts the float and block tensors, apart from those that match a glob in `keep`. If that
-    would lose a tensor's values it raises OverflowError, and FormatError if it would part quantised
-    codes from their scale. With `max_shard_size`, in bytes or as text such as "2GB", `path` is a
-    folder and gets the files that transformers expects. `progress(done_bytes, total_bytes)` is
-    called as it goes.
+    `dtype` casts the float and block tensors, apart from those that match a glob in `keep`. Of a
+    loaded checkpoint it saves the `weights`. If a cast would lose a tensor's values it raises
+    OverflowError, and FormatError if it would part quantised codes from their scale. With
+    `max_shard_size`, in bytes or as text such as "2GB", `path` is a folder and gets the files that
+    transformers expects. `progress(done_bytes, total_bytes)` is called as it goes.
     """
     if not isinstance(tensors, Mapping):
         raise TypeError(f"save takes a mapping of names to arrays, not a {type(tensors).__name__}")
+    keep = [keep] if isinstance(keep, str) else list(keep)
+    if dtype is not None and isinstance(tensors, Tensors):
+        tensors = weights_of(tensors, keep)
     options = Options(dtype, matching(tensors, keep), byte_count(max_shard_size), progress)
     write(path, tensors, metadata, options)
+
+
+def weights_of(model: Tensors, keep: str | Iterable[str]) -> Mapping[str, Any]:
+    """What a cast applies to. Codes that cannot be decoded can still be kept as they are."""
+    try:
+        return model.weights
+    except FormatError:
+        # A cast then refuses any codes and scale that are not both kept.
+        if any(
+            model[name].dtype.block_bytes == 1 or "int" in model[name].dtype.name
+            for name in matching(model, keep)
+        ):
+            return model
+        raise
 
 
 def write(

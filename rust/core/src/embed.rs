@@ -25,7 +25,10 @@ pub use crate::{
     view::{Contiguous, read_element, write_element},
 };
 #[cfg(feature = "formats")]
-pub use crate::{formats::Format, io::NewFile};
+pub use crate::{
+    formats::Format,
+    io::{FileName, NewFile, measure_pickle, name_of_file},
+};
 #[cfg(feature = "shared")]
 pub use crate::{
     memory::{stop_lingering, wait_for_receivers},

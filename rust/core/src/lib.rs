@@ -75,6 +75,6 @@ pub use plan::{
 #[cfg(feature = "shared")]
 pub use streams::{Builder, Queue, Subscription, Topic, before_exit};
 pub use view::{
-    Allocation, Encoded, Frame, Overlap, PixelFormat, Rgb, SliceView, SliceViewMut, Source, View,
+    Allocation, Array, Encoded, Frame, Overlap, PixelFormat, SliceView, SliceViewMut, Source, View,
     Window,
 };

@@ -1,8 +1,8 @@
 //! Frames and resizing through the Rust API. The Python tests check the values against other libraries.
 
 use strideview::{
-    Batch, DType, ErrorKind, Fit, Frame, Layout, Like, Matrix, Method, Order, Resize, Result, Rgb,
-    SliceView, SliceViewMut, View,
+    Array, Batch, DType, ErrorKind, Fit, Frame, Layout, Like, Matrix, Method, Order, Resize,
+    Result, SliceView, SliceViewMut, View,
 };
 
 #[test]
@@ -54,7 +54,9 @@ fn borrowed_planes_resize_as_views_do() -> Result<()> {
 #[test]
 fn strides_give_rgb_where_they_can_and_yuv_needs_a_matrix() -> Result<()> {
     let pixel = [View::from_vec(vec![1_u8, 2, 3, 4], &[1, 1, 4])?];
-    let Rgb::View(rgb) = Frame::new("bgra".parse()?).rgb(&pixel)? else { panic!("it was encoded") };
+    let Array::View(rgb) = Frame::new("bgra".parse()?).rgb(&pixel)? else {
+        panic!("it was encoded")
+    };
     assert_eq!(rgb.to_vec::<u8>()?, [3, 2, 1]);
     assert!(Frame::new("vuya".parse()?).rgb(&pixel).unwrap_err().to_string().contains("matrix"));
     Ok(())

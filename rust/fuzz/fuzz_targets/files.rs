@@ -3,7 +3,7 @@
 
 #![no_main]
 
-use strideview::{DType, ErrorKind, FileMode, Memory, Order, Tensors};
+use strideview::{DType, ErrorKind, FileMode, Memory, Order, Tensors, View, embed};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let file = match input {
@@ -16,6 +16,10 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         [2, rest @ ..] => [br#"{"weight_map":{"#, rest].concat(),
         _ => input.to_vec(),
     };
+    match embed::measure_pickle(&View::from_vec(file.clone(), &[file.len()]).unwrap()) {
+        Ok(len) => assert_eq!(file[len - 1], b'.', "a pickle ends with STOP"),
+        Err(error) => assert_eq!(error.kind(), ErrorKind::Format, "{error}"),
+    }
     // No shard can be found in a folder that is not there.
     let path = std::path::Path::new("no such folder/model-00001-of-00002.gguf");
     match Tensors::load_mapped(path, Memory::from_vec(file), FileMode::Read) {

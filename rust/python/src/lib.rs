@@ -34,7 +34,10 @@ mod _native {
             backend::backend_bytes,
             batch::{concatenate, pad, stack, take},
             copy::{ascontiguousarray, copyto},
-            files::{find_checkpoint, format_named, format_of, read_tensors},
+            files::{
+                find_checkpoint, format_named, format_of, measure_pickle, name_of_file, read_index,
+                read_tensors, weights,
+            },
             frames::{placement, plane, resize, rgb},
             make::{empty, from_fd, map_file, planes, shared, view, zeros},
             named::{PyAxisMap, PyNamedView},

@@ -49,7 +49,7 @@ impl Batch<'_> {
         };
         let (shape, slots, is_ragged) = self.slots(&sources, along)?;
         let dtype = self.chosen_dtype().cloned().map_or_else(|| sources.dtype(), Ok)?;
-        let mut common = Some(first.dtype.clone());
+        let mut common = Some(first.dtype.clone()).filter(|_| !sources.has_weights());
         for geometry in sources.geometries() {
             self.check_cast(&geometry.dtype, &dtype)
                 .map_err(|error| error.within(format_args!("source {}", geometry.first)))?;

@@ -31,7 +31,6 @@ pub enum Remedy {
     MapToReadAndCopy,
     WriteACopy,
     ShareWithWorkers,
-    LoadZipElsewhere,
     SaveAsFloats,
     KeepTensor,
 }
@@ -65,7 +64,6 @@ impl fmt::Display for Remedy {
             Self::WriteACopy | Self::ShareWithWorkers => ". Write to a copy(Order::C).",
             Self::SaveAsFloats => ". Use Save::dtype to dequantise it.",
             Self::KeepTensor => ". Use Save::keep to leave it as it is.",
-            Self::LoadZipElsewhere => ", which this crate does not read",
         })
     }
 }

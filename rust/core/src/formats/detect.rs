@@ -14,30 +14,36 @@ pub enum Format {
     /// JSON, as an index of safetensors shards is.
     Index,
     Npy,
-    /// A zip archive, as an .npz is.
+    /// A zip archive, as an .npz is, and a file of PyTorch's.
     Npz,
+    /// As PyTorch's legacy files begin with.
+    Pickle,
 }
 
 /// Each format's extension, and its test of a file's first bytes. Of those that pass, the first counts.
 #[allow(clippy::type_complexity)]
-const FORMATS: [(Format, &str, fn(&[u8]) -> bool); 5] = [
+const FORMATS: [(Format, &str, fn(&[u8]) -> bool); 6] = [
     (Format::Npy, "npy", |start| start.starts_with(b"\x93NUMPY")),
     (Format::Gguf, "gguf", |start| start.starts_with(b"GGUF")),
     // It begins with a length, whose bytes can look like either of those below.
     (Format::Safetensors, "safetensors", safetensors::is_likely),
     (Format::Npz, "npz", |start| matches!(start, [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..])),
+    (Format::Pickle, "pkl", |start| matches!(start, [0x80, 2..=5, ..])),
     (Format::Index, "json", |start| without_bom(start).trim_ascii_start().starts_with(b"{")),
 ];
 
 /// How the files begin that people mistake for safetensors or GGUF.
 const OTHERS: [(&[u8], &str); 9] = [
     (b"version https://git-lfs", "a Git LFS pointer, not the data. Run `git lfs pull`"),
-    (b"PK\x03\x04", "a zip archive, such as an .npz or a PyTorch checkpoint"),
+    (
+        b"PK\x03\x04",
+        "a zip archive, such as an .npz or a PyTorch checkpoint, which only the Python package reads",
+    ),
     (b"PK\x05\x06", "an empty zip archive, such as an .npz"),
     (b"\x93NUMPY", "a .npy file, which only the Python package reads"),
     (b"\x89HDF", "an HDF5 file"),
     (b"\x1f\x8b", "compressed with gzip. Decompress it first"),
-    (b"\x80", "a pickle, which could run code if it were loaded"),
+    (b"\x80", "a pickle. Only the Python package reads PyTorch's"),
     (b"{", "JSON, such as a model's configuration or its index of shards"),
     (b"<", "HTML or XML, perhaps a download's error page"),
 ];
@@ -60,12 +66,6 @@ impl Format {
             .map(|(format, ..)| format)
     }
 
-    /// Whether it promises a PyTorch checkpoint, which is not read.
-    pub(crate) fn is_named_as_pytorchs(path: &Path) -> bool {
-        path.extension()
-            .is_some_and(|own| ["bin", "pt", "pth"].iter().any(|it| own.eq_ignore_ascii_case(it)))
-    }
-
     /// The usual extension, with no dot.
     pub fn extension(self) -> &'static str {
         FORMATS.into_iter().find(|(format, ..)| *format == self).expect("all are listed").1
@@ -81,11 +81,10 @@ pub(super) fn without_bom(text: &[u8]) -> &[u8] {
 pub(super) fn refusal(start: &[u8], len: usize) -> Error {
     match OTHERS.into_iter().find(|(magic, _)| start.trim_ascii_start().starts_with(magic)) {
         _ if len < 16 => error!(Format, "it is empty or truncated: it has {len} bytes"),
-        Some((b"PK\x03\x04", what)) => error!(Format + LoadZipElsewhere, "it is {what}"),
         Some((_, what)) => error!(Format, "it is {what}"),
         None => error!(
             Format,
-            "it is not safetensors, GGUF or .npy: it begins \"{}\"",
+            "it is not safetensors, GGUF, .npy or PyTorch's: it begins \"{}\"",
             start[..16].escape_ascii()
         ),
     }

@@ -4,6 +4,8 @@ mod detect;
 mod gguf;
 pub(crate) mod index;
 pub(crate) mod names;
+pub mod pickle;
+pub(crate) mod quantisation;
 pub(crate) mod safetensors;
 
 use std::io::Read;

@@ -93,6 +93,22 @@ impl Name {
         Some((name(stem, variant.or(inner)), Role::Shard))
     }
 
+    /// The same for one of PyTorch's files, as the safetensors checkpoint that takes its place.
+    pub fn of_pytorch(file: &str) -> Option<(Self, Role)> {
+        let (rest, index) = file
+            .rfind(".index")
+            .filter(|_| file.ends_with(".json"))
+            .map_or((file, ""), |at| file.split_at(at));
+        let rest = [".bin", ".pt", ".pth", ".ckpt"]
+            .into_iter()
+            .find_map(|suffix| without(rest, suffix))?;
+        let (name, role) = Self::of(&format!("{rest}{SUFFIX}{index}"))?;
+        Some((
+            if name.stem == "pytorch_model" { Self { stem: "model".into(), ..name } } else { name },
+            role,
+        ))
+    }
+
     /// The names of that many shards, and then of their index if they need one.
     pub fn files(&self, count: usize) -> Vec<String> {
         let variant = self.variant.as_ref().map_or(String::new(), |variant| format!(".{variant}"));

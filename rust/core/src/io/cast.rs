@@ -28,6 +28,11 @@ fn is_float(dtype: &DType) -> bool {
     dtype.is_float() || dtype.block_size() > 1
 }
 
+/// A quantised weight is, whatever it decodes to.
+fn is_narrow(view: &View) -> bool {
+    view.elements().stored().is_some() || is_narrower_than_f32(view.dtype())
+}
+
 fn is_narrower_than_f32(dtype: &DType) -> bool {
     dtype.block_size() > 1 || dtype.itemsize() < 4
 }
@@ -60,14 +65,16 @@ impl Cast<'_> {
             bail!(DType, "a checkpoint can be cast to a float type, but not to {}", self.to);
         }
         self.check_no_pairs(views)?;
-        let bytes = |is_narrow: bool| -> u128 {
-            let some = views.iter().filter(|(_, it)| is_narrower_than_f32(it.dtype()) == is_narrow);
-            some.map(|(_, view)| view.layout().nbytes() as u128).sum()
+        let bytes = |wanted: bool| -> u128 {
+            let some = views.iter().filter(|(_, it)| is_narrow(it) == wanted);
+            some.flat_map(|(_, it)| it.elements().parts())
+                .map(|part| part.layout.nbytes() as u128)
+                .sum()
         };
         let spares =
             self.spares_wide && is_narrower_than_f32(self.to) && bytes(true) > bytes(false);
         let is_cast = |&(name, view): &(&str, &View)| {
-            let is_spared = spares && !is_narrower_than_f32(view.dtype());
+            let is_spared = spares && !is_narrow(view);
             is_float(view.dtype()) && !is_spared && !(self.keep)(name)
         };
         Ok(views.iter().map(is_cast).collect())
@@ -75,27 +82,35 @@ impl Cast<'_> {
 
     /// Codes and their scale pass only if they are kept as they are.
     fn check_no_pairs(&self, views: &[(&str, &View)]) -> Result<()> {
-        let codes: HashMap<_, _> =
-            views.iter().copied().filter(|(_, view)| may_be_codes(view.dtype())).collect();
-        for &scale in views.iter().filter(|_| !codes.is_empty()) {
-            let owners = scaled_by(scale.0);
-            let found = owners.iter().filter_map(|name| codes.get_key_value(&name[..]));
-            for (&name, &view) in found.filter(|&(&name, _)| name != scale.0) {
-                let pair = [(name, view), scale];
-                let stays =
-                    |&(name, view): &(&str, &View)| !is_float(view.dtype()) || (self.keep)(name);
-                if !(pair.iter().all(stays) && pair.iter().any(|(name, _)| (self.keep)(name))) {
-                    bail!(
-                        Format,
-                        "'{name}' is {} codes, and '{}' is their scale: casting the two apart to {} \
-                         would spoil the model. Give no dtype, or keep both.",
-                        view.dtype(),
-                        scale.0,
-                        self.to
-                    );
-                }
+        for pair @ [(name, view), scale] in codes_and_scales(views) {
+            let stays =
+                |&(name, view): &(&str, &View)| !is_float(view.dtype()) || (self.keep)(name);
+            if !(pair.iter().all(stays) && pair.iter().any(|(name, _)| (self.keep)(name))) {
+                bail!(
+                    Format,
+                    "'{name}' is {} codes, and '{}' is their scale: casting the two apart to {} would spoil \
+                     the model. Give no dtype, or keep both.",
+                    view.dtype(),
+                    scale.0,
+                    self.to
+                );
             }
         }
         Ok(())
     }
+}
+
+/// Each tensor that may be codes, with one that is named like its scale.
+pub(super) fn codes_and_scales<'a>(views: &[(&'a str, &'a View)]) -> Vec<[(&'a str, &'a View); 2]> {
+    let codes: HashMap<_, _> =
+        views.iter().copied().filter(|(_, view)| may_be_codes(view.dtype())).collect();
+    let mut pairs = Vec::new();
+    for &scale in views.iter().filter(|_| !codes.is_empty()) {
+        let found =
+            scaled_by(scale.0).into_iter().filter_map(|name| codes.get_key_value(&name[..]));
+        pairs.extend(
+            found.filter(|&(&name, _)| name != scale.0).map(|(&name, &view)| [(name, view), scale]),
+        );
+    }
+    pairs
 }

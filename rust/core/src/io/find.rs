@@ -36,7 +36,36 @@ pub(super) fn listed(path: &Path) -> Index {
 }
 
 pub(super) fn name_of(path: &Path) -> Option<(Name, Role)> {
-    Name::of(path.file_name()?.to_str()?)
+    let file = path.file_name()?.to_str()?;
+    Name::of(file).or_else(|| Name::of_pytorch(file))
+}
+
+/// The stem and the variant of the checkpoint that a file is part of; whether it is the "index", a "single"
+/// file or a "shard"; and whether it is named as PyTorch's.
+pub type FileName = (String, Option<String>, &'static str, bool);
+
+/// What a file's name says, if it is that of a checkpoint.
+pub fn name_of_file(file: &str) -> Option<FileName> {
+    let (name, role) = name_of(file.as_ref())?;
+    Some((
+        name.stem,
+        name.variant,
+        ["index", "single", "shard"][role as usize],
+        Name::of(file).is_none(),
+    ))
+}
+
+/// A folder's PyTorch files that are its model, and not a trainer's state or an extra head.
+fn pytorch_files(all: &[String]) -> Vec<(&str, (Name, Role))> {
+    const MODELS: [&str; 3] = ["model", "diffusion_pytorch_model", "adapter_model"];
+    const TRAINERS: [&str; 5] = ["training_args", "optimizer", "scheduler", "rng_state", "scaler"];
+    let mut files =
+        Vec::from_iter(all.iter().filter_map(|file| Some((&file[..], Name::of_pytorch(file)?))));
+    match MODELS.into_iter().find(|&stem| files.iter().any(|(_, (name, _))| name.stem == stem)) {
+        Some(stem) => files.retain(|(_, (name, _))| name.stem == stem),
+        None => files.retain(|(file, _)| !TRAINERS.iter().any(|start| file.starts_with(start))),
+    }
+    files
 }
 
 /// The file that a load of `path` begins with.
@@ -64,7 +93,11 @@ fn choose<'a>(folder: &Path, all: &'a [String], variant: Option<&str>) -> Result
             |file: &&String| Format::named(file.as_ref()).is_some_and(|it| formats.contains(&it));
         Vec::from_iter(all.iter().filter(fits).map(String::as_str))
     };
-    let every = Vec::from_iter(all.iter().filter_map(|file| Some((&file[..], Name::of(file)?))));
+    let mut every =
+        Vec::from_iter(all.iter().filter_map(|file| Some((&file[..], Name::of(file)?))));
+    if every.is_empty() && named(&[Format::Gguf, Format::Npz, Format::Npy]).is_empty() {
+        every = pytorch_files(all);
+    }
     let plain = Vec::from_iter(every.iter().filter(|(_, (name, _))| name.variant.is_none()));
     let is_wanted = |name: &Name| match variant {
         Some(_) => name.variant.as_deref() == variant,
@@ -77,14 +110,14 @@ fn choose<'a>(folder: &Path, all: &'a [String], variant: Option<&str>) -> Result
     let mut found = with_role(Role::Index);
     if let [only] = found[..] {
         // transformers would take the single file, so one of the two is stale unless the index lists it.
-        let name = |file: &str| Name::of(file).map(|(name, _)| name);
+        let name = |file: &str| name_of(file.as_ref()).map(|(name, _)| name);
         let is_rival = |file: &&str| {
             name(file) == name(only) && !listed(&folder.join(only)).contains_key(*file)
         };
         found.extend(with_role(Role::Single).into_iter().filter(is_rival));
     } else if found.is_empty() {
         if let Some(file) = with_role(Role::Shard).first() {
-            bail!(Format, "it has the shard '{file}', but no *.safetensors.index.json");
+            bail!(Format, "it has the shard '{file}', but no index of the shards");
         }
         found = with_role(Role::Single);
         if let Some(variant) = variant.filter(|_| found.is_empty()) {
@@ -109,15 +142,10 @@ fn choose<'a>(folder: &Path, all: &'a [String], variant: Option<&str>) -> Result
     }
     Err(match found[..] {
         [only] => return Ok(only),
-        [] => match all.iter().find(|file| Format::is_named_as_pytorchs(file.as_ref())) {
-            Some(name) => error!(
-                Format,
-                "it has no safetensors or GGUF. For '{name}', use torch.load(mmap=True)."
-            ),
-            None => {
-                error!(Format, "it has no safetensors, GGUF or NumPy file, and no index of shards")
-            }
-        },
+        [] => error!(
+            Format,
+            "it has no safetensors, GGUF, PyTorch or NumPy file, and no index of shards"
+        ),
         _ => error!(
             Format,
             "it has several checkpoints: '{}'. Give the path of one.",

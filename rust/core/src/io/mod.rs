@@ -5,7 +5,9 @@ mod file;
 mod find;
 mod folder;
 mod save;
+mod schemes;
 mod shards;
+mod weights;
 mod writer;
 
 use std::{
@@ -14,6 +16,7 @@ use std::{
 };
 
 pub use file::{Existing, NewFile};
+pub use find::{FileName, name_of_file};
 pub use save::Save;
 
 use crate::{
@@ -49,17 +52,25 @@ pub struct Tensors {
     pub unreadable: Vec<(String, String)>,
     /// The tensors that an index lists but no shard has, as is usual for tied weights.
     pub absent: Vec<String>,
+    /// The folder that it was loaded from, whose `config.json` says how its weights are quantised.
+    pub folder: Option<PathBuf>,
 }
 
 /// The bytes of a view from some position on.
 struct Bytes(View, usize);
+
+/// The length of the pickle that these contiguous bytes begin with, if it is safe to give to Python's unpickler.
+pub fn measure_pickle(bytes: &View) -> Result<usize> {
+    formats::pickle::measure(BufReader::new(Bytes(bytes.clone(), 0)), bytes.layout().nbytes())
+}
 
 impl Read for Bytes {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         let Self(whole, at) = self;
         blocking::poll().and_then(|()| reserve::check()).map_err(io::Error::other)?;
         let len = into.len().min(whole.layout().nbytes() - *at);
-        let part = Layout::bytes(*at, len).and_then(|layout| whole.within(layout));
+        let part = Layout::bytes(whole.layout().offset() + *at, len)
+            .and_then(|layout| whole.within(layout));
         part.and_then(|part| part.read_into(&mut into[..len])).map_err(io::Error::other)?;
         *at += len;
         Ok(len)
@@ -90,10 +101,18 @@ impl Tensors {
     /// The rest of [`load`](Self::load), once that file is mapped.
     #[doc(hidden)]
     pub fn load_mapped(path: &Path, memory: Memory, mode: FileMode) -> Result<Self> {
-        match formats::index::read(Bytes(memory.clone().into(), 0), memory.nbytes())? {
+        let tensors = match Self::index(&memory)? {
             Some(index) => shards::of_index(path, &memory, index, mode),
             None => shards::of_split(path, Self::parse(memory)?, mode),
-        }
+        }?;
+        let folder = std::path::absolute(path).ok().map(|path| path.with_file_name(""));
+        Ok(Self { folder, ..tensors })
+    }
+
+    /// Each shard and its tensors, if the file is an index.
+    #[doc(hidden)]
+    pub fn index(file: &Memory) -> Result<Option<formats::index::Index>> {
+        formats::index::read(Bytes(file.clone().into(), 0), file.nbytes())
     }
 
     /// Like [`load`](Self::load), for one file that is already in memory.
@@ -104,6 +123,11 @@ impl Tensors {
         for (name, dtype, layout) in header.tensors {
             reserve::push(&mut views, (name, View::new(memory.clone(), dtype, layout)?))?;
         }
-        Ok(Self { views, metadata: header.metadata, unreadable: header.unreadable, absent: vec![] })
+        Ok(Self {
+            views,
+            metadata: header.metadata,
+            unreadable: header.unreadable,
+            ..Self::default()
+        })
     }
 }

@@ -45,6 +45,14 @@ impl Layout {
         })
     }
 
+    /// The same for a shape that may have another number of elements, as one from a file may.
+    pub(crate) fn try_reshaped(&self, shape: &[usize]) -> Result<Self> {
+        if Self::contiguous(shape, 1, super::Order::C)?.size() != self.size() {
+            bail!(Layout, "cannot reshape {} to {}", Tuple(self.shape()), Tuple(shape));
+        }
+        self.reshaped(shape)
+    }
+
     /// Fills in the strides of `out`, which has its new shape.
     #[inline(always)]
     fn find_strides(&self, out: &mut Self) -> Result<()> {

@@ -31,6 +31,7 @@ mod axis;
 pub(crate) mod border;
 mod braid;
 mod choose;
+pub(crate) mod codes;
 pub(crate) mod colour;
 mod explain;
 #[cfg(feature = "cuda")]

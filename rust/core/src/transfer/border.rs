@@ -34,7 +34,7 @@ pub(crate) fn pad(
     let effort = if has_corners { sides.fold(OWN_COPY, usize::saturating_mul) } else { 0 };
     x.settle()?;
     let x = &*if x.is_at_hand() { Cow::Borrowed(x) } else { fetched(x)? };
-    output.on_host(Some(&x.dtype).filter(|_| !is_constant), |output| {
+    output.on_host(Some(&x.exact_dtype()).filter(|_| !is_constant), |output| {
         output.write(
             x.reads(),
             |dst| dst.may_change(x),

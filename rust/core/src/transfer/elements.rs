@@ -136,7 +136,26 @@ impl Elements {
     #[inline]
     pub(super) fn prepare(&self) -> Result<()> {
         self.settle()?;
-        self.memory.read_ahead(&self.layout, None)
+        self.read_ahead()
+    }
+
+    /// Asks for just the pages that they need, if those are a small part of a file.
+    #[inline]
+    fn read_ahead(&self) -> Result<()> {
+        match self.stored().and_then(|stored| stored.scheme.bulk(&self.layout)) {
+            Some((part, layout)) => self.parts()[part].memory.read_ahead(&layout, None),
+            None => self.memory.read_ahead(&self.layout, None),
+        }
+    }
+
+    /// A type in which they can be held on their way to any other. A weight is rounded only once.
+    #[inline]
+    pub fn exact_dtype(&self) -> DType {
+        if self.stored().is_some() && self.dtype.is_float() {
+            DType::of::<f32>()
+        } else {
+            self.dtype.clone()
+        }
     }
 
     /// The address of element `[0, 0, ...]`, for arithmetic alone.

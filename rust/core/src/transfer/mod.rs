@@ -105,8 +105,14 @@ pub(crate) fn run(operation: Operation<&Elements>) -> Result<()> {
 /// Only the host decodes, and only a source.
 #[cold]
 fn run_decoded(operation: Operation<&Elements>) -> Result<()> {
-    let decoded = |side| {
-        if Elements::stored(side).is_some() { fetched(side) } else { Ok(Cow::Borrowed(side)) }
+    let decoded = |side| match Elements::stored(side) {
+        None => Ok(Cow::Borrowed(side)),
+        Some(_) => {
+            let is_final = operation.factors.is_none() && side.dtype == operation.dst.dtype;
+            let dtype = if is_final { side.dtype.clone() } else { side.exact_dtype() };
+            let copy = Elements { dtype, ..side.clone() }.room_on_heap(Order::C)?;
+            copy_to_new(&copy, side).map(|()| Cow::Owned(copy))
+        }
     };
     let all = operation.operands().copied().map(decoded).collect::<Result<Vec<_>>>()?;
     let mut all = all.iter();

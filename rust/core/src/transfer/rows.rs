@@ -126,7 +126,7 @@ impl Rows {
     /// Writes the rows of `x` at `positions`, which are in bounds, to `output`.
     #[inline]
     pub fn take(x: &Elements, axis: usize, positions: Vec<usize>, output: Output) -> Result<()> {
-        output.on_host(Some(&x.dtype), |output| {
+        output.on_host(Some(&x.exact_dtype()), |output| {
             Self::of(x, (axis, positions), Mode::Read, |x, rows, request| {
                 // Each row may be a wait for memory.
                 let effort = rows.positions.len().saturating_mul(LANE);

@@ -136,6 +136,11 @@ impl<'a> Sources<'a> {
         own.map(|geometry| (&geometry.dtype, &geometry.layout))
     }
 
+    /// Whether holding them in their own type would round any before its time.
+    pub(crate) fn has_weights(&self) -> bool {
+        self.encoded.iter().any(|src| src.exact_dtype() != src.dtype)
+    }
+
     pub(crate) fn check_not_on_device(&self) -> Result<()> {
         let is_on_device = |it: &Bytes| matches!(it, Bytes::Remote(src) if !super::needs_pins(src));
         match self.bytes.iter().position(is_on_device) {

@@ -40,12 +40,30 @@ impl<T: Deref<Target: Source>> Source for T {
     }
 }
 
-/// An array whose values are computed from several views, such as a [`Frame`](crate::Frame) of YUV.
+/// An array whose values are computed from several views, such as a [`Frame`](crate::Frame) of YUV or a
+/// quantised weight.
 ///
 /// Slicing and transposing it read nothing. It is a [`Source`] for every copy and batch, which decodes the
 /// part that it needs in the same pass, under leases to read the parts. It is never written.
 #[derive(Clone)]
 pub struct Encoded(View);
+
+/// A view where one will do, and otherwise an encoded array.
+#[derive(Clone, Debug)]
+#[allow(missing_docs)]
+pub enum Array {
+    View(View),
+    Encoded(Encoded),
+}
+
+impl Source for Array {
+    fn as_source(&self) -> &View {
+        match self {
+            Self::View(view) => view,
+            Self::Encoded(encoded) => &encoded.0,
+        }
+    }
+}
 
 /// Methods that are [`View`]'s.
 macro_rules! geometry {

@@ -2,7 +2,7 @@
 
 use std::borrow::Borrow;
 
-use super::{Encoded, PixelFormat, SliceView, Source, View};
+use super::{Array, Encoded, PixelFormat, SliceView, View};
 use crate::{
     dtype::DType,
     engine::{Codec, Scheme},
@@ -33,24 +33,6 @@ pub struct Frame {
     full_range: Option<bool>,
 }
 
-/// A frame's pixels.
-#[derive(Clone, Debug)]
-pub enum Rgb {
-    /// Strides alone give them, as for `bgr24`, `rgba` and `gray`.
-    View(View),
-    /// They are computed.
-    Encoded(Encoded),
-}
-
-impl Source for Rgb {
-    fn as_source(&self) -> &View {
-        match self {
-            Self::View(view) => view,
-            Self::Encoded(encoded) => encoded.as_source(),
-        }
-    }
-}
-
 impl Frame {
     /// Any YUV, RGB or grey format of integer samples.
     pub fn new(format: PixelFormat) -> Self {
@@ -67,12 +49,15 @@ impl Frame {
         Self { full_range: Some(full_range), ..self }
     }
 
-    /// The pixels of planes that are shaped as [`View::planes`] gives them, with any strides.
-    pub fn rgb(&self, planes: &[impl Borrow<View>]) -> Result<Rgb> {
-        let encoded = || self.encoded(planes).map(Rgb::Encoded);
+    /// The pixels of planes that are shaped as [`View::planes`] gives them, with any strides. They are a
+    /// view where strides alone give them, as for `bgr24`, `rgba` and `gray`.
+    pub fn rgb(&self, planes: &[impl Borrow<View>]) -> Result<Array> {
+        let encoded = || self.encoded(planes).map(Array::Encoded);
         let [plane] = planes else { return encoded() };
         let (plane, (_, scheme)) = (plane.borrow(), self.scheme(&[described(plane.borrow())])?);
-        let Codec::Colour(Colour { components, gains, .. }) = scheme.codec;
+        let Codec::Colour(Colour { components, gains, .. }) = scheme.codec else {
+            return encoded();
+        };
         if gains.chroma.is_some() || plane.dtype().itemsize() > 1 {
             return encoded();
         }
@@ -82,7 +67,7 @@ impl Frame {
         let strides = [own.strides()[0], own.strides()[1], (green - red) * by_channel];
         let offset =
             own.offset().wrapping_add_signed(if own.is_empty() { 0 } else { red * by_channel });
-        plane.repeating(Layout::new(shape, 1, &strides, offset)?).map(Rgb::View)
+        plane.repeating(Layout::new(shape, 1, &strides, offset)?).map(Array::View)
     }
 
     /// Like [`rgb`](Self::rgb), but encoded even where a view would do.
@@ -159,23 +144,9 @@ impl Frame {
             Scheme {
                 space: Layout::space(&[size[1], size[0], 3], 1)?,
                 codec: Codec::Colour(colour),
+                is_flat: false,
             },
         ))
-    }
-}
-
-impl Encoded {
-    /// The whole array that has this [`encoding`](Self::encoding) and these parts. Pickles store that text.
-    #[doc(hidden)]
-    pub fn parse(encoding: &str, parts: &[View]) -> Result<Self> {
-        match Vec::from_iter(encoding.split(' '))[..] {
-            [format] => Frame::new(format.parse()?),
-            [format, matrix, range @ ("full" | "limited")] => {
-                Frame::new(format.parse()?).matrix(matrix.parse()?).full_range(range == "full")
-            }
-            _ => bail!(Format, "'{encoding}' is not an encoding that this release knows"),
-        }
-        .encoded(parts)
     }
 }
 

@@ -30,7 +30,6 @@ pub(super) fn words(remedy: &Remedy) -> String {
              multiprocessing, joblib or a handle. Otherwise write to a .copy()."
         }
         KeepTensor => ". Name it in keep to leave it as it is, or choose a wider dtype.",
-        LoadZipElsewhere => ". Use torch.load(mmap=True).",
         SaveAsFloats => {
             ". Give a dtype to dequantise it, or use .reinterpret('uint8') for the bytes."
         }

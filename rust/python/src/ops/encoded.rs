@@ -126,20 +126,30 @@ impl PyEncoded {
     }
 
     fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<Any<'py>> {
-        let state =
-            ("encoded", self.encoding(), &self.parts, self.shape(py)?, self.inner.selection());
+        let state = (
+            "encoded",
+            self.encoding(),
+            self.dtype(),
+            self.parts(py)?,
+            self.shape(py)?,
+            self.inner.selection(),
+        );
         imported!(py, "strideview._pickling", "reduced").call1(state)
     }
 
     #[staticmethod]
     fn _restore(
         encoding: &str,
-        parts: Bound<PyTuple>,
+        dtype: &PyDType,
+        parts: &Bound<PyDict>,
         shape: &Any,
         selection: Selection,
     ) -> Result<Self> {
-        let views = parts.iter().map(|part| Ok(part.cast::<PyView>()?.get().inner.clone()));
-        let whole = Encoded::parse(encoding, &views.collect::<Result<Vec<_>>>()?)?;
-        Ok(Self { inner: whole.select(&args::shape(shape)?, &selection)?, parts: parts.unbind() })
+        let named = parts
+            .iter()
+            .map(|(name, part)| Ok((name.extract()?, part.cast::<PyView>()?.get().inner.clone())));
+        let whole = Encoded::parse(encoding, dtype.0.clone(), &named.collect::<Result<Vec<_>>>()?)?;
+        let parts = PyTuple::new(parts.py(), parts.values())?.unbind();
+        Ok(Self { inner: whole.select(&args::shape(shape)?, &selection)?, parts })
     }
 }

@@ -1,11 +1,16 @@
 //! The native half of `load`.
 
+use std::collections::{BTreeMap, HashMap};
+
 use pyo3::{
     IntoPyObjectExt,
     prelude::*,
-    types::{PyBytes, PyDict, PyString},
+    types::{PyBytes, PyDict, PyString, PyTuple},
 };
-use strideview::{Tensors, Value, embed::Format};
+use strideview::{
+    Array, Layout, Tensors, Value, View,
+    embed::{self, Format},
+};
 
 use crate::{
     base::{
@@ -13,7 +18,7 @@ use crate::{
         error::Result,
     },
     capi::objects,
-    classes::view::PyView,
+    classes::{encoded::PyEncoded, view::PyView},
 };
 
 fn text(py: Python<'_>, text: String) -> PyResult<Any<'_>> {
@@ -86,4 +91,64 @@ pub(crate) fn read_tensors<'py>(
         metadata.set_item(text(py, key)?, to_python(py, value)?)?;
     }
     Ok((views, metadata, tensors.absent))
+}
+
+/// What a file's name says: its checkpoint's stem and variant, its role, and whether it is PyTorch's.
+#[pyfunction]
+pub(crate) fn name_of_file(file: &Any) -> Result<Option<embed::FileName>> {
+    Ok(file_path(file)?.to_str().and_then(embed::name_of_file))
+}
+
+/// Each shard's tensors, if the file that `whole` maps is an index.
+#[pyfunction]
+pub(crate) fn read_index(whole: &PyView) -> Result<Option<BTreeMap<String, Vec<String>>>> {
+    Ok(Tensors::index(whole.inner.memory())?)
+}
+
+/// The length of the pickle that these bytes begin with, if it is safe to unpickle.
+#[pyfunction]
+pub(crate) fn measure_pickle(bytes: &PyView) -> Result<usize> {
+    Ok(embed::measure_pickle(&bytes.inner.byte_view(None)?)?)
+}
+
+/// `Tensors.weights` of these views. `shapes` is the metadata that records any of theirs.
+#[pyfunction]
+pub(crate) fn weights<'py>(
+    folder: Option<&Any<'py>>,
+    views: &Bound<'py, PyDict>,
+    shapes: Vec<(String, Vec<i128>)>,
+) -> Result<Bound<'py, PyDict>> {
+    let (py, mut tensors, mut owners) = (views.py(), Tensors::default(), HashMap::new());
+    for (name, view) in views {
+        let view = view.cast_into::<PyView>()?;
+        tensors.views.push((name.extract()?, view.get().inner.clone()));
+        owners.insert(key(&view.get().inner), view);
+    }
+    let listed =
+        |(key, shape): (_, Vec<_>)| (key, Value::List(shape.into_iter().map(Value::Int).collect()));
+    (tensors.metadata, tensors.folder) =
+        (shapes.into_iter().map(listed).collect(), folder.map(file_path).transpose()?);
+    // A tensor that stays as it is stays the same object.
+    let object = |view: View| match owners.get(&key(&view)) {
+        Some(known) => Ok(known.clone()),
+        None => Result::Ok(Bound::new(py, PyView::new(py, view, None)?)?),
+    };
+    let all = PyDict::new(py);
+    for (name, weight) in tensors.weights()? {
+        let weight = match weight {
+            Array::View(view) => object(view)?.into_any(),
+            Array::Encoded(inner) => {
+                let parts =
+                    inner.parts().map(|(_, part)| object(part)).collect::<Result<Vec<_>>>()?;
+                Bound::new(py, PyEncoded { inner, parts: PyTuple::new(py, parts)?.unbind() })?
+                    .into_any()
+            }
+        };
+        all.set_item(text(py, name)?, weight)?;
+    }
+    Ok(all)
+}
+
+fn key(view: &View) -> (usize, Layout, String) {
+    (view.memory().addresses().start, view.layout().clone(), view.dtype().to_string())
 }

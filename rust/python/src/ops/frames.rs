@@ -5,7 +5,7 @@ use pyo3::{
     prelude::*,
     types::{PyList, PyString, PyTuple},
 };
-use strideview::{DType, Fit, Frame, Order, PixelFormat, Placement, Resize, Rgb};
+use strideview::{Array, DType, Fit, Frame, Order, PixelFormat, Placement, Resize};
 
 use super::{batch::Common, make::view};
 use crate::{
@@ -53,8 +53,8 @@ pub(crate) fn rgb<'py>(
     }
     let frame = full_range.map_or(frame, |full_range| frame.full_range(full_range));
     Ok(match frame.rgb(&Vec::from_iter(planes.iter().map(|plane| &plane.get().inner)))? {
-        Rgb::View(view) => Bound::new(py, planes[0].get().with(py, view))?.into_any(),
-        Rgb::Encoded(inner) => {
+        Array::View(view) => Bound::new(py, planes[0].get().with(py, view))?.into_any(),
+        Array::Encoded(inner) => {
             let parts = PyTuple::new(py, &planes[..inner.parts().len()])?.unbind();
             Bound::new(py, PyEncoded { inner, parts })?.into_any()
         }

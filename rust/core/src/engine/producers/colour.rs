@@ -80,7 +80,7 @@ pub(super) fn write(
     wanted: Wanted,
     runner: &mut Runner,
 ) -> Result<()> {
-    let Wanted { rows, columns, has_reversed_channels, dst } = wanted;
+    let Wanted { rows, columns, has_reversed_channels, dst, .. } = wanted;
     let (all, dtype) = (colour.components.map(|it| Samples::of(it, parts)), parts.part(0).dtype);
     let (size, left) = (dtype.itemsize(), columns.start & !1);
     let pixels = [columns.start - left, columns.end - left];

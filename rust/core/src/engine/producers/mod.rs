@@ -4,6 +4,7 @@
 
 mod blocks;
 mod border;
+mod codes;
 mod colour;
 mod encoded;
 mod join;

@@ -203,6 +203,9 @@ pub(crate) const NEAR_PICKS: usize = 256 << 10;
 /// A step between columns, above which each is decoded alone, and not with those that lie between.
 pub(crate) const FAR_COLUMNS: usize = 64;
 
+/// Codes that are unpacked at a time: enough to repay the copies that bring them and their scales.
+pub(crate) const CODES_AT_ONCE: usize = 128 << 10;
+
 /// Bytes in a chunk of a resize, before any cast.
 pub(crate) const RESIZED_CHUNK: usize = 64 << 10;
 

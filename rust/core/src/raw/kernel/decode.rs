@@ -208,36 +208,54 @@ unsafe fn write<V: Vector, D: Number, const IS_WHOLE: bool>(
     // SAFETY: the caller has the instruction set and room for `len` values. A group fills whole lanes.
     unsafe {
         for group in 0..GROUPS.min(len / GROUP) {
-            let (narrow, at) = (narrowed::<V, D, IS_WHOLE>(all, group), dst.add(group * size));
-            if non_temporal {
-                for lane in (0..size / LANE).map(|i| i * LANE) {
-                    V::Lane::load(narrow.as_ptr().cast::<u8>().add(lane))
-                        .store_non_temporal(at.add(lane));
-                }
-            } else {
-                at.cast::<[D; GROUP]>().write_unaligned(narrow);
-            }
+            store::<V, D>(
+                dst.add(group * size),
+                narrowed::<V, D>(values::<V, IS_WHOLE>(all, group)),
+                non_temporal,
+            );
         }
         if let rest @ 1.. = len % GROUP {
-            let narrow = narrowed::<V, D, IS_WHOLE>(all, len / GROUP);
+            let narrow = narrowed::<V, D>(values::<V, IS_WHOLE>(all, len / GROUP));
             dst.add(len / GROUP * size).copy_from(narrow.as_ptr().cast(), rest * size_of::<D>());
         }
     }
 }
 
 #[inline(always)]
-unsafe fn narrowed<V: Vector, D: Number, const IS_WHOLE: bool>(
-    all: &Unpacked,
-    i: usize,
-) -> [D; GROUP] {
+unsafe fn values<V: Vector, const IS_WHOLE: bool>(all: &Unpacked, i: usize) -> [f32; GROUP] {
     // SAFETY: the caller has the instruction set.
-    let values = unsafe {
+    unsafe {
         if IS_WHOLE {
             all.values[i]
         } else {
             V::affine(&all.codes[i], all.scales[i], all.biases[i])
         }
-    };
+    }
+}
+
+/// Returns where the next group goes. If it is `non_temporal`, `at` is aligned to a lane.
+#[inline(always)]
+pub(super) unsafe fn store<V: Vector, D: Number>(
+    at: *mut u8,
+    group: [D; GROUP],
+    non_temporal: bool,
+) -> *mut u8 {
+    // SAFETY: the caller has the instruction set and room for a group, which fills whole lanes.
+    unsafe {
+        if non_temporal {
+            for lane in (0..size_of_val(&group) / LANE).map(|i| i * LANE) {
+                V::Lane::load(group.as_ptr().cast::<u8>().add(lane))
+                    .store_non_temporal(at.add(lane));
+            }
+        } else {
+            at.cast::<[D; GROUP]>().write_unaligned(group);
+        }
+        at.add(size_of_val(&group))
+    }
+}
+
+#[inline(always)]
+pub(super) unsafe fn narrowed<V: Vector, D: Number>(values: [f32; GROUP]) -> [D; GROUP] {
     let mut narrow = [D::narrow(Wide::Single(0.0, 0.0)); GROUP];
     let (to, from) = (narrow.as_mut_ptr().cast(), values.as_ptr().cast());
     // SAFETY: the caller has the instruction set, and both arrays have a group.

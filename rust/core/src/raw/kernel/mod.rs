@@ -31,6 +31,7 @@ mod background;
 mod band;
 #[cfg(target_arch = "x86_64")]
 mod braid;
+mod codes;
 mod colour;
 mod convert;
 mod decode;
@@ -58,6 +59,7 @@ mod x86;
 
 pub(crate) use background::Background;
 pub(crate) use band::Band;
+pub(crate) use codes::{Across, Scaled, UNPACKED};
 pub(crate) use colour::{Colours, Runs};
 pub(crate) use decode::Decode;
 pub(crate) use filter::{BLOCK, Ring, room_across};
