@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 
 import numpy as np
 import pytest
@@ -96,9 +97,52 @@ def test_links_are_read_through_and_replaced_and_the_target_may_be_inside(folder
     for _ in range(2):
         convert(folder, folder / "out", "--dtype", "float32", "--force")
     assert "out" not in os.listdir(folder / "out") and not (folder / "out/config.json").is_symlink()
-    convert(folder, folder, "--dtype", "float32", "--force")
+    in_place = (folder, folder, "--dtype", "float32", "--force")
+    assert "'pytorch_model.bin' may need 'config.json'" in convert(*in_place, fails=True)
+    (folder / "pytorch_model.bin").unlink()
+    assert "'quantize_config.json' no longer applies" in convert(*in_place)
     assert blob.read_bytes() == before and "quant" not in (folder / "config.json").read_text()
     assert list(sv.load(folder).weights) == ["l.weight"]
+
+
+@needs_links
+def test_a_linked_part_is_converted_as_well_as_the_part_that_it_names(folder, tmp_path):
+    (folder / "a").symlink_to("unet")
+    (folder / "z").symlink_to("unet")
+    convert(folder, out := tmp_path / "out")
+    assert contents(out / "a") == contents(out / "unet") == contents(out / "z") != {}
+
+
+def test_pickles_in_a_subfolder_with_no_model_are_copied(folder, tmp_path):
+    (folder / "voices").mkdir()
+    write(folder / "voices/anna.pt", tensor())
+    (folder / "voices/vocab.bin").write_bytes(pickle.dumps({"a": 1}))
+    convert(folder, tmp_path / "out")
+    assert contents(tmp_path / "out/voices") == contents(folder / "voices")
+
+
+def test_a_part_is_never_written_over_another_part_of_the_source(tmp_path):
+    (tmp_path / "m/m").mkdir(parents=True)
+    sv.save(tmp_path / "m/model.safetensors", {"outer": W["w"]})
+    sv.save(tmp_path / "m/m/model.safetensors", {"inner": W["w"]})
+    before = contents(tmp_path)
+    assert "a part of the source" in convert(tmp_path / "m", tmp_path, "--force", fails=True)
+    assert contents(tmp_path) == before
+
+
+def test_in_place_each_part_agrees_with_its_config_when_a_later_one_fails(rng, tmp_path):
+    saved(tmp_path, *schemes(rng, 32, 128)["gptq 4-bit"])
+    sv.save(tmp_path / "vae", {"w": np.float32([1e9])}, max_shard_size="1GB")
+    assert "'w'" in convert(tmp_path, tmp_path, "--dtype", "float16", "--force", fails=True)
+    assert list(sv.load(tmp_path)) == ["l.weight"]
+    assert json.loads((tmp_path / "config.json").read_text()) == {}
+
+
+def test_the_scales_that_are_left_out_are_named(rng, tmp_path):
+    config, tensors = schemes(rng, 32, 128)["fp8 by block"]
+    saved(tmp_path / "a", config, tensors | {"input_scale": np.float32(2)})
+    said = convert(tmp_path / "a", tmp_path / "b", "--dtype", "bfloat16")
+    assert "left out 'l.input_scale', which" in said
 
 
 def test_the_bar_has_a_rate_and_the_time_left(capsys):

@@ -172,6 +172,59 @@ def test_a_config_that_disagrees_or_is_unknown_is_named(rng, name, change, words
     assert sorted(os.listdir(tmp_path)) == ["config.json", "model.safetensors"]
 
 
+def test_modelopts_experts_are_decoded_or_refused_and_never_left_as_codes(tmp_path):
+    config, codes = {"quant_method": "modelopt", "quant_algo": "FP8"}, np.full((2, 16, 32), 8, FP8)
+    half = np.float32(0.5)
+    tensors = dict(up_proj=codes, up_proj_weight_scale=half, up_proj_input_scale=half)
+    ((name, weight),) = saved(tmp_path / "a", config, tensors).weights.items()
+    assert name == "l.up_proj" and (weight.copy(dtype="f4").numpy() == 4).all()
+    with pytest.raises(sv.FormatError, match="is their scale"):
+        sv.save(tmp_path / "cast.safetensors", tensors, dtype="bfloat16")
+    with pytest.raises(sv.FormatError, match="has no scale"):
+        dict(saved(tmp_path / "b", config, dict(up_proj=codes, factor=half)).weights)
+    # These are packed down their columns.
+    tensors = dict(
+        up_proj=codes.view("u1"),
+        up_proj_weight_scale=np.ones((2, 2, 32), FP8),
+        up_proj_weight_scale_2=half,
+    )
+    with pytest.raises(sv.FormatError, match="weight_scale has shape"):
+        dict(saved(tmp_path / "c", config | {"quant_algo": "NVFP4"}, tensors).weights)
+
+
+def test_the_scales_of_a_square_weights_columns_are_not_taken_for_its_rows(tmp_path):
+    tensors = dict(up=np.ones((2, 4, 4), FP8), up_scale=np.ones((2, 1, 4), "f4"))
+    with pytest.raises(sv.FormatError, match="has shape"):
+        dict(saved(tmp_path, {"quant_method": "fbgemm_fp8"}, tensors).weights)
+
+
+def test_awqs_scale_of_an_activation_is_refused_unless_it_changes_nothing(rng, tmp_path):
+    config, tensors = schemes(rng, 32, 128)["awq"]
+    ones = np.ones(128, "f2")
+    assert list(saved(tmp_path, config, tensors | {"act.scales": ones}).weights) == ["l.weight"]
+    with pytest.raises(sv.FormatError, match=r"'l\.act\.scales' scales an activation"):
+        dict(saved(tmp_path, config, tensors | {"act.scales": 3 * ones}).weights)
+
+
+def test_a_scale_stays_unless_it_is_a_decoded_models_for_activations(rng, tmp_path):
+    scale = {"k_scale": np.float32([0.03])}
+    cache_only = {"quant_method": "compressed-tensors", "config_groups": {}}
+    assert "l.k_scale" in saved(tmp_path, cache_only, scale).weights
+    for name, stays in [("bitsandbytes", True), ("awq", True), ("fp8 by block", False)]:
+        config, tensors = schemes(rng, 32, 128)[name]
+        assert ("l.k_scale" in saved(tmp_path, config, tensors | scale).weights) == stays
+
+
+def test_compressed_codes_and_a_config_inside_anothers_are_found(rng, tmp_path):
+    config, tensors = schemes(rng, 32, 128)["awq"]
+    expected = saved(tmp_path / "plain", config, tensors).weights["l.weight"].copy().tobytes()
+    np.savez_compressed(tmp_path / "a.npz", **{f"l.{name}": it for name, it in tensors.items()})
+    (tmp_path / "config.json").write_text(
+        json.dumps({"llm_config": {"quantization_config": config}})
+    )
+    assert sv.load(tmp_path / "a.npz", copy=None).weights["l.weight"].copy().tobytes() == expected
+
+
 def test_damaged_configs_give_weights_or_a_format_error(rng, tmp_path):
     others = [None, -1, 0, 1, 3, 16, 2**63 - 1, 2**64, 1.5, "", "group", [], [1, 2**62], {}, True]
 

@@ -71,6 +71,9 @@ class Tensors(Mapping[str, View]):
         beside the checkpoint. The scales of activations are left out, and all else is the same.
         """
         entries = {name: self._entry(name) for name in self}
+        if any("scale" in name or "absmax" in name for name in self):
+            # Compressed codes are only recognised, with their scales, once they are inflated.
+            entries |= {n: self[n] for n, it in entries.items() if not isinstance(it, View | str)}
         views = {name: it for name, it in entries.items() if isinstance(it, View)}
         shapes = [
             (key, value)

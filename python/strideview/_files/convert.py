@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import json
 import os
 import secrets
@@ -74,6 +75,16 @@ class _Checkpoint(NamedTuple):
         entries = getattr(self.tensors, "_views", {}).values()
         return any(isinstance(entry, Encoded) for entry in entries)
 
+    @property
+    def dropped(self) -> list[str]:
+        """The tensors that are neither written nor parts of a weight that is."""
+        entries = getattr(self.tensors, "_views", {}).values()
+        parts = {
+            id(part) for it in entries if isinstance(it, Encoded) for part in it.parts.values()
+        }
+        views = (it for it in self.model._views.items() if isinstance(it[1], _native.View))
+        return [name for name, it in views if name not in self.tensors and id(it) not in parts]
+
     def check_is_new(self) -> None:
         """The save checks this too, but by then others may have been written."""
         stem = (_native.name_of_file(os.path.basename(self.first)) or ["model"])[0]
@@ -131,6 +142,8 @@ def _write(own: _Checkpoint, options: saving.Options, notes: list[str]) -> None:
     model, target = own.model, own.target
     if model._absent:
         notes.append(f"the index lists {_some(model._absent)}, which no shard has")
+    if dropped := own.dropped:
+        notes.append(f"left out {_some(dropped)}, which only the quantised model uses")
     if "general.architecture" in model.metadata:
         notes.append("the tensors' names, and the order of their rows, stay llama.cpp's")
     metadata = {k: as_text(v) for k, v in model.metadata.items() if not k.startswith("split.")}
@@ -157,6 +170,57 @@ def _write(own: _Checkpoint, options: saving.Options, notes: list[str]) -> None:
             f"kept {_some(spared)} wide, as the source does among narrower weights. "
             "Pass --cast-all to cast them."
         )
+
+
+def _check_spares_source(source: str, target: str, found: tree.Tree) -> None:
+    """If the source is inside the target, or linked from it, one part could land on another."""
+    folders = {os.path.dirname(path) for path in found.checkpoints + found.copied}
+    read = {os.path.realpath(os.path.join(source, it)) for it in folders}
+    for folder in sorted(os.path.join(target, it) for it in folders):
+        if os.path.realpath(folder) in read:
+            raise FileExistsError(f"cannot save to {folder!r}: it is a part of the source")
+
+
+def _check_nothing_needs(config: str, left_out: list[str], source: str) -> None:
+    """In place, the folder's other checkpoints stay quantised."""
+    for path in left_out:
+        folder, name = os.path.split(path)
+        if folder == os.path.dirname(config) and _native.name_of_file(name):
+            raise FormatError(
+                f"cannot decode {source!r} in place: {path!r} may need {config!r} as it is. "
+                "Convert to another folder."
+            )
+
+
+def _other_files(
+    source: str,
+    found: tree.Tree,
+    checkpoints: list[_Checkpoint],
+    dtype: str | None,
+    is_in_place: bool,
+) -> tuple[dict[str, bytes | None], list[str]]:
+    """Those to write, each with its new bytes unless it is copied, and those that are outdated."""
+    files: dict[str, bytes | None] = {}
+    outdated = []
+    is_decoded: dict[str, bool] = {}
+    for path, own in zip(found.checkpoints, checkpoints, strict=False):
+        is_decoded[os.path.dirname(path)] = is_decoded.get(os.path.dirname(path)) or own.is_decoded
+    for path in found.copied:
+        (folder, name), whole, text = os.path.split(path), os.path.join(source, path), None
+        if name == "config.json" and folder in is_decoded and dtype:
+            if is_in_place and is_decoded[folder]:
+                _check_nothing_needs(path, found.left_out, source)
+            try:
+                text = _updated_config(whole, dtype, is_decoded[folder])
+            except (ValueError, RecursionError) as error:
+                raise FormatError(f"cannot update {whole!r}: {error}") from None
+        if is_decoded.get(folder) and name in QUANTISATION_FILES:
+            outdated.append(path)
+        elif text or not is_in_place:
+            files[path] = text
+            # This finds a dangling link, or a file that is not ours to read.
+            open(whole, "rb").close()
+    return files, outdated
 
 
 def convert(
@@ -191,32 +255,9 @@ def convert(
         )
     if not is_folder:
         _check_is_checkpoint(target)
-
-    # Each other file that is written, with its new bytes unless it is copied.
-    files: dict[str, bytes | None] = {}
-    notes: list[str] = []
-    is_in_place, left_out = _is_same(source, target), list(found.left_out)
-    for path in found.copied:
-        folder, name = os.path.split(path)
-        beside = [
-            own
-            for it, own in zip(found.checkpoints, checkpoints, strict=True)
-            if os.path.dirname(it) == folder
-        ]
-        is_decoded, text = any(own.is_decoded for own in beside), None
-        if name == "config.json" and beside and dtype:
-            try:
-                text = _updated_config(os.path.join(source, path), dtype, is_decoded)
-            except (ValueError, RecursionError) as error:
-                raise FormatError(
-                    f"cannot update {os.path.join(source, path)!r}: {error}"
-                ) from None
-        if is_decoded and name in QUANTISATION_FILES:
-            left_out.append(path)
-        elif text or not is_in_place:
-            files[path] = text
-            # This finds a dangling link, or a file that is not ours to read.
-            open(os.path.join(source, path), "rb").close()
+    if not (is_in_place := _is_same(source, target)):
+        _check_spares_source(source, target, found)
+    files, outdated = _other_files(source, found, checkpoints, dtype, is_in_place)
     if not force:
         for path in (os.path.join(target, it) for it in files):
             if os.path.lexists(path):
@@ -224,26 +265,37 @@ def convert(
         for own in checkpoints[1:]:
             own.check_is_new()
 
-    for own in checkpoints:
-        options = saving.Options(
-            dtype,
-            saving.matching(own.tensors, keep),
-            saving.byte_count(max_shard_size or sys.maxsize) if is_folder else None,
-            progress.Bar() if sys.stderr.isatty() else None,
-            spares_wide=not cast_all,
-            existing="replace link" if force else "refuse",
-            source=own.first,
-        )
-        _write(own, options, notes)
-    for path, text in files.items():
+    def write_file(path: str) -> None:
+        text = files.pop(path)
         with io.BytesIO(text) if text else open(os.path.join(source, path), "rb") as data:
             _replace(os.path.join(target, path), data)
+
+    notes: list[str] = []
+    for place, group in itertools.groupby(checkpoints, lambda own: own.target):
+        for own in group:
+            options = saving.Options(
+                dtype,
+                saving.matching(own.tensors, keep),
+                saving.byte_count(max_shard_size or sys.maxsize) if is_folder else None,
+                progress.Bar() if sys.stderr.isatty() else None,
+                spares_wide=not cast_all,
+                existing="replace link" if force else "refuse",
+                source=own.first,
+            )
+            _write(own, options, notes)
+        # Each part then agrees with its config, even if a later one fails.
+        if (config := os.path.relpath(os.path.join(place, "config.json"), target)) in files:
+            write_file(config)
+    for path in list(files):
+        write_file(path)
 
     names = [name for own in checkpoints for name in own.tensors]
     notes += [f"--keep {it!r} matches no tensor" for it in keep if not saving.matching(names, it)]
     if not found.checkpoints and checkpoints[0].is_decoded:
         notes.append("the weights are decoded, so their config.json must lose quantization_config")
-    if left_out and not is_in_place:
-        notes.append(f"left out {_some(left_out, 20)}")
+    if is_in_place:
+        notes += [f"{path!r} no longer applies, and can be deleted" for path in outdated]
+    elif found.left_out or outdated:
+        notes.append(f"left out {_some(found.left_out + outdated, 20)}")
     for note in notes:
         print(f"strideview: {note}", file=sys.stderr)

@@ -42,7 +42,7 @@ def _is_pickled(path: str) -> bool:
         return _native.format_of(file.read(START)) in ("npz", "pkl", "safetensors")
 
 
-def _by_stem(folder: str, names: list[str]) -> dict[str, list[_File]]:
+def _by_stem(folder: str, names: list[str], is_root: bool) -> dict[str, list[_File]]:
     stems = collections.defaultdict(list)
     for name in names:
         if parts := _native.name_of_file(name):
@@ -51,7 +51,10 @@ def _by_stem(folder: str, names: list[str]) -> dict[str, list[_File]]:
     models = {
         s: own for s, own in stems.items() if s in MODELS or not all(f.is_pytorchs for f in own)
     }
-    return models or {
+    # So is one in a subfolder that is not a model's, such as a voice or a trainer's state.
+    if models or not (is_root or "config.json" in names):
+        return models
+    return {
         stem: own
         for stem, own in stems.items()
         if not stem.startswith(TRAINERS)
@@ -86,7 +89,8 @@ def _raise(error: OSError) -> None:
 
 
 def survey(source: str, target: str, variant: str | None) -> Tree:
-    tree, variants, seen = Tree([], [], []), set(), {os.path.realpath(source)}
+    tree, variants = Tree([], [], []), set()
+    above = {source: {os.path.realpath(source), os.path.realpath(target)}}
     for folder, folders, names in os.walk(source, onerror=_raise, followlinks=True):
 
         def path(name: str, folder: str = folder) -> str:
@@ -96,22 +100,17 @@ def survey(source: str, target: str, variant: str | None) -> Tree:
             return any(fnmatch.fnmatchcase(name, glob) for glob in OTHER_FORMATS)
 
         for name in sorted(folders):
-            real = os.path.realpath(os.path.join(folder, name))
+            real = os.path.realpath(inner := os.path.join(folder, name))
             # A link may lead back up, and the target may be inside.
-            if (
-                name.startswith(".")
-                or is_other(name)
-                or real in seen
-                or real == os.path.realpath(target)
-            ):
+            if name.startswith(".") or is_other(name) or real in above[folder]:
                 folders.remove(name)
-                tree.left_out.extend([path(name) + os.sep] * (real != os.path.realpath(target)))
-            seen.add(real)
+                tree.left_out.append(path(name) + os.sep)
+            above[inner] = above[folder] | {real}
         folders.sort()
         shown = sorted(name for name in names if not name.startswith("."))
         read: set[str] = set()
         unread: set[str] = set()
-        for files in _by_stem(folder, shown).values():
+        for files in _by_stem(folder, shown, folder == source).values():
             first, own = _choose(folder, files, variant)
             tree.checkpoints.append(path(first.name))
             variants.add(first.variant)

@@ -4,12 +4,12 @@
 
 mod deal;
 mod driver;
-mod encoding;
 mod explain;
 mod planned;
 mod plans;
 mod producers;
 mod room;
+mod scheme;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -18,11 +18,11 @@ mod trials;
 mod worker;
 
 use driver::{Threads, drive};
-pub(crate) use encoding::{Codec, Encoding, Scheme};
 use plans::Remember;
 use producers::Blocks;
 pub(crate) use producers::{Join, Members, Picks, Resizing, pad};
-pub(crate) use target::{Operand, Operation, Target};
+pub(crate) use scheme::{Codec, Scheme};
+pub(crate) use target::{Encoding, Operand, Operation, Target};
 pub use threads::{num_threads, set_num_threads};
 
 use crate::{

@@ -1,6 +1,6 @@
 //! The operands of the engine's operations.
 
-use super::Encoding;
+use super::Scheme;
 use crate::{
     dtype::DType,
     error::Result,
@@ -30,6 +30,14 @@ impl<'a> Operand<'a> {
     pub(super) fn cursor(&self) -> Cursor<'a> {
         (self.span.within(self.layout.span()), self.layout.offset() as isize)
     }
+}
+
+/// What an encoded operand has in place of bytes. Its layout is one of the scheme's space.
+pub(crate) trait Encoding: Sync {
+    fn scheme(&self) -> &Scheme;
+
+    /// Parts are plain operands.
+    fn part(&self, number: usize) -> Operand<'_>;
 }
 
 /// Its destination shares no byte with the other operands, or with itself.

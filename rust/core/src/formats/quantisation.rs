@@ -120,6 +120,9 @@ pub(crate) struct Config {
     pub schemes: Option<Vec<Quantisation>>,
 }
 
+/// Where a model of several parts has its language model's config.
+const PARTS: [&str; 3] = ["text_config", "llm_config", "language_config"];
+
 impl Config {
     pub fn parse(text: &[u8]) -> Result<Self> {
         reserve::require(32 * text.len(), "a model's configuration")?;
@@ -129,9 +132,8 @@ impl Config {
         let all: Value = serde_json::from_str(&text)
             .map_err(|why| error!(Format, "it is not valid JSON: {why}"))?;
         let find = |keys: [&str; 2]| {
-            let mut places =
-                [&all, &all["text_config"]].into_iter().flat_map(|it| keys.map(|key| &it[key]));
-            places.find(|value| !value.is_null())
+            let places = [&all].into_iter().chain(PARTS.map(|part| &all[part]));
+            places.flat_map(|it| keys.map(|key| &it[key])).find(|value| !value.is_null())
         };
         let dtype = find(["dtype", "torch_dtype"]).and_then(Value::as_str);
         let dtype = dtype.filter(|name| ["float16", "bfloat16", "float32"].contains(name));

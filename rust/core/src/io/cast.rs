@@ -51,11 +51,12 @@ fn scaled_by(name: &str) -> Vec<String> {
     let Some(at) = SCALES.iter().find_map(|word| leaf.find(word)) else { return Vec::new() };
     let owner = name[..module.len() + at].trim_end_matches(['.', '_', ':']);
     let owner = owner.strip_suffix("_quantizer").unwrap_or(owner);
+    let parameter = owner.strip_suffix("_weight").map(String::from);
     let own =
         ["", "_packed", "_blocks", "_qdata", ":qdata", ".qdata"].map(|end| format!("{owner}{end}"));
     let is_of_weight = !ACTIVATIONS.iter().any(|start| leaf.starts_with(start));
     let siblings = CODES.iter().filter(|_| is_of_weight).map(|codes| format!("{module}{codes}"));
-    own.into_iter().chain(siblings).collect()
+    own.into_iter().chain(parameter).chain(siblings).collect()
 }
 
 impl Cast<'_> {

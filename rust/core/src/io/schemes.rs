@@ -54,9 +54,11 @@ impl Parts<'_> {
             view.layout().reinterpret(dtype.itemsize()).unwrap_or_else(|_| view.layout().clone());
         let own = Dims::from_iter(layout.shape().iter().copied().filter(|&len| len != 1));
         let inner = Dims::from_iter(shape[1..].iter().copied().filter(|&len| len != 1));
+        // A row is not a column: of a square weight, it would scale the other axis.
+        let is_turned = shape[1] != shape[2] && layout.shape().ends_with(&[shape[2], shape[1]]);
         match layout.try_reshaped(&shape) {
             Ok(layout)
-                if (own.ends_with(&inner) || shape[..2] == [1, 1])
+                if (own.ends_with(&inner) && !is_turned || shape[..2] == [1, 1])
                     && layout.itemsize() == dtype.itemsize() =>
             {
                 Ok(Matrices { part, dtype: dtype.clone(), layout })

@@ -18,6 +18,7 @@ use crate::{
         Value,
         quantisation::{Config, Family, MAX_CONFIG, Quantisation},
     },
+    layout::Order,
     raw::{blocking, sys},
     view::{Array, Encoded, View},
 };
@@ -53,6 +54,8 @@ const STATE: [&str; 6] = [
 /// How the names of what is quantised at run time begin, and how those of its factors end.
 const ACTIVATIONS: [&str; 8] = ["input", "output", "activation", "q", "k", "v", "kv", "prob"];
 const FACTORS: [&str; 4] = ["_scale", "_global_scale", "_zero_point", "_scale_ub"];
+
+const WEIGHTS_ONLY: [Family; 4] = [Family::Gptq, Family::GptqV2, Family::Awq, Family::Bitsandbytes];
 
 fn read_config(path: &Path) -> Result<Config> {
     let mut text = Vec::new();
@@ -93,7 +96,10 @@ fn weight_of<'a>(name: &'a str, all: &HashMap<&'a str, &View>) -> Option<(String
         with_codes(companions().collect())
     } else {
         // The experts of a mixture are parameters with names of their own.
-        let own = |part: &'static str| get(format!("{name}{}", part.strip_prefix("weight")?), part);
+        let own = |part: &'static str| {
+            let end = part.strip_prefix("weight")?;
+            get(format!("{name}{end}"), part).or_else(|| get(format!("{name}_{part}"), part))
+        };
         with_codes(COMPANIONS.into_iter().filter_map(own).collect())
     }
 }
@@ -163,6 +169,15 @@ fn is_of_activations(name: &str) -> bool {
         })
 }
 
+/// In some models AWQ scales a weight up, and divides the activation before it by as much.
+fn check_changes_nothing(name: &str, scales: &View) -> Result<()> {
+    let values = scales.copy_as(DType::of::<f32>(), Order::C)?.to_vec::<f32>()?;
+    if values.iter().any(|&value| value != 1.0) {
+        bail!(Format, "'{name}' scales an activation for AWQ, which a plain model would not do");
+    }
+    Ok(())
+}
+
 impl Tensors {
     /// What the model had before it was quantised, by its names and in its shapes.
     ///
@@ -204,7 +219,16 @@ impl Tensors {
             quantised.insert(&name[..], (weight, encoded));
         }
 
-        let drops = !quantised.is_empty() || config.schemes.is_some();
+        let families = Vec::from_iter(config.schemes.iter().flatten().map(|it| it.family));
+        if families.contains(&Family::Awq) {
+            for (name, view) in &self.views {
+                if name.ends_with(".scales") && taken.insert(name) {
+                    check_changes_nothing(name, view)?;
+                }
+            }
+        }
+        // In a model that quantises only its weights, such a name is a parameter like any other.
+        let drops = !quantised.is_empty() && !families.iter().any(|it| WEIGHTS_ONLY.contains(it));
         let is_plain = |name: &str| !(taken.contains(name) || drops && is_of_activations(name));
         let plain = Vec::from_iter(
             self.views.iter().map(|(name, view)| (&name[..], view)).filter(|it| is_plain(it.0)),
@@ -217,7 +241,8 @@ impl Tensors {
             );
         }
         let is_bare = |(name, view): &&(&str, &View)| {
-            name.ends_with("weight") && view.dtype().scalar().is_some_and(Scalar::is_float8)
+            (name.ends_with("weight") || view.shape().len() > 1)
+                && view.dtype().scalar().is_some_and(Scalar::is_float8)
         };
         if let Some((name, _)) = plain.iter().find(is_bare).filter(|_| config.schemes.is_some()) {
             bail!(

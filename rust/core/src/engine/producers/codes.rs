@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 
-use super::encoded::Wanted;
+use super::wanted::Wanted;
 use crate::{
     dtype::{DType, Scalar},
     engine::{

@@ -1,7 +1,7 @@
 //! The codec of frames. The kernel reads the usual formats where they lie. Any other samples are first
 //! copied to rows that it can read.
 
-use super::encoded::Wanted;
+use super::wanted::Wanted;
 use crate::{
     dtype::DType,
     engine::{Encoding, Operand, Remember, Target, room::Room},

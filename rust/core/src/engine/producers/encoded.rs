@@ -4,9 +4,7 @@
 //! takes them like that, they go straight there. Otherwise they go to scratch, from which a planned copy
 //! picks, transposes, repeats and casts.
 
-use std::ops::Range;
-
-use super::{codes, colour};
+use super::{codes, colour, wanted::Wanted};
 use crate::{
     dtype::{DType, Scalar, decode::RUN},
     engine::{
@@ -22,17 +20,6 @@ use crate::{
     },
     raw::kernel::{Band, Isa, Runner},
 };
-
-/// What a codec is asked for, and where it goes.
-pub(super) struct Wanted<'a> {
-    pub layer: usize,
-    pub rows: Selected,
-    pub columns: Range<usize>,
-    pub has_reversed_channels: bool,
-    pub dst: Band<'a>,
-    pub dtype: DType,
-    pub non_temporal: bool,
-}
 
 /// Lists the codecs.
 impl Codec {

@@ -10,6 +10,7 @@ mod encoded;
 mod join;
 mod pick;
 mod resize;
+mod wanted;
 
 pub(super) use blocks::Blocks;
 pub(crate) use border::pad;

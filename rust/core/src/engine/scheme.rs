@@ -1,6 +1,5 @@
 //! Arrays whose values are computed from others, which are their *parts*.
 
-use super::Operand;
 use crate::{
     layout::Layout,
     plan::{codes::Codes, colour::Colour},
@@ -45,12 +44,4 @@ impl Scheme {
             ),
         ))
     }
-}
-
-/// What an encoded operand has in place of bytes. Its layout is one of the scheme's space.
-pub(crate) trait Encoding: Sync {
-    fn scheme(&self) -> &Scheme;
-
-    /// Parts are plain operands.
-    fn part(&self, number: usize) -> Operand<'_>;
 }
