@@ -1,11 +1,14 @@
 """Streams beside multiprocessing, torch.multiprocessing and iceoryx2.  python benches/streams.py"""
 
+import asyncio
 import ctypes
 import multiprocessing
 import os
 import queue
+import random
 import resource
 import statistics
+import tempfile
 import time
 import timeit
 import uuid
@@ -18,7 +21,7 @@ from method import optional, print_table
 
 import strideview as sv
 
-torch, iox2 = optional("torch"), optional("iceoryx2")
+torch, iox2, uvloop = optional("torch"), optional("iceoryx2"), optional("uvloop")
 FORK = multiprocessing.get_context("fork")
 FRAMES = {"1 KB": 1 << 10, "VGA": 640 * 480 * 3, "1080p": 1920 * 1080 * 3, "4K": 3840 * 2160 * 3}
 
@@ -120,25 +123,154 @@ def crowd(new_queue: Callable[[int], Any], pairs: int, count: int = 40_000) -> f
     return 1e6 * (time.perf_counter() - start) / count
 
 
-def loader(dtype: str, collate: Any, after: Callable[[Any], Any]) -> float:
+def per_batch(samples: Any, collate: Any, after: Callable[[Any], Any] = lambda it: it) -> float:
     """Milliseconds a batch of 64, with two persistent workers. Every page is read."""
-    samples = [np.ones((224, 224, 3), dtype) for _ in range(64)] * 40
     batches = torch.utils.data.DataLoader(
         samples, 64, num_workers=2, persistent_workers=True, collate_fn=collate
     )
 
     def epoch() -> float:
         start = time.perf_counter()
-        for batch in batches:
-            flat = after(batch if collate is None else batch.torch()).reshape(-1)
+        for images, _ in batches:
+            flat = after(images.torch() if isinstance(images, sv.View) else images).reshape(-1)
             flat[:: 4096 // flat.itemsize].sum()
         return 1e3 * (time.perf_counter() - start) / len(batches)
 
     return min(epoch() for _ in range(4))
 
 
-def normalised(batch: Any) -> Any:
-    return batch.permute(0, 3, 1, 2).contiguous().float().div_(255)
+def loaders() -> dict[str, dict[str, float]]:
+    def normalised(batch: Any) -> Any:
+        return batch.permute(0, 3, 1, 2).contiguous().float().div_(255)
+
+    fused, rows = {0: dict(axes=(2, 0, 1), dtype="float32", scale=1 / 255)}, {}
+    for name, options in [("uint8", None), ("float32", None), ("uint8 to normalised NCHW", fused)]:
+        samples = [(np.ones((224, 224, 3), name.split()[0]), i) for i in range(64)] * 40
+        ways = {to: partial(sv.collate, options=options, to=to) for to in ("torch", "view")}
+        turns = [{to: per_batch(samples, way) for to, way in ways.items()} for _ in range(3)]
+        rows[name] = {f'to="{to}"': min(turn[to] for turn in turns) for to in ways}
+        rows[name]["default"] = per_batch(samples, None, *[normalised] * bool(options))
+    return rows
+
+
+class Photos:
+    """Samples that are `transform` of what `read` gives for each file."""
+
+    def __init__(self, files: list[Any], read: Any, transform: Any) -> None:
+        self.files, self.read, self.transform = files, read, transform
+
+    def __len__(self) -> int:
+        return 10 * len(self.files)
+
+    def __getitem__(self, index: int) -> tuple[Any, int]:
+        return self.transform(self.read(self.files[index % len(self.files)])), index
+
+
+def imagenet(folder: str) -> dict[str, dict[str, float]]:
+    """From JPEG files of about 500 x 375, through random crops and flips, to normalised batches."""
+    from matplotlib.cbook import get_sample_data
+    from PIL import Image
+    from torchvision.io import decode_image
+    from torchvision.transforms import v2
+
+    photo, files = Image.open(get_sample_data("grace_hopper.jpg", False)), []
+    for i in range(64):
+        files.append(f"{folder}/{i}.jpg")
+        photo.resize((468 + i, 407 - i)).save(files[-1], quality=90)
+    mean, deviation = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+    factors = dict(
+        scale=1 / (255 * deviation[:, None, None]), bias=(-mean / deviation)[:, None, None]
+    )
+    resize = dict(size=(224, 224), like="torch", channels_first=True, dtype="float32", **factors)
+
+    def crop(image: Any) -> Any:
+        """RandomResizedCrop's box, and a flip, as a view."""
+        _, height, width = image.shape
+        for _ in range(10):
+            area, ratio = height * width * random.uniform(0.08, 1), (4 / 3) ** random.uniform(-1, 1)
+            h, w = round((area / ratio) ** 0.5), round((area * ratio) ** 0.5)
+            if h <= height and w <= width:
+                y, x = random.randint(0, height - h), random.randint(0, width - w)
+                image = image.numpy()[:, y : y + h, x : x + w]
+                break
+        return np.asarray(image).transpose(1, 2, 0)[:, :: random.choice([1, -1])]
+
+    steps = [v2.RandomResizedCrop(224), v2.RandomHorizontalFlip(), v2.ToImage()]
+    steps += [
+        v2.ToDtype(torch.float32, scale=True),
+        v2.Normalize(mean.tolist(), deviation.tolist()),
+    ]
+    ways = {
+        "collate": (decode_image, crop, partial(sv.collate, options={0: resize}, to="torch")),
+        "torchvision": (decode_image, v2.Compose(steps), None),
+        "torchvision with Pillow": (lambda it: Image.open(it).convert(), v2.Compose(steps), None),
+    }
+    rows: dict[str, dict[str, float]] = {"from JPEG files": {}, "once decoded": {}}
+    for name, (read, transform, collate) in ways.items():
+        decoded = Photos(list(map(read, files)), lambda it: it, transform)
+        rows["from JPEG files"][name] = per_batch(Photos(files, read, transform), collate)
+        rows["once decoded"][name] = per_batch(decoded, collate)
+    return rows
+
+
+def awaited(uses_pipe: bool, work: float, new_loop: Any = None) -> float:
+    """Microseconds for a dict to go to another process's event loop and back, less its `work`."""
+
+    def ends(inward: Any, outward: Any) -> tuple[Any, Any]:
+        if not uses_pipe:
+            return inward.aget, outward.aput
+        # The quickest way to await a pipe: one reader for good, and writes that never wait.
+        items: asyncio.Queue[Any] = asyncio.Queue()
+        asyncio.get_running_loop().add_reader(inward, lambda: items.put_nowait(inward.recv()))
+
+        async def put(item: Any) -> None:
+            outward.send(item)
+
+        return items.get, put
+
+    async def serve() -> None:
+        get, put = ends(there[0], back[1])
+        while True:
+            item, end = await get(), time.perf_counter() + work
+            while time.perf_counter() < end:
+                pass
+            await put(item)
+
+    async def ask() -> float:
+        (get, put), times, end = ends(back[0], there[1]), [], time.perf_counter() + 1
+        while (start := time.perf_counter()) < end:
+            await put({"step": 1, "loss": 0.5})
+            await get()
+            times.append(time.perf_counter() - start - work)
+        return 1e6 * statistics.median(times)
+
+    def run(main: Any) -> Any:
+        with asyncio.Runner(loop_factory=new_loop) as runner:
+            return runner.run(main())
+
+    there, back = (FORK.Pipe(False) if uses_pipe else (sv.Queue(),) * 2 for _ in range(2))
+    (server := FORK.Process(target=run, args=(serve,))).start()
+    took = run(ask)
+    server.kill()
+    server.join()
+    return took
+
+
+def awaited_trips() -> dict[str, dict[str, float]]:
+    loops = {"asyncio": None} | ({"uvloop": uvloop.new_event_loop} if uvloop else {})
+    return {
+        f"{name}, {when}": {"aget": awaited(False, work, new), "pipe": awaited(True, work, new)}
+        for name, new in loops.items()
+        for when, work in [("at once", 0), ("after 2 ms of work", 0.002)]
+    }
+
+
+async def idle_tasks(count: int) -> float:
+    tasks = [asyncio.create_task(sv.Queue().aget()) for _ in range(count)]
+    await asyncio.sleep(0.1)
+    start = time.process_time()
+    await asyncio.wait(tasks, timeout=3)
+    return 100 * (time.process_time() - start) / 3
 
 
 def soak(count: int = 1_000_000) -> None:
@@ -269,25 +401,14 @@ if __name__ == "__main__":
             n: crowd(new, pairs) for n, new in queues.items()
         }
     print_table("Small objects, µs", small, 1)
+    print_table("An awaited round trip, µs", awaited_trips(), 0)
     if torch:
-        fused = partial(
-            sv.collate, options={(): dict(axes=(2, 0, 1), dtype="float32", scale=1 / 255)}
-        )
-        rows = {
-            dtype: {
-                "collate": loader(dtype, sv.collate, lambda b: b),
-                "default": loader(dtype, None, lambda b: b),
-            }
-            for dtype in ("uint8", "float32")
-        }
-        rows["uint8 to normalised NCHW"] = {
-            "collate": loader("uint8", fused, lambda b: b),
-            "default": loader("uint8", None, normalised),
-            "collate, normalised after": loader("uint8", sv.collate, normalised),
-        }
-        print_table("DataLoader, ms a batch", rows, 1)
+        print_table("DataLoader, ms a batch", loaders(), 1)
+        with tempfile.TemporaryDirectory() as folder:
+            print_table("An ImageNet-style loader, ms a batch", imagenet(folder), 1)
     soak()
     print_table("Opening a name, µs", {f"{n} bystanders": opening(n) for n in (0, 200)}, 0)
     print_table("Rivals for a name", {str(n): {"ms": rivals(n)} for n in (64, 128)}, 0)
     print_table("A 1080p frame, µs", pasts(), 0)
     print(f"\nAn idle waiter uses {idle():.2f}% of a core.")
+    print(f"100 idle tasks, each with a queue, use {asyncio.run(idle_tasks(100)):.2f}% of a core.")

@@ -175,7 +175,11 @@ def test_the_command_line_shows_backends_and_tensors(tmp_path):
     assert "shared           available" in python("-m", "strideview", "info")
     sv.save(tmp_path / "file", {"a\x1b[2J": np.zeros((2, 500), "f4")})
     lines = python("-m", "strideview", "ls", tmp_path / "file").splitlines()
-    assert lines == [r"'a\x1b[2J'  float32  (2, 500)  4,000", "1 tensors, 4,000 bytes"]
+    assert lines == [
+        r"'a\x1b[2J'  float32  (2, 500)  4,000",
+        "float32: 1 tensors, 1,000 values, 4,000 bytes",
+        "1 tensors, 4,000 bytes",
+    ]
 
 
 def test_a_window_dropped_by_an_exception_is_written_back(store, view):

@@ -101,12 +101,16 @@ def test_random_joins_of_ragged_sources(rng):
         shape, types = some_shape(rng, case) or (9,), Conversion(rng)
         stacks, varies = case % 2, rng.random(len(shape)) < 0.6
         axis = int(rng.integers(len(shape) + stacks))
+        side = rng.choice(["left", "right"])
         shapes = [
             np.where(varies, rng.integers(np.add(shape, 1)), shape) for _ in several(rng, shape)
         ]
         arrays, slot = [types.array(tuple(one)) for one in shapes], np.max(shapes, 0)
         widths = [
-            [(0, 0 if i == axis and not stacks else n) for i, n in enumerate(slot - one)]
+            [
+                (0, 0) if i == axis and not stacks else (n, 0) if side == "left" else (0, n)
+                for i, n in enumerate(slot - one)
+            ]
             for one in shapes
         ]
         theirs, ours = (np.stack, sv.stack) if stacks else (np.concatenate, sv.concatenate)
@@ -115,11 +119,11 @@ def test_random_joins_of_ragged_sources(rng):
             for a, w in zip(arrays, widths, strict=True)
         ]
         filled = [np.zeros(mask.shape, a.dtype) for a, mask in zip(arrays, masks, strict=True)]
-        for whole, array in zip(filled, arrays, strict=True):
-            whole[tuple(map(slice, array.shape))] = array
+        for whole, mask, array in zip(filled, masks, arrays, strict=True):
+            whole[~mask] = array.ravel()
         value = types.padding()
         types.check(
-            lambda **k: ours(arrays, axis, pad=value, **k),
+            lambda **k: ours(arrays, axis, pad=value, side=side, **k),
             theirs(filled, axis),
             theirs(masks, axis),
             value,

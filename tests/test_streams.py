@@ -1,4 +1,4 @@
-"""Queues, topics and collate."""
+"""Queues and topics."""
 
 import collections
 import contextlib
@@ -375,45 +375,6 @@ def test_killing_and_stopping_at_random_tears_repeats_and_blocks_nothing(kind):
             check(stream.get(), {}, faults)
     stream.arena.trim()
     assert (faults[0], stream.arena.used, stream.arena.nbytes) == (0, 0, 0)
-
-
-Pair = collections.namedtuple("Pair", "image label")
-
-
-def test_collate_walks_samples_and_applies_options():
-    image = np.arange(24, dtype="u1").reshape(2, 4, 3)
-    samples = [
-        {"pair": Pair(image + i, i), "ids": [7] * (i + 1), "more": (i / 2, "x", True)}
-        for i in range(2)
-    ]
-    options = {
-        "image": {"axes": (2, 0, 1), "dtype": "f4", "scale": 2},
-        "ids": {"pad": 0},
-        ("more", 0): {"dtype": "f2"},
-    }
-    batch = sv.collate(samples, options)
-    assert np.array_equal(
-        batch["pair"].image, np.stack([image, image + 1]).transpose(0, 3, 1, 2) * 2
-    )
-    assert (batch["pair"].label.tolist(), batch["ids"].tolist()) == ([0, 1], [[7, 0], [7, 7]])
-    assert [getattr(field, "dtype", field) for field in batch["more"]] == [
-        "float16",
-        ["x", "x"],
-        "bool",
-    ]
-    assert batch["ids"].memory.kind == "heap" and sv.collate([image] * 2).shape == (2, 2, 4, 3)
-    for call, message in [
-        (lambda: sv.collate(samples), r"\['ids'\]: sample 1 differs from sample 0 in keys or"),
-        (lambda: sv.collate([(image,), (image[1:],)]), r"\[0\]: sample 1 has shape"),
-        (lambda: sv.collate(samples, options | {"imgae": {"pad": 0}}), "'imgae'"),
-        (lambda: sv.collate([]), "at least one"),
-    ]:
-        with pytest.raises(sv.LayoutError, match=message):
-            call()
-
-
-def test_collate_keeps_the_type_of_tokens_beside_an_empty_list():
-    assert sv.collate([{"ids": [1, 2]}, {"ids": []}], {"ids": {"pad": 0}})["ids"].dtype == "int64"
 
 
 def test_views_of_other_memory_have_one_ticket_an_item_and_end_with_the_queue():

@@ -23,7 +23,7 @@ options = {
 }
 
 if __name__ == "__main__":
-    collate = partial(sv.collate, options=options)
+    collate = partial(sv.collate, options=options, to="torch")
     loader = torch.utils.data.DataLoader(
         Photos(), 32, shuffle=True, num_workers=2, collate_fn=collate
     )
@@ -31,7 +31,7 @@ if __name__ == "__main__":
     for epoch in range(3):
         labels = []
         for batch in [kept, *loader] if epoch == 2 else loader:
-            images, label = batch["image"].torch(), batch["label"].torch()
+            images, label = batch["image"], batch["label"]
             assert torch.allclose(images.mean((1, 2, 3)) * 255, label.float(), atol=0.1)
             labels += label.tolist()
         print(f"epoch {epoch}: {len(set(labels))} samples, in batches of {tuple(images.shape)}")

@@ -61,6 +61,7 @@ from strideview._native import (
     stack,
     take,
     view,
+    wait,
     zeros,
 )
 from strideview._processes import Handle, attach
@@ -121,6 +122,7 @@ __all__ = [
     "stack",
     "take",
     "view",
+    "wait",
     "zeros",
 ]
 

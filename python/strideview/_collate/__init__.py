@@ -1,22 +1,24 @@
-"""Turns a list of samples into a batch, for PyTorch's DataLoader. It never imports PyTorch."""
+"""Turns a list of samples into a batch, for PyTorch's DataLoader."""
 
+import contextlib
 import copy
 import functools
 import multiprocessing
 import os
 import re
 import sys
-from collections.abc import Callable, Mapping, MutableMapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, MutableSequence, Sequence
+from typing import Any, Literal
 
 import numpy as np
 
-from strideview._collate import exactness
+from strideview._collate.fields import batch_of
 from strideview._errors import Error, LayoutError
-from strideview._native import Arena, Encoded, View, stack, view
+from strideview._native import Arena, View, stack
 
 Path = tuple[Any, ...]
-Options = Mapping[Any, Mapping[str, Any]]
+Options = Mapping[Any, Mapping[str, Any] | None]
+REFUSALS = (Error, TypeError, ValueError, BufferError, OverflowError)
 
 
 _arena: Callable[[], Arena] = functools.cache(Arena)
@@ -24,18 +26,28 @@ if sys.platform != "win32":
     os.register_at_fork(after_in_child=_arena.cache_clear)  # type: ignore[attr-defined]
 
 
-def collate(samples: Sequence[Any], options: Options | None = None) -> Any:
-    """Stack a list of samples field by field, as PyTorch's default_collate does, into views.
+def collate(
+    samples: Sequence[Any],
+    options: Options | None = None,
+    *,
+    to: Literal["view", "torch"] = "view",
+) -> Any:
+    """Stack a list of samples field by field, as PyTorch's default_collate does.
 
-    Arrays, tensors, views and numbers are stacked, and strings are left as lists. In a worker
-    process the views are recycled shared memory, so they reach the trainer with no copy.
+    Arrays, tensors, views and numbers are stacked into views, or into tensors with to="torch", and
+    strings are left as they are. In a worker process the batch is recycled shared memory, so it
+    reaches the trainer with no copy.
 
-    `options` maps a field to keywords of `stack`, and to `axes`, a permutation for each sample. A
-    field is a key at any depth, a position in the sample, or a tuple that is its whole path.
+    `options` maps a field to keywords of `stack`, or of `resize` if it has a `size`; to `axes`, a
+    permutation for each sample; and to `mask`, the name of a new field that is 1 where this one is
+    not padding. None leaves a field as a list. A field is a key at any depth, a position in the
+    sample, or a tuple that is its whole path.
     """
+    if to not in ("view", "torch"):
+        raise LayoutError(f"to must be 'view' or 'torch', not {to!r}")
     if not len(samples):
         raise LayoutError("there must be at least one sample to collate")
-    walk = _Walk(options or {})
+    walk = (_ToViews if to == "view" else _ToTensors)(options or {})
     batch = walk.collate(samples, ())
     if walk.unused:
         raise LayoutError(
@@ -44,39 +56,56 @@ def collate(samples: Sequence[Any], options: Options | None = None) -> Any:
     return batch
 
 
-class _Walk:
+class _ToViews:
     def __init__(self, options: Options) -> None:
         self.options, self.unused = options, set(options)
         self.memory = _arena() if multiprocessing.parent_process() else None
 
-    def keywords(self, path: Path) -> dict[str, Any]:
+    def keys(self, path: Path) -> list[Any]:
+        """Those of `options` that name this field, best first."""
         is_named = len(path) == 1 or (path and not isinstance(path[-1], int))
-        for key in (path, path[-1]) if is_named else (path,):
-            if key in self.options:
-                self.unused.discard(key)
-                return dict(self.options[key])
-        return {}
+        return [key for key in ((path, path[-1]) if is_named else (path,)) if key in self.options]
 
-    def collate(self, fields: Sequence[Any], path: Path) -> Any:
-        first = fields[0]
-        if isinstance(first, str | bytes):
+    def collate(
+        self, fields: Sequence[Any], path: Path, beside: dict[Any, Any] | None = None
+    ) -> Any:
+        """A mask goes in `beside`, which is the batch of the mapping that has the field."""
+        for key in self.keys(path)[:1]:
+            keywords = self.options[key]
+            # A list that has options, such as one of tokens to pad, is an array.
+            if keywords is None or not isinstance(fields[0], str | bytes | Mapping):
+                self.unused.discard(key)
+                if keywords is None:
+                    return list(fields)
+                return self.stack(fields, path, dict(keywords), beside)
+        return self.plain(fields, path)
+
+    def plain(self, fields: Sequence[Any], path: Path) -> Any:
+        """A field with no options."""
+        if isinstance(first := fields[0], str | bytes):
             return list(fields)
         if isinstance(first, Mapping):
-            self.check_alike(
-                fields,
-                path,
-                lambda field: isinstance(field, Mapping) and field.keys() == first.keys(),
-            )
-            return _like(
-                first, {key: self.collate([f[key] for f in fields], (*path, key)) for key in first}
-            )
-        # A list that has options, such as one of tokens to pad, is an array.
-        if (keywords := self.keywords(path)) or not isinstance(first, Sequence):
-            return self.stack(fields, path, keywords)
-        self.check_alike(
-            fields, path, lambda field: isinstance(field, Sequence) and len(field) == len(first)
-        )
-        names = getattr(first, "_fields", ())
+            _check(fields, path, lambda it: isinstance(it, Mapping) and it.keys() == first.keys())
+            return self.mapping(fields, path)
+        if isinstance(first, Sequence):
+            _check(fields, path, lambda it: isinstance(it, Sequence) and len(it) == len(first))
+            return self.sequence(fields, path)
+        return self.stack(fields, path, {})
+
+    def mapping(self, fields: Sequence[Any], path: Path) -> Any:
+        batch = dict.fromkeys(first := fields[0])
+        for key in first:
+            batch[key] = self.collate([field[key] for field in fields], (*path, key), batch)
+        with contextlib.suppress(TypeError):
+            if not isinstance(first, MutableMapping):
+                return type(first)(batch)
+            same = copy.copy(first)
+            same.update(batch)
+            return same
+        return batch
+
+    def sequence(self, fields: Sequence[Any], path: Path) -> Any:
+        names = getattr(first := fields[0], "_fields", ())
         labels = [
             name if {name, (*path, name)} & self.options.keys() else i
             for i, name in enumerate(names)
@@ -87,54 +116,115 @@ class _Walk:
         ]
         return type(first)(*columns) if names else columns
 
-    def check_alike(self, fields: Sequence[Any], path: Path, is_alike: Any) -> None:
-        for number, field in enumerate(fields):
-            if not is_alike(field):
-                raise LayoutError(
-                    f"{_where(path)}: sample {number} differs from sample 0 in keys or length"
-                )
-
-    def stack(self, fields: Sequence[Any], path: Path, keywords: dict[str, Any]) -> View:
+    def stack(
+        self,
+        fields: Sequence[Any],
+        path: Path,
+        keywords: dict[str, Any],
+        beside: dict[Any, Any] | None = None,
+    ) -> Any:
         if "out" not in keywords:
             keywords.setdefault("memory", self.memory)
-        try:
-            exactness.check(fields)
-            if (axes := keywords.pop("axes", None)) is not None:
-                fields = [_permuted(field, axes) for field in fields]
-            # NumPy makes floats of an empty list, which would spread to the others' tokens.
-            is_empty = [isinstance(field, list | tuple) and not field for field in fields]
-            if any(is_empty) and not all(is_empty):
-                fields = [
-                    np.zeros(0, bool) if empty else field
-                    for field, empty in zip(fields, is_empty, strict=True)
-                ]
-            batch = stack(fields, **keywords)
-            exactness.check_kept(fields, batch, keywords)
-            return batch
-        except (Error, TypeError, ValueError, BufferError, OverflowError) as error:
-            if len(error.args) == 1:
-                cause = re.sub(r"\bsource (?=\d)", "sample ", str(error.args[0]))
-                error.args = (f"{_where(path)}: {cause}",)
-            raise
+        with _naming(path):
+            if (name := keywords.get("mask")) is not None and (beside is None or name in beside):
+                why = "only a field of a dict has one" if beside is None else "that field exists"
+                raise LayoutError(f"cannot add the mask {name!r}: {why}")
+            batch, mask = batch_of(fields, keywords)
+            if mask is not None and beside is not None:
+                beside[name] = self.finished(mask)
+            return self.finished(batch)
+
+    def finished(self, batch: View) -> Any:
+        return batch
+
+
+class _ToTensors(_ToViews):
+    """Where PyTorch has rules of its own, such as for mixed types, it is asked."""
+
+    def __init__(self, options: Options) -> None:
+        import torch
+        from torch.utils.data._utils import collate
+
+        super().__init__(options)
+        self.tensor, self.default = torch.Tensor, collate.default_collate
+        self.rules = collate.default_collate_fn_map
+        self.stackers = collate.collate_tensor_fn, collate.collate_numpy_array_fn
+
+    def finished(self, batch: View) -> Any:
+        return batch.torch(copy=None)
+
+    def plain(self, fields: Sequence[Any], path: Path) -> Any:
+        first = fields[0]
+        if self.is_uniform(fields):
+            try:
+                return self.stack(fields, path, {})
+            except REFUSALS as error:
+                refusal = error
+            with contextlib.suppress(Exception):
+                return self.default(fields)
+            raise refusal
+        if isinstance(first, tuple(self.rules)):
+            # What PyTorch refuses is either ours to stack, or gets an error that names the sample.
+            with contextlib.suppress(RuntimeError, *REFUSALS):
+                return self.shared(self.default(fields))
+        elif isinstance(first, Mapping):
+            _check(fields, path, lambda it: all(key in it for key in first))
+            return self.mapping(fields, path)
+        elif isinstance(first, Sequence):
+            _check(fields, path, lambda it: len(it) == len(first))
+            return _same_sequence(first, self.sequence(fields, path))
+        return self.stack(fields, path, {})
+
+    def is_uniform(self, fields: Sequence[Any]) -> bool:
+        kind = type(first := fields[0])
+        return (
+            (kind is np.ndarray or (kind is self.tensor and first.is_cpu))
+            and self.rules.get(kind) in self.stackers
+            and all(type(field) is kind and field.dtype == first.dtype for field in fields)
+        )
+
+    def shared(self, batch: Any) -> Any:
+        """PyTorch takes far longer to send a tensor of labels than this takes to copy it."""
+        is_plain = type(batch) is self.tensor and batch.is_cpu and not batch.requires_grad
+        if self.memory is not None and is_plain and not batch.is_shared():
+            with contextlib.suppress(*REFUSALS):
+                return self.finished(stack([batch], memory=self.memory)[0, ...])
+        return batch
+
+
+def _check(fields: Sequence[Any], path: Path, is_alike: Callable[[Any], bool]) -> None:
+    for number, field in enumerate(fields):
+        with contextlib.suppress(TypeError):
+            if is_alike(field):
+                continue
+        raise LayoutError(
+            f"{_where(path)}: sample {number} differs from sample 0 in keys or length"
+        )
+
+
+def _same_sequence(sample: Sequence[Any], columns: Any) -> Any:
+    """`columns` as the sample's kind of sequence, where that can be made. A tuple gives a list."""
+    with contextlib.suppress(TypeError):
+        if isinstance(sample, MutableSequence):
+            same = copy.copy(sample)
+            for i, column in enumerate(columns):
+                same[i] = column
+            return same
+        if not isinstance(sample, tuple):
+            return type(sample)(columns)  # type: ignore[call-arg]
+    return columns
 
 
 def _where(path: Path) -> str:
     return "cannot collate the samples" + "".join(f"[{key!r}]" for key in path)
 
 
-def _permuted(field: Any, axes: Sequence[int]) -> Any:
-    if hasattr(field, "permute"):
-        return field.permute(*axes)
-    return (field if isinstance(field, np.ndarray | Encoded) else view(field)).transpose(axes)
-
-
-def _like(sample: Mapping[Any, Any], batch: dict[Any, Any]) -> Any:
-    """`batch` as the sample's kind of mapping, where that can be made."""
+@contextlib.contextmanager
+def _naming(path: Path) -> Iterator[None]:
     try:
-        if isinstance(sample, MutableMapping):
-            same = copy.copy(sample)
-            same.update(batch)
-            return same
-        return type(sample)(batch)  # type: ignore[call-arg]
-    except TypeError:
-        return batch
+        yield
+    except REFUSALS as error:
+        if len(error.args) == 1:
+            cause = re.sub(r"\b(source|image) (?=\d)", "sample ", str(error.args[0]))
+            error.args = (f"{_where(path)}: {cause}",)
+        raise

@@ -3,6 +3,7 @@
 from typing import Any
 
 from strideview._errors import DTypeError, Error, NeedsCopyError
+from strideview._frameworks import sharing
 from strideview._frameworks.cuda import NUMPY_NUMBERS
 from strideview._native import View, Window
 
@@ -46,9 +47,14 @@ def to_torch(view: View, copy: bool | None, writes_are_harmless: bool) -> Any:
     shared = _shareable(view, copy, "PyTorch", refusal)
     # Older versions have these types, but do not take them by DLPack.
     if name.startswith("float8") or name == "float4_e2m1fn_x2":
-        as_bytes = torch.from_dlpack(_Producer(shared.reinterpret("uint8")))
-        return as_bytes.view(getattr(torch, name))
-    return torch.from_dlpack(_Producer(shared))
+        tensor = torch.from_dlpack(_Producer(shared.reinterpret("uint8"))).view(
+            getattr(torch, name)
+        )
+    else:
+        tensor = torch.from_dlpack(_Producer(shared))
+    if shared.memory.kind == "shared":
+        sharing.mark(torch, tensor, shared)
+    return tensor
 
 
 def to_jax(view: View, copy: bool | None) -> Any:

@@ -32,7 +32,7 @@ pub use crate::{
 #[cfg(feature = "shared")]
 pub use crate::{
     memory::{stop_lingering, wait_for_receivers},
-    streams::{Meaning, Message, Receiver, leave_spares},
+    streams::{Meaning, Message, Receiver, Watch, leave_spares, wait_for_any},
 };
 
 // Leases that a garbage collector, and not a borrow checker, is in charge of.

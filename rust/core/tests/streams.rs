@@ -2,8 +2,14 @@
 
 #![cfg(feature = "shared")]
 
-use std::{thread, time::Duration};
+use std::{
+    pin::pin,
+    task::{Context, Waker},
+    thread,
+    time::Duration,
+};
 
+use pollster::block_on;
 use strideview::{Allocation, DType, ErrorKind, Queue, Result, Topic, View};
 
 const ITEMS: u32 = 2000;
@@ -62,6 +68,34 @@ fn every_item_is_received_or_counted_as_dropped() -> Result<()> {
             });
         }
         (0..ITEMS).try_for_each(|n| topic.publish(&frame(&Allocation::default(), n)?))
+    })
+}
+
+#[test]
+fn futures_pass_each_item_on_though_many_are_dropped() -> Result<()> {
+    fn is_send<T: Send>(future: T) -> T {
+        future
+    }
+    let (queue, topic) = (&Queue::builder().max_len(1).open()?, &Topic::new()?);
+    let subscription = topic.subscribe(ITEMS as usize)?;
+    thread::scope(|scope| {
+        let heap = || Allocation::default();
+        let put = move |n| block_on(is_send(queue.put_async(&frame(&heap(), n)?)));
+        scope.spawn(move || (0..ITEMS).try_for_each(put).unwrap());
+        scope.spawn(|| {
+            for _ in 0..ITEMS {
+                let glance = pin!(queue.get_async()).poll(&mut Context::from_waker(Waker::noop()));
+                let view = match glance {
+                    std::task::Poll::Ready(view) => view,
+                    _ => block_on(is_send(queue.get_async())),
+                };
+                topic.publish(&view.unwrap()).unwrap();
+            }
+        });
+        (0..ITEMS).try_for_each(|n| {
+            assert_eq!(number_of(&block_on(is_send(subscription.get_async()))?)?, n);
+            Ok(())
+        })
     })
 }
 

@@ -22,5 +22,12 @@ pub mod scenarios;
 pub mod streams;
 #[path = "../../core/src/memory/folder/tenancy.rs"]
 mod tenancy;
+pub mod waking;
+#[path = "../../core/src/streams/watch.rs"]
+mod watch;
+
+mod memory {
+    pub(crate) use crate::control;
+}
 
 use error::{ErrorKind, Result};

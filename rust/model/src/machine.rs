@@ -19,6 +19,14 @@ pub struct Machine {
     /// Each process's own instance of each global.
     pub globals: HashMap<(usize, TypeId), &'static dyn Any>,
     pub microseconds: u64,
+    /// How many words one sleep can be on.
+    pub capacity: usize,
+    /// Whether a sleep may time out. Without that, a missed wake is a deadlock.
+    pub times_out: bool,
+    /// For each word's address, the last value whose sleepers were woken.
+    pub woken: HashMap<usize, u64>,
+    /// The threads that are asleep, each with the addresses of its words.
+    pub asleep: Vec<(Vec<usize>, shuttle::thread::Thread)>,
 }
 
 thread_local!(static MACHINE: RefCell<Machine> = RefCell::default());

@@ -1,7 +1,7 @@
 //! Runs each scenario under thousands of seeded schedules.
 
 use shuttle::{Config, Runner, scheduler::RandomScheduler};
-use strideview_model::{names, scenarios, streams};
+use strideview_model::{names, scenarios, streams, waking};
 
 fn check(executions: usize, scenario: impl Fn() + Send + Sync + 'static) {
     let mut config = Config::new();
@@ -51,4 +51,16 @@ fn a_topic_never_shows_a_reused_block_whoever_dies() {
     [None, Some(1), Some(3)]
         .into_iter()
         .for_each(|doomed| check(1000, move || streams::stream(true, doomed)));
+}
+
+#[test]
+fn no_waiter_misses_its_wake() {
+    [1, 2, 128]
+        .into_iter()
+        .for_each(|capacity| check(2000, move || waking::waiters(capacity, false)));
+}
+
+#[test]
+fn an_item_is_found_though_its_producer_dies_before_waking_anyone() {
+    check(1000, || waking::waiters(2, true));
 }

@@ -28,6 +28,7 @@ mod _native {
             memory::PyMemory,
             pattern::PyPattern,
             view::PyView,
+            wakeup::{PyWakeupSocket, PyWatch},
         },
         ops::{
             alias::{overlap, shares_memory},
@@ -47,7 +48,7 @@ mod _native {
                 PyHold, after_fork, before_exit, leave_spares, open_handle, receive, unsend,
                 wait_for_receivers,
             },
-            streams::{PyQueue, PySubscription, PyTopic},
+            streams::{PyQueue, PySubscription, PyTopic, wait},
             window::{PyWindow, lease_stats},
         },
         protocols::ArrayBase,

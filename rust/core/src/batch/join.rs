@@ -136,7 +136,7 @@ impl Batch<'_> {
                 shape[i] = out[i];
             }
         }
-        Ok((shape, Slots { along, edges }, is_ragged))
+        Ok((shape, Slots { along, edges, pads_left: self.pads_left && is_ragged }, is_ragged))
     }
 }
 

@@ -45,6 +45,7 @@ pub struct Batch<'a> {
     casting: Casting,
     factors: Option<[&'a View; 2]>,
     padding: Option<(DType, ItemBytes)>,
+    pads_left: bool,
 }
 
 impl<'a> Batch<'a> {
@@ -84,7 +85,12 @@ impl<'a> Batch<'a> {
         self.pad_with_bytes(DType::of::<T>(), bytemuck::bytes_of(&value))
     }
 
-    /// The same for one element of any type.
+    /// Whether each source of a join instead ends its slot, with the padding before it on every axis.
+    pub fn pad_left(self, pads_left: bool) -> Self {
+        Self { pads_left, ..self }
+    }
+
+    /// [`pad_with`](Self::pad_with) for one element of any type.
     #[doc(hidden)]
     pub fn pad_with_bytes(self, dtype: DType, item: &[u8]) -> Self {
         Self { padding: Some((dtype, ItemBytes::from_slice(item))), ..self }

@@ -43,7 +43,7 @@ use std::{
 #[cfg(feature = "shared")]
 pub use arena::{Arena, stop_lingering};
 #[cfg(feature = "shared")]
-pub(crate) use arena::{Company, EventCount, Held, Purpose, Settings, Store, control};
+pub(crate) use arena::{Company, Held, Purpose, Settings, Store, control};
 pub use backend::Backend;
 pub(crate) use backend::{Gate, Pin};
 #[cfg(feature = "shared")]

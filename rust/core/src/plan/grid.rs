@@ -64,6 +64,13 @@ impl Chunk {
     pub fn whole(shape: &[usize]) -> Self {
         Self { starts: Dims::from_elem(0, shape.len()), lens: Dims::from_slice(shape) }
     }
+
+    /// As far from the ends of `shape` as it was from its starts.
+    #[inline]
+    pub fn mirrored(mut self, shape: &[usize]) -> Self {
+        (0..shape.len()).for_each(|i| self.starts[i] = shape[i] - self.starts[i] - self.lens[i]);
+        self
+    }
 }
 
 pub(crate) struct Grid<'a> {

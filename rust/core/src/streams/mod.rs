@@ -7,15 +7,19 @@ mod outbox;
 mod outgoing;
 mod queue;
 mod receiver;
+mod select;
 mod topic;
 mod wait;
+mod watch;
 
 pub use builder::Builder;
 pub use message::{Meaning, Message};
 pub use outbox::leave_spares;
 pub use queue::Queue;
 pub use receiver::Receiver;
+pub use select::wait_for_any;
 pub use topic::{Subscription, Topic};
+pub use watch::Watch;
 
 use crate::{
     error::{Result, bail},

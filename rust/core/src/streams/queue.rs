@@ -1,6 +1,6 @@
 //! Each message to one consumer.
 
-use std::{fmt, time::Duration};
+use std::{fmt, sync::Arc, task::Waker, time::Duration};
 
 use super::{
     builder::Builder,
@@ -10,10 +10,14 @@ use super::{
     outgoing::Outgoing,
     receiver::Receiver,
     wait,
+    watch::{self, Awaited, Watch},
 };
 use crate::{
-    error::{Result, error},
-    memory::{Arena, Handle, Purpose, control::Fifo},
+    error::{ErrorKind, Result, error},
+    memory::{
+        Arena, Handle, Purpose, Store,
+        control::{EventCount, Fifo},
+    },
     view::View,
 };
 
@@ -36,6 +40,23 @@ pub struct Queue {
     #[doc(hidden)]
     pub end: Receiver,
     _closing: Closing,
+}
+
+#[inline]
+fn is_full(Store { words, .. }: &Store) -> Result<bool> {
+    words.settings.messages.map_or(Ok(false), |most| Ok(Fifo(words.all()).len()? >= most))
+}
+
+struct Vacancy(Arc<Store>);
+
+impl Awaited for Vacancy {
+    fn event(&self) -> EventCount<'_> {
+        self.0.words.vacancies()
+    }
+
+    fn may_have_come(&self) -> bool {
+        !is_full(&self.0).unwrap_or(false)
+    }
 }
 
 impl Builder<'_, Queue> {
@@ -63,7 +84,7 @@ impl Queue {
     }
 
     fn of(arena: Arena) -> Self {
-        Self { end: Receiver::of(arena), _closing: Closing }
+        Self { end: Receiver::of(arena, None), _closing: Closing }
     }
 
     /// The queue whose arena's handle this is.
@@ -95,8 +116,7 @@ impl Queue {
     /// Whether it has as many messages as it may.
     #[inline]
     pub fn is_full(&self) -> Result<bool> {
-        let most = self.end.arena.0.words.settings.messages;
-        most.map_or(Ok(false), |most| Ok(self.fifo().len()? >= most))
+        is_full(&self.end.arena.0)
     }
 
     /// Adds a view. One of shared memory goes by reference, and any other is copied into the arena.
@@ -112,6 +132,28 @@ impl Queue {
     /// Takes the oldest view. It waits for one, and times out, as [`put`](Self::put) does.
     pub fn get(&self, timeout: Option<Duration>) -> Result<View> {
         Message::into_view(self.get_message(timeout, Message::check_is_view)?)
+    }
+
+    /// [`get`](Self::get) as a future, for any runtime. Dropping it before it is ready loses no view,
+    /// so it can go in a `select!` or under a timeout.
+    pub async fn get_async(&self) -> Result<View> {
+        let attempt = || self.get_message(Some(Duration::ZERO), Message::check_is_view);
+        Message::into_view(Some(watch::until(|waker| self.end.watch(waker), attempt).await?))
+    }
+
+    /// [`put`](Self::put) as a future. One that is dropped before it is ready has put nothing.
+    pub async fn put_async(&self, view: &View) -> Result<()> {
+        let attempt = || match self.put(view, Some(Duration::ZERO)) {
+            Err(error) if error.kind() == ErrorKind::TimedOut => Ok(None),
+            outcome => outcome.map(Some),
+        };
+        watch::until(|waker| self.watch_room(waker), attempt).await
+    }
+
+    /// Has `waker` called when there may be more room, or this end is closed.
+    #[doc(hidden)]
+    pub fn watch_room(&self, waker: Waker) -> Result<Watch> {
+        Watch::new(Arc::new(Vacancy(self.end.arena.0.clone())), waker)
     }
 
     #[doc(hidden)]
@@ -161,7 +203,7 @@ impl Queue {
         accept: impl Fn(&Message) -> Result<()>,
     ) -> Result<Option<Message>> {
         let (store, fifo) = (&self.end.arena.0, self.fifo());
-        self.end.receive(timeout, &|| !matches!(fifo.front(), Ok(None)), || {
+        self.end.receive(timeout, || {
             store.words.check()?;
             // Another consumer may be first at either step.
             while let Some(front) = fifo.front()? {

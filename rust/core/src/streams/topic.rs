@@ -12,6 +12,7 @@ use super::{
     opened::Opened,
     outgoing::Outgoing,
     receiver::Receiver,
+    watch,
 };
 use crate::{
     error::{Result, bail},
@@ -103,7 +104,8 @@ impl Topic {
         let Some(subscriber) = Feed(store.words.all()).subscribe(store.seat()?, depth)? else {
             bail!(OutOfMemory, "this topic has {MAX_SUBSCRIBERS} subscribers, which is the limit");
         };
-        let (end, generation) = (Receiver::of(self.arena.clone()), fork::generation());
+        let (end, generation) =
+            (Receiver::of(self.arena.clone(), Some(subscriber)), fork::generation());
         Ok(Subscription { end, subscriber, generation, missed: 0.into() })
     }
 }
@@ -132,6 +134,18 @@ impl Subscription {
         Message::into_view(self.get_message(timeout, Message::check_is_view)?)
     }
 
+    /// [`get`](Self::get) as a future, as [`Queue::get_async`](crate::Queue::get_async) is.
+    pub async fn get_async(&self) -> Result<View> {
+        let attempt = || self.get_message(Some(Duration::ZERO), Message::check_is_view);
+        Message::into_view(Some(watch::until(|waker| self.end.watch(waker), attempt).await?))
+    }
+
+    /// Its end, if it is this process's.
+    #[doc(hidden)]
+    pub fn own_end(&self) -> Result<&Receiver> {
+        self.feed().map(|_| &self.end)
+    }
+
     /// How many messages it has missed, because later ones came before it asked, or needed their room.
     pub fn dropped(&self) -> Result<u64> {
         Ok(self.missed.load(Relaxed).saturating_add(self.feed()?.missed(self.subscriber)?))
@@ -144,8 +158,7 @@ impl Subscription {
         accept: impl Fn(&Message) -> Result<()>,
     ) -> Result<Option<Message>> {
         let (store, own) = (&self.end.arena.0, self.subscriber);
-        let has_any = || !matches!(Feed(store.words.all()).next(own), Ok(None));
-        self.end.receive(timeout, &has_any, || {
+        self.end.receive(timeout, || {
             let feed = self.feed()?;
             while let Some(next) = feed.next(own)? {
                 if let Some(opened) = Opened::read(store, next.block, || feed.wants(own, next))? {

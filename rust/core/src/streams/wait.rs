@@ -12,7 +12,7 @@ use std::{
 
 use crate::{
     error::{Result, bail},
-    memory::EventCount,
+    memory::control::EventCount,
     raw::blocking::{self, POLL_EVERY},
 };
 
@@ -47,11 +47,43 @@ impl Waiter {
     }
 
     #[inline]
+    pub fn is_closed(&self) -> bool {
+        self.is_closed.load(SeqCst)
+    }
+
+    #[inline]
     pub fn check_open(&self) -> Result<()> {
-        if self.is_closed.load(SeqCst) {
+        if self.is_closed() {
             bail!(Closed, "it was closed while this thread waited on it");
         }
         Ok(())
+    }
+
+    /// Waits a short while from `start` without sleeping, unless the last wait was long.
+    #[inline]
+    pub fn spin(&self, start: Instant, is_worthwhile: &(dyn Fn() -> bool + Sync)) {
+        if self.is_patient.load(Relaxed) {
+            return;
+        }
+        blocking::detached(|| {
+            while !is_worthwhile()
+                && let waited = start.elapsed()
+                && waited < YIELD
+            {
+                if waited < SPIN && !self.is_contended.load(Relaxed) {
+                    // Reading the clock takes longer than a look, and would delay the answer.
+                    (0..LOOKS).take_while(|_| !is_worthwhile()).for_each(|_| spin_loop());
+                } else {
+                    thread::yield_now();
+                    self.is_contended.store(start.elapsed() - waited > REFUSED_YIELD, Relaxed);
+                }
+            }
+        });
+    }
+
+    /// Call it as a wait that began at `start` ends.
+    pub fn note_wait(&self, start: Instant) {
+        self.is_patient.store(start.elapsed() > LONG_WAIT, Relaxed);
     }
 
     /// Repeats `attempt` until it gives something, or `deadline` passes. `is_worthwhile` is a cheap
@@ -68,26 +100,12 @@ impl Waiter {
             return Ok(done);
         }
         let start = Instant::now();
-        let left =
-            || deadline.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()));
+        let left = || left(deadline);
         if left().is_zero() {
             return Ok(None);
         }
-        if let Some(is_worthwhile) = is_worthwhile.filter(|_| !self.is_patient.load(Relaxed)) {
-            blocking::detached(|| {
-                while !is_worthwhile()
-                    && let waited = start.elapsed()
-                    && waited < YIELD
-                {
-                    if waited < SPIN && !self.is_contended.load(Relaxed) {
-                        // Reading the clock takes longer than a look, and would delay the answer.
-                        (0..LOOKS).take_while(|_| !is_worthwhile()).for_each(|_| spin_loop());
-                    } else {
-                        thread::yield_now();
-                        self.is_contended.store(start.elapsed() - waited > REFUSED_YIELD, Relaxed);
-                    }
-                }
-            });
+        if let Some(is_worthwhile) = is_worthwhile {
+            self.spin(start, is_worthwhile);
             if let done @ Some(_) = attempt()? {
                 return Ok(done);
             }
@@ -97,7 +115,7 @@ impl Waiter {
             self.check_open()?;
             let (began, done) = (Instant::now(), attempt()?);
             if done.is_some() || left().is_zero() {
-                self.is_patient.store(start.elapsed() > LONG_WAIT, Relaxed);
+                self.note_wait(start);
                 return Ok(done);
             }
             // Looking for room in a very deep queue is slow, so it is done only a part of the time.
@@ -112,7 +130,7 @@ impl Waiter {
             if is_worthwhile.is_some_and(|test| test())
                 && let done @ Some(_) = attempt()?
             {
-                self.is_patient.store(start.elapsed() > LONG_WAIT, Relaxed);
+                self.note_wait(start);
                 return Ok(done);
             }
         }
@@ -121,6 +139,11 @@ impl Waiter {
 
 /// `None` is never.
 pub(super) type Deadline = Option<Instant>;
+
+#[inline]
+pub(super) fn left(deadline: Deadline) -> Duration {
+    deadline.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()))
+}
 
 #[inline]
 pub(super) fn deadline(timeout: Option<Duration>) -> Deadline {

@@ -28,6 +28,8 @@ pub(crate) struct Slots {
     pub along: Along,
     /// Where each starts on the joined axis, and then where the last ends.
     pub edges: SmallVec<[usize; 8]>,
+    /// Whether a short source ends its slot, and does not start it.
+    pub pads_left: bool,
 }
 
 impl Slots {
@@ -72,12 +74,14 @@ impl Slots {
                     return self.write_in_turn(members, padding, target);
                 }
                 let axis = if let Along::Axis(axis) = self.along { axis } else { 0 };
-                let join = Join { members, axis, edges: &self.edges, dtype: common, padding };
+                let join = |target: Target| {
+                    let ends = self.pads_left.then(|| target.dst.layout.shape());
+                    Join { members, axis, edges: &self.edges, dtype: common, padding, ends }
+                        .run(target)
+                };
                 match self.along {
-                    Along::New(1..) => {
-                        target.derived(|layout| self.aligned(layout), |target| join.run(target))
-                    }
-                    _ => join.run(target),
+                    Along::New(1..) => target.derived(|layout| self.aligned(layout), join),
+                    _ => join(target),
                 }
             })
         })
@@ -97,9 +101,12 @@ impl Slots {
             Along::New(_) => 0,
             Along::Axis(axis) => axis,
         };
-        let mut part = Chunk::whole(shape);
+        let (whole, mut part) = (self.aligned(whole)?, Chunk::whole(shape));
+        if self.pads_left {
+            part = part.mirrored(whole.shape());
+        }
         part.starts[axis] = range.start;
-        Ok(self.aligned(whole)?.cut(&part.starts, &part.lens))
+        Ok(whole.cut(&part.starts, &part.lens))
     }
 
     fn write_in_turn(

@@ -11,6 +11,82 @@ pub fn now() -> Duration {
     })
 }
 
+pub fn random_id() -> io::Result<u128> {
+    Ok(1)
+}
+
+pub mod futex {
+    use std::ptr::from_ref;
+
+    use shuttle::{
+        rand::{Rng, thread_rng},
+        thread,
+    };
+
+    use super::{Duration, machine};
+    use crate::raw::sync::AtomicU64;
+
+    /// Each word's address, what was seen there, and its number if it is shared.
+    #[derive(Default)]
+    pub struct Set(Vec<(usize, u64, Option<usize>)>);
+
+    impl Set {
+        pub fn capacity() -> usize {
+            machine::with(|machine| machine.capacity)
+        }
+
+        pub fn add(&mut self, word: &AtomicU64, _: u128, seen: u64) {
+            let number = if let &AtomicU64::Shared(number) = word { Some(number) } else { None };
+            self.0.push((from_ref(word).addr(), seen, number));
+        }
+
+        pub fn sleep(self, time: Duration) {
+            assert!((1..=Self::capacity()).contains(&self.0.len()));
+            machine::switch();
+            let me = thread::current();
+            if machine::with(|machine| machine.times_out) {
+                let passed = time.as_micros() as u64 * u64::from(thread_rng().gen_ratio(1, 2));
+                return machine::with(|machine| machine.microseconds += passed);
+            }
+            // As in the kernel, comparing the words and joining the sleepers is one step.
+            let sleeps = machine::with(|machine| {
+                let is_same = |&(address, seen, number): &(usize, u64, Option<usize>)| match number
+                {
+                    Some(number) => machine.words[&number] == seen,
+                    None => machine.woken.get(&address).is_none_or(|&last| last < seen),
+                };
+                let sleeps = self.0.iter().all(is_same);
+                machine
+                    .asleep
+                    .extend(sleeps.then(|| (self.0.iter().map(|it| it.0).collect(), me.clone())));
+                sleeps
+            });
+            while sleeps && machine::with(|it| it.asleep.iter().any(|it| it.1.id() == me.id())) {
+                thread::park();
+            }
+        }
+    }
+
+    pub fn sleep(word: &AtomicU64, segment: u128, seen: u64, time: Duration) {
+        let mut set = Set::default();
+        set.add(word, segment, seen);
+        set.sleep(time);
+    }
+
+    pub fn wake_all(word: &AtomicU64, _: u128, seen: u64) {
+        machine::switch();
+        if machine::is_dead(machine::process()) {
+            return;
+        }
+        let address = from_ref(word).addr();
+        let woken = machine::with(|machine| {
+            machine.woken.entry(address).and_modify(|last| *last = seen.max(*last)).or_insert(seen);
+            Vec::from_iter(machine.asleep.extract_if(.., |it| it.0.contains(&address)))
+        });
+        woken.into_iter().for_each(|(_, thread)| thread.unpark());
+    }
+}
+
 pub struct Kept(File);
 
 impl Kept {

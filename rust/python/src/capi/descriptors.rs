@@ -3,12 +3,12 @@
 //! On Windows a descriptor is an entry in a table of Python's C library, which need not be this
 //! module's. So only Python's own functions are given one.
 
-use std::fs::File;
+use std::{fs::File, net::TcpStream};
 
-use pyo3::{intern, prelude::*};
+use pyo3::prelude::*;
 use strideview::Memory;
 
-use super::{Any, calls};
+use super::{Any, calls, objects::intern};
 
 fn call<'py>(
     py: Python<'py>,
@@ -18,9 +18,21 @@ fn call<'py>(
     calls::call(&calls::import(py, module)?.getattr(name)?, &(argument,).into_pyobject(py)?)
 }
 
+/// The same socket as a Python one. It need not be TCP's, if it is only written to.
+pub(crate) fn duplicate_socket(socket: &Any) -> PyResult<TcpStream> {
+    let number = calls::method(socket, intern!(socket.py(), "fileno")?)?;
+    let own = call(socket.py(), ("_socket", "dup"), number)?.extract()?;
+    #[cfg(unix)]
+    // SAFETY: `dup` has just opened it, and nothing else knows its number.
+    return Ok(unsafe { std::os::fd::FromRawFd::from_raw_fd(own) });
+    #[cfg(windows)]
+    // SAFETY: as above.
+    return Ok(unsafe { std::os::windows::io::FromRawSocket::from_raw_socket(own) });
+}
+
 /// The same open file as an integer, or an object with `fileno`, stands for.
 pub(crate) fn duplicate(fd: &Any) -> PyResult<File> {
-    let (py, fileno) = (fd.py(), intern!(fd.py(), "fileno"));
+    let (py, fileno) = (fd.py(), intern!(fd.py(), "fileno")?);
     let fd = if fd.hasattr(fileno)? { &calls::method(fd, fileno)? } else { fd };
     #[cfg(unix)]
     {

@@ -1,15 +1,60 @@
 //! Python objects that are made in bulk. PyO3's constructors panic when memory runs out.
 
-use std::{ffi::CString, ops::Range};
+use std::{
+    ffi::{CStr, CString},
+    ops::Range,
+};
 
 use pyo3::{
     ffi,
     prelude::*,
-    types::{PyBytes, PyList},
+    sync::PyOnceLock,
+    types::{PyBytes, PyList, PyString},
 };
 use strideview::{View, embed};
 
 use super::Any;
+
+/// PyO3's `intern!`, as a `PyResult`. A name may first be needed on the way out of a `MemoryError`.
+macro_rules! intern {
+    ($py:expr, $name:literal) => {{
+        static MADE: pyo3::sync::PyOnceLock<pyo3::Py<pyo3::types::PyString>> =
+            pyo3::sync::PyOnceLock::new();
+        $crate::capi::objects::interned($py, &MADE, pyo3::ffi::c_str!($name))
+    }};
+}
+
+pub(crate) use intern;
+
+#[inline]
+pub(crate) fn interned<'a, 'py>(
+    py: Python<'py>,
+    cell: &'a PyOnceLock<Py<PyString>>,
+    name: &CStr,
+) -> PyResult<&'a Bound<'py, PyString>> {
+    let make = || {
+        // SAFETY: the name ends with a zero, and the call gives a new reference to a string, or null.
+        unsafe {
+            let made = ffi::PyUnicode_InternFromString(name.as_ptr());
+            Ok(Bound::from_owned_ptr_or_err(py, made)?.cast_into_unchecked().unbind())
+        }
+    };
+    Ok(cached(py, cell, make)?.bind(py))
+}
+
+/// The cell's value, made on first use. Threads race to make it rather than wait for each other:
+/// a child forked during such a wait would wait for ever.
+#[inline]
+pub(crate) fn cached<'a, T>(
+    py: Python,
+    cell: &'a PyOnceLock<T>,
+    make: impl FnOnce() -> PyResult<T>,
+) -> PyResult<&'a T> {
+    if cell.get(py).is_none() {
+        let _ = cell.set(py, make()?);
+    }
+    Ok(cell.get(py).expect("it has been set"))
+}
 
 pub(crate) fn list(py: Python<'_>) -> PyResult<Bound<'_, PyList>> {
     // SAFETY: the call gives a new reference to a list, or null.

@@ -4,7 +4,6 @@ use std::{ffi::CString, sync::OnceLock};
 
 use pyo3::{
     exceptions::PyAttributeError,
-    intern,
     prelude::*,
     sync::PyOnceLock,
     types::{PyDict, PyString, PyTuple},
@@ -15,9 +14,10 @@ use crate::{
     base::{
         args::{self, Any},
         error::{Result, bail},
-        glue::{cached, imported},
+        glue::imported,
     },
-    capi::objects,
+    capi::objects::cached,
+    capi::objects::{self, intern},
 };
 
 /// What one item is: a number, a quantised block, or a NumPy item that is carried unread.
@@ -90,13 +90,13 @@ fn through_numpy(dtype: &Any) -> Result<DType> {
 
 /// What `_dtypes.describe` made of this very NumPy dtype, unless its size or a name has changed since.
 fn recalled<'py>(dtype: &Any<'py>) -> PyResult<Option<Any<'py>>> {
-    let (py, names) = (dtype.py(), intern!(dtype.py(), "names"));
+    let (py, names) = (dtype.py(), intern!(dtype.py(), "names")?);
     let recent = imported!(py, "strideview._values.dtypes", "recent").0.cast_exact::<PyDict>()?;
     let Some(entry) = recent.get_item(objects::int(py, dtype.as_ptr().addr() as i128)?)? else {
         return Ok(None);
     };
     let (_, described, size, records): (Any, Any, usize, Bound<PyTuple>) = entry.extract()?;
-    if dtype.getattr(intern!(py, "itemsize"))?.extract::<usize>()? != size {
+    if dtype.getattr(intern!(py, "itemsize")?)?.extract::<usize>()? != size {
         return Ok(None);
     }
     for pair in records.iter_borrowed() {
@@ -143,7 +143,7 @@ pub(crate) fn describe_opaque(
     fields: Vec<(String, Any, usize, Vec<usize>)>,
 ) -> Result<PyDType> {
     if !numpy.is_instance(&*imported!(numpy.py(), "numpy", "dtype"))?
-        || numpy.getattr(intern!(numpy.py(), "hasobject"))?.is_truthy()?
+        || numpy.getattr(intern!(numpy.py(), "hasobject")?)?.is_truthy()?
     {
         bail!(DType, "{} holds Python objects, which have no fixed bytes", args::shown(&numpy));
     }
@@ -152,13 +152,13 @@ pub(crate) fn describe_opaque(
     };
     let fields = fields.into_iter().map(field).collect::<Result<_>>()?;
     let (size, align) = (
-        numpy.getattr(intern!(numpy.py(), "itemsize"))?.extract()?,
-        numpy.getattr(intern!(numpy.py(), "alignment"))?.extract()?,
+        numpy.getattr(intern!(numpy.py(), "itemsize")?)?.extract()?,
+        numpy.getattr(intern!(numpy.py(), "alignment")?)?.extract()?,
     );
     let name = numpy.str()?.to_string();
-    let is_time = matches!(numpy.getattr(intern!(numpy.py(), "kind"))?.extract()?, 'M' | 'm')
-        && numpy.getattr(intern!(numpy.py(), "isnative"))?.is_truthy()?;
-    let is_record = !numpy.getattr(intern!(numpy.py(), "names"))?.is_none();
+    let is_time = matches!(numpy.getattr(intern!(numpy.py(), "kind")?)?.extract()?, 'M' | 'm')
+        && numpy.getattr(intern!(numpy.py(), "isnative")?)?.is_truthy()?;
+    let is_record = !numpy.getattr(intern!(numpy.py(), "names")?)?.is_none();
     let tag = Tag { numpy: numpy.unbind(), format: OnceLock::new(), is_time, is_record };
     Ok(PyDType(DType::tagged(name, size, align, fields, Some(Box::new(tag)))?))
 }

@@ -10,7 +10,10 @@ use std::{
 use pyo3::{PyTraverseError, PyVisit, prelude::*, types::PyMemoryView};
 use strideview::Memory;
 
-use crate::base::{args::Any, error, glue::imported};
+use crate::{
+    base::{args::Any, error, glue::imported},
+    capi::objects::intern,
+};
 
 /// The Python object that keeps foreign bytes valid. The core's memory holds it too.
 pub(crate) type Lender = Arc<Lent>;
@@ -87,7 +90,7 @@ impl PyMemory {
         let lender = lender.bind(py);
         let lender = &imported!(py, "strideview._frameworks.foreign", "owner").call1((lender,))?;
         Ok(Some(if lender.is_instance_of::<PyMemoryView>() {
-            lender.getattr(pyo3::intern!(py, "obj"))?
+            lender.getattr(intern!(py, "obj")?)?
         } else {
             lender.clone()
         }))

@@ -6,3 +6,4 @@ pub(crate) mod encoded;
 pub(crate) mod memory;
 pub(crate) mod pattern;
 pub(crate) mod view;
+pub(crate) mod wakeup;

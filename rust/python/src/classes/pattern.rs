@@ -7,7 +7,7 @@ use pyo3::{
 };
 use strideview::Pattern;
 
-use crate::base::{error::Result, glue::cached};
+use crate::{base::error::Result, capi::objects::cached};
 
 /// A program has a few patterns. One that makes them up as it goes starts the cache afresh.
 const MAX_CACHED: usize = 1024;

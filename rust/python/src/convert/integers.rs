@@ -6,10 +6,13 @@ use pyo3::{
 };
 use strideview::{DType, MAX_RANK, Scalar};
 
-use crate::base::{
-    args::Any,
-    error::{Result, bail},
-    glue::imported,
+use crate::{
+    base::{
+        args::Any,
+        error::{Result, bail},
+        glue::imported,
+    },
+    capi::objects::intern,
 };
 
 /// The first integer in `value`, or in the sequences nested in it, that fails `fits`. One of over 64 bits
@@ -79,7 +82,7 @@ pub(crate) fn check(value: &Any, dtype: &DType, chose: bool) -> Result<()> {
 pub(crate) fn exact_array<'py>(value: &Any<'py>) -> Result<Any<'py>> {
     let py = value.py();
     let array = imported!(py, "strideview._values", "as_array").call1((value,))?;
-    let kind = array.getattr(pyo3::intern!(py, "dtype"))?.getattr(pyo3::intern!(py, "kind"))?;
+    let kind = array.getattr(intern!(py, "dtype")?)?.getattr(intern!(py, "kind")?)?;
     let is_small = |number: Option<i128>| number.is_some_and(|number| number.abs() <= 1 << 53);
     if !matches!(kind.extract::<char>()?, 'f' | 'c' | 'O') || misfit(value, &is_small, 0)?.is_none()
     {

@@ -1,7 +1,7 @@
 //! One element as a Python number, and back.
 
 use pyo3::{
-    IntoPyObjectExt, intern,
+    IntoPyObjectExt,
     prelude::*,
     types::{PyBool, PyBytes, PyComplex, PyFloat, PyInt, PyString, PyTuple},
 };
@@ -11,7 +11,10 @@ use strideview::{DType, Index, Order, Scalar, View, embed};
 use super::array::snapshot;
 use crate::{
     base::{args::Any, error::Result, glue::imported},
-    capi::{calls, objects},
+    capi::{
+        calls,
+        objects::{self, intern},
+    },
     classes::dtype::Tag,
     protocols,
 };
@@ -43,7 +46,7 @@ pub(crate) fn read_at<'py>(py: Python<'py>, view: &View, index: &[Index]) -> Res
             }
             _ => snapshot(py, &one()?)?,
         };
-        return Ok(calls::method(&array, intern!(py, "item"))?);
+        return Ok(calls::method(&array, intern!(py, "item")?)?);
     };
     Ok(match scalar {
         _ if view.dtype().is_swapped() => {
@@ -133,5 +136,5 @@ fn packed(value: &Any, tag: &Tag) -> PyResult<Option<SmallVec<[u8; 8]>>> {
     let no_axes = PyTuple::empty(py);
     let one = imported!(py, "numpy", "zeros").call1((&no_axes, &tag.numpy))?;
     imported!(py, "operator", "setitem").call1((&one, no_axes, value))?;
-    Ok(Some(calls::method(&one, intern!(py, "tobytes"))?.cast::<PyBytes>()?.as_bytes().into()))
+    Ok(Some(calls::method(&one, intern!(py, "tobytes")?)?.cast::<PyBytes>()?.as_bytes().into()))
 }

@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     base::{args::Any, error::Result, faults::reported, glue::imported},
+    capi::objects::intern,
     classes::{dtype, view::PyView},
     protocols::Array,
 };
@@ -130,8 +131,8 @@ fn as_view<'a, 'py>(value: &'a Any<'py>, dst: &View) -> Result<Option<Wrapped<'a
         Err(_)
             if Array::of(value)?.is_some()
                 && value
-                    .getattr(pyo3::intern!(value.py(), "dtype"))?
-                    .getattr(pyo3::intern!(value.py(), "hasobject"))?
+                    .getattr(intern!(value.py(), "dtype")?)?
+                    .getattr(intern!(value.py(), "hasobject")?)?
                     .is_truthy()? =>
         {
             Ok(None)

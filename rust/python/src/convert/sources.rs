@@ -17,6 +17,7 @@ use super::{
 };
 use crate::{
     base::{args::Any, error::Result, glue::imported},
+    capi::objects::intern,
     classes::{dtype, encoded::PyEncoded, view::PyView},
     protocols::{Array, Gathering},
 };
@@ -37,7 +38,7 @@ pub(crate) fn items<'py>(arrays: &Any<'py>) -> Result<Vec<Any<'py>>> {
     } else if let Ok(tuple) = arrays.cast_exact::<PyTuple>() {
         reserve(tuple.len())?;
         items.extend(tuple.iter());
-    } else if arrays.get_type().hasattr(pyo3::intern!(arrays.py(), "__getitem__"))?
+    } else if arrays.get_type().hasattr(intern!(arrays.py(), "__getitem__")?)?
         && !arrays.is_instance_of::<PyMapping>()
     {
         return self::items(&imported!(arrays.py(), "builtins", "list").call1((arrays,))?);

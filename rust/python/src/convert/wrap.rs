@@ -2,7 +2,6 @@
 
 use pyo3::{
     exceptions::PyTypeError,
-    intern,
     prelude::*,
     types::{PyList, PyMemoryView, PyTuple, PyType},
 };
@@ -10,7 +9,7 @@ use strideview::{Encoded, Error, ErrorKind, Source, View, embed};
 
 use crate::{
     base::{args::Any, error::Result, glue::imported},
-    capi::calls,
+    capi::{calls, objects::intern},
     classes::{encoded::PyEncoded, memory::Lender, view::PyView},
     protocols::{self, Array, ArrayBase, Loan},
 };
@@ -74,7 +73,7 @@ pub(crate) fn wrap<'a, 'py>(object: &'a Any<'py>, purpose: Purpose) -> Result<Wr
     match try_wrap(object, purpose)? {
         Some(wrapped) => Ok(wrapped),
         None if purpose == Purpose::Read
-            && object.get_type().hasattr(intern!(object.py(), "__array__"))? =>
+            && object.get_type().hasattr(intern!(object.py(), "__array__")?)? =>
         {
             let array =
                 imported!(object.py(), "strideview._values", "as_array").call1((object,))?;
@@ -156,7 +155,7 @@ fn borrow<'a, 'py>(object: &Any<'py>, purpose: Purpose) -> Result<Option<Wrapped
     if !is_scalar && protocols::has_buffer(object) {
         match protocols::buffer_loan(object) {
             // JAX has no buffer for bfloat16, nor for an array on a device.
-            Err(_) if object.hasattr(intern!(object.py(), "__dlpack__"))? => {}
+            Err(_) if object.hasattr(intern!(object.py(), "__dlpack__")?)? => {}
             loan => return settle(object, loan?).map(Some),
         }
     }
@@ -176,9 +175,9 @@ fn borrow<'a, 'py>(object: &Any<'py>, purpose: Purpose) -> Result<Option<Wrapped
     } else if shown.is_instance_of::<PyTuple>() {
         Loan::of_interface(&shown)?
     } else {
-        let loan = protocols::dlpack_loan(&shown.getattr(intern!(py, "capsule"))?, true);
+        let loan = protocols::dlpack_loan(&shown.getattr(intern!(py, "capsule")?)?, true);
         if loan.is_err() {
-            calls::method(&shown, intern!(py, "explain"))?;
+            calls::method(&shown, intern!(py, "explain")?)?;
         }
         loan?.guarded_by(shown)?
     };
@@ -221,9 +220,9 @@ pub(super) fn trace<'py>(object: &Any<'py>) -> Result<Option<Bound<'py, PyView>>
         } else if let Ok(base) = link.cast_exact::<ArrayBase>() {
             return Ok(Some(base.get().0.bind(py).clone()));
         } else if link.is_instance_of::<PyMemoryView>() {
-            link.getattr(intern!(object.py(), "obj")).ok()
+            link.getattr(intern!(object.py(), "obj")?).ok()
         } else if is_stride_trick(&link.get_type()) {
-            link.getattr(intern!(object.py(), "base")).ok()
+            link.getattr(intern!(object.py(), "base")?).ok()
         } else {
             None
         };

@@ -27,6 +27,7 @@ pub(super) struct Common<'a, 'py> {
     dtype: Option<&'a Any<'py>>,
     memory: Option<Allocation>,
     casting: Casting,
+    pads_left: bool,
     factors: Option<Box<[Wrapped<'a, 'py>; 2]>>,
 }
 
@@ -47,6 +48,7 @@ impl<'a, 'py> Common<'a, 'py> {
             dtype,
             memory: memory.map(|_| allocation(memory, "C")).transpose()?,
             casting: casting.parse()?,
+            pads_left: false,
             factors: scale
                 .or(bias)
                 .map(|_| source::factors(scale, bias).map(Box::new))
@@ -76,7 +78,7 @@ impl<'a, 'py> Common<'a, 'py> {
         padding: Option<&Any>,
         make: impl FnOnce(&Batch) -> Result<View>,
     ) -> Result<PyView> {
-        let mut batch = Batch::new().casting(self.casting);
+        let mut batch = Batch::new().casting(self.casting).pad_left(self.pads_left);
         if let Some(value) = padding {
             batch = batch.pad_with_bytes(dtype.clone(), &source::item(value, &dtype)?);
         }
@@ -95,12 +97,17 @@ impl<'a, 'py> Common<'a, 'py> {
 
     #[inline(always)]
     fn join(
-        self,
+        mut self,
         arrays: &Any<'py>,
         stacks: bool,
         axis: Option<&Any>,
         pad: Option<&Any>,
+        side: &str,
     ) -> Result<PyView> {
+        self.pads_left = match side {
+            "left" | "right" => side == "left",
+            _ => bail!(Layout, "side must be 'left' or 'right', not '{side}'"),
+        };
         let items = sources::items(arrays)?;
         let (mut all, survey) = sources::gather(&items, false)?;
         if all.needs_guards() {
@@ -146,20 +153,22 @@ impl<'a, 'py> Common<'a, 'py> {
 /// Join arrays of one shape along a new axis, as np.stack does, and return a View.
 ///
 /// The sources are views, arrays, tensors, lists or scalars, with any strides. With `pad`, they may
-/// differ in length: each starts its slot, and the rest of the slot is `pad`.
+/// differ in length: each starts its slot, and the rest of the slot is `pad`. With side="left", the
+/// padding comes first.
 ///
 /// The result is `out`, which may have any strides, or else new memory of `dtype` in `memory`.
 /// `casting`, `scale` and `bias` are copyto's, and are applied in the same pass.
 #[pyfunction]
-#[pyo3(signature = (arrays, axis=args::ABSENT, *, pad=None, out=None, dtype=None, memory=None, casting="same_kind", scale=None, bias=None))]
+#[pyo3(signature = (arrays, axis=args::ABSENT, *, pad=None, side="right", out=None, dtype=None, memory=None, casting="same_kind", scale=None, bias=None))]
 #[pyo3(
-    text_signature = "(arrays, axis=0, *, pad=None, out=None, dtype=None, memory=None, casting='same_kind', scale=None, bias=None)"
+    text_signature = "(arrays, axis=0, *, pad=None, side='right', out=None, dtype=None, memory=None, casting='same_kind', scale=None, bias=None)"
 )]
 #[allow(clippy::too_many_arguments, reason = "they are Python's keywords")]
 pub(crate) fn stack<'py>(
     arrays: &Any<'py>,
     axis: Leading<'_, 'py>,
     pad: Option<&Any<'py>>,
+    side: &str,
     out: Option<&Any<'py>>,
     dtype: Option<&Any<'py>>,
     memory: Option<&Any<'py>>,
@@ -169,22 +178,23 @@ pub(crate) fn stack<'py>(
 ) -> Result<PyView> {
     let (py, zero) = (arrays.py(), PyInt::new(arrays.py(), 0).into_any());
     let axis = Some(axis.0.as_deref().unwrap_or(&zero));
-    Common::new(py, [out, dtype, memory, scale, bias], casting)?.join(arrays, true, axis, pad)
+    Common::new(py, [out, dtype, memory, scale, bias], casting)?.join(arrays, true, axis, pad, side)
 }
 
 /// Join arrays along one of their axes, as np.concatenate does, and return a View.
 ///
 /// `axis=None` joins their elements in C order. The keywords are stack's.
 #[pyfunction]
-#[pyo3(signature = (arrays, axis=args::ABSENT, *, pad=None, out=None, dtype=None, memory=None, casting="same_kind", scale=None, bias=None))]
+#[pyo3(signature = (arrays, axis=args::ABSENT, *, pad=None, side="right", out=None, dtype=None, memory=None, casting="same_kind", scale=None, bias=None))]
 #[pyo3(
-    text_signature = "(arrays, axis=0, *, pad=None, out=None, dtype=None, memory=None, casting='same_kind', scale=None, bias=None)"
+    text_signature = "(arrays, axis=0, *, pad=None, side='right', out=None, dtype=None, memory=None, casting='same_kind', scale=None, bias=None)"
 )]
 #[allow(clippy::too_many_arguments, reason = "they are Python's keywords")]
 pub(crate) fn concatenate<'py>(
     arrays: &Any<'py>,
     axis: Leading<'_, 'py>,
     pad: Option<&Any<'py>>,
+    side: &str,
     out: Option<&Any<'py>>,
     dtype: Option<&Any<'py>>,
     memory: Option<&Any<'py>>,
@@ -194,7 +204,8 @@ pub(crate) fn concatenate<'py>(
 ) -> Result<PyView> {
     let (py, zero) = (arrays.py(), PyInt::new(arrays.py(), 0).into_any());
     let axis = Some(axis.0.as_deref().unwrap_or(&zero)).filter(|axis| !axis.is_none());
-    Common::new(py, [out, dtype, memory, scale, bias], casting)?.join(arrays, false, axis, pad)
+    Common::new(py, [out, dtype, memory, scale, bias], casting)?
+        .join(arrays, false, axis, pad, side)
 }
 
 /// Gather the rows of `x` that `indices` name along `axis`, as np.take does, and return a View.

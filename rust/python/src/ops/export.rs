@@ -9,6 +9,7 @@ use crate::{
         error::{Result, bail, buffer_error},
         glue::imported,
     },
+    capi::objects::intern,
     classes::view::PyView,
     convert::{
         allocation::{beside, named},
@@ -162,7 +163,7 @@ impl PyView {
     ) -> Result<Any<'py>> {
         let array = Self::numpy(slf, copy.or(Some(false)))?;
         match dtype {
-            Some(dtype) if array.getattr(pyo3::intern!(array.py(), "dtype"))?.ne(dtype)? => {
+            Some(dtype) if array.getattr(intern!(array.py(), "dtype")?)?.ne(dtype)? => {
                 if copy == Some(false) {
                     let own = slf.get().inner.dtype();
                     bail!(

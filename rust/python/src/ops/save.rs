@@ -9,7 +9,6 @@ use std::{
 
 use pyo3::{
     exceptions::PyTypeError,
-    intern,
     prelude::*,
     pybacked::PyBackedStr,
     types::{PyMapping, PyString, PyTuple},
@@ -22,7 +21,10 @@ use crate::{
         error::Result,
         glue::{Imported, imported},
     },
-    capi::{calls, objects},
+    capi::{
+        calls,
+        objects::{self, intern},
+    },
     classes::dtype::{self, PyDType},
     convert::wrap::{Purpose, wrap},
 };
@@ -128,11 +130,11 @@ fn write_through(
         described.append((name, PyDType(dtype), PyTuple::new(py, view.shape())?))?;
     }
     let writer = Imported(container).call1((file, described))?;
-    let write = writer.getattr(intern!(py, "write"))?.unbind();
+    let write = writer.getattr(intern!(py, "write")?)?.unbind();
     save.pack(views, &mut |number, bytes| {
         call_back(|py| Imported(write.bind(py)).call1((number, objects::bytes(py, bytes)?)))
     })?;
-    Ok(calls::method(&writer, intern!(py, "close")).map(drop)?)
+    Ok(calls::method(&writer, intern!(py, "close")?).map(drop)?)
 }
 
 /// The file that a container writes, with the methods that `zipfile` needs.

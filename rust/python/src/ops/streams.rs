@@ -8,11 +8,11 @@ use std::{
 use pyo3::{
     exceptions::PyTypeError,
     prelude::*,
-    types::{PyDict, PyTuple},
+    types::{PyDict, PyList, PyTuple},
 };
 use strideview::{
     Arena, Queue, Subscription, Topic,
-    embed::{Message, Receiver},
+    embed::{self, Message, Receiver},
 };
 
 use crate::{
@@ -21,9 +21,14 @@ use crate::{
         error::{Error, Result, bail},
         glue::{Imported, imported},
     },
-    classes::arena::{self, Arrived, PyArena},
+    classes::{
+        arena::{self, Arrived, PyArena},
+        wakeup::{PyWakeupSocket, PyWatch},
+    },
     convert::message,
 };
+
+const CLOSED: &str = "it is closed";
 
 /// Something that one thread may close while others use it. The lock is held only to clone or swap.
 struct End<T> {
@@ -49,7 +54,11 @@ impl<T> End<T> {
     }
 
     fn close(&self) -> Option<Arc<T>> {
-        self.set(Err("it is closed".into()))
+        self.set(Err(CLOSED.into()))
+    }
+
+    fn is_closed(&self) -> bool {
+        matches!(&*self.state.lock().unwrap_or_else(PoisonError::into_inner), Err(why) if why == CLOSED)
     }
 
     /// For `__new__`. A subclass's takes its own arguments, so the work is left to `__init__`.
@@ -162,6 +171,33 @@ impl PyQueue {
             true => slf.get().get(slf.py(), Truth(false), None),
             false => Ok(Imported(&slf.getattr("get")?).call1((false,))?),
         }
+    }
+
+    /// put, as a coroutine. One that is cancelled has put no item, so use asyncio.timeout.
+    fn aput<'py>(slf: &Bound<'py, Self>, item: &Any<'py>) -> PyResult<Any<'py>> {
+        imported!(slf.py(), "strideview._processes.awaiting", "aput").call1((slf, item))
+    }
+
+    /// get, as a coroutine. One that is cancelled has taken no item, so use asyncio.timeout.
+    fn aget<'py>(slf: &Bound<'py, Self>) -> PyResult<Any<'py>> {
+        imported!(slf.py(), "strideview._processes.awaiting", "aget").call1((slf,))
+    }
+
+    fn __aiter__(slf: Bound<Self>) -> Bound<Self> {
+        slf
+    }
+
+    fn __anext__<'py>(slf: &Bound<'py, Self>) -> PyResult<Any<'py>> {
+        imported!(slf.py(), "strideview._processes.awaiting", "anext").call1((slf,))
+    }
+
+    fn _is_closed(&self) -> bool {
+        self.0.is_closed()
+    }
+
+    fn _watch(&self, wakeup: &PyWakeupSocket, number: u64, for_room: bool) -> Result<PyWatch> {
+        let (queue, waker) = (self.0.get()?, wakeup.waker(number));
+        Ok(if for_room { queue.watch_room(waker) } else { queue.end.watch(waker) }?.into())
     }
 
     /// Do nothing: an item is in the queue once put has returned, so there is no thread to wait for.
@@ -297,6 +333,28 @@ impl PySubscription {
         self.get(py, Truth(false), None)
     }
 
+    /// get, as a coroutine. One that is cancelled has taken no item, so use asyncio.timeout.
+    fn aget<'py>(slf: &Bound<'py, Self>) -> PyResult<Any<'py>> {
+        imported!(slf.py(), "strideview._processes.awaiting", "aget").call1((slf,))
+    }
+
+    fn __aiter__(slf: Bound<Self>) -> Bound<Self> {
+        slf
+    }
+
+    fn __anext__<'py>(slf: &Bound<'py, Self>) -> PyResult<Any<'py>> {
+        imported!(slf.py(), "strideview._processes.awaiting", "anext").call1((slf,))
+    }
+
+    fn _is_closed(&self) -> bool {
+        self.0.is_closed()
+    }
+
+    fn _watch(&self, wakeup: &PyWakeupSocket, number: u64, for_room: bool) -> Result<PyWatch> {
+        let _ = for_room;
+        Ok(self.0.get()?.own_end()?.watch(wakeup.waker(number))?.into())
+    }
+
     /// How many items it has missed, because later ones came before it asked, or needed their room.
     #[getter]
     fn dropped(&self) -> Result<u64> {
@@ -322,4 +380,40 @@ impl PySubscription {
             "a subscription cannot leave its process. Send the Topic, and subscribe there.",
         ))
     }
+}
+
+/// Wait until any of some queues and subscriptions has an item, and list those that have.
+///
+/// It takes no item, so another consumer of a queue may be first. After `timeout` seconds it gives [].
+#[pyfunction]
+#[pyo3(signature = (streams, timeout=None))]
+pub(crate) fn wait<'py>(streams: &Any<'py>, timeout: Option<f64>) -> Result<Bound<'py, PyList>> {
+    enum Open {
+        Queue(Arc<Queue>),
+        Subscription(Arc<Subscription>),
+    }
+    let (mut objects, mut all) = (Vec::new(), Vec::new());
+    for object in streams.try_iter()? {
+        let object = object?;
+        all.push(if let Ok(queue) = object.cast::<PyQueue>() {
+            Open::Queue(queue.get().0.get()?)
+        } else if let Ok(subscription) = object.cast::<PySubscription>() {
+            Open::Subscription(subscription.get().0.get()?)
+        } else {
+            let kind = object.get_type().name()?;
+            let message = format!("wait takes queues and subscriptions, not a {kind}");
+            return Err(PyTypeError::new_err(message).into());
+        });
+        objects.push(object);
+    }
+    let timeout = patience(true, timeout)?;
+    if all.is_empty() && timeout.is_none() {
+        bail!(Layout, "with no streams and no timeout, wait would never return");
+    }
+    let ends = all.iter().map(|open| match open {
+        Open::Queue(queue) => Ok(&queue.end),
+        Open::Subscription(subscription) => subscription.own_end(),
+    });
+    let ready = embed::wait_for_any(&ends.collect::<strideview::Result<Vec<_>>>()?, timeout)?;
+    Ok(PyList::new(streams.py(), ready.into_iter().map(|i| &objects[i]))?)
 }

@@ -12,6 +12,7 @@ use crate::{
         error::{Result, bail},
         glue::imported,
     },
+    capi::objects::intern,
     classes::dtype,
 };
 
@@ -57,11 +58,10 @@ pub(crate) fn buffer_loan<'py>(object: &Any<'py>) -> Result<Loan<'py>> {
         bail!(DType, "buffer format {format:?} does not describe its items of {itemsize} bytes");
     }
     // A `PickleBuffer` passes a request on to a memoryview, which the collector must not find lent.
-    let lender =
-        match lender.getattr(pyo3::intern!(object.py(), "obj"))?.cast_into::<PyMemoryView>() {
-            Ok(inner) => PyMemoryView::from(&inner)?.into_any(),
-            Err(_) => lender,
-        };
+    let lender = match lender.getattr(intern!(object.py(), "obj")?)?.cast_into::<PyMemoryView>() {
+        Ok(inner) => PyMemoryView::from(&inner)?.into_any(),
+        Err(_) => lender,
+    };
     // SAFETY: the request has `ndim` lengths and strides and no suboffsets. The memoryview keeps
     // the elements valid after the request is released.
     unsafe {

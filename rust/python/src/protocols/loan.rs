@@ -11,6 +11,7 @@ use crate::{
         error::{Result, bail},
         glue::Imported,
     },
+    capi::objects::intern,
     classes::{
         dtype,
         memory::{Lender, Lent, PyMemory},
@@ -109,10 +110,9 @@ impl<'py> Loan<'py> {
     /// Hands the lender to a `_torch.Export`, which checks the addresses and then stands for it.
     pub fn guarded_by(self, guard: Any<'py>) -> Result<Self> {
         let Range { start, end } = self.addresses();
-        let accept = guard.getattr(pyo3::intern!(guard.py(), "accept"))?;
+        let accept = guard.getattr(intern!(guard.py(), "accept")?)?;
         let writable = Imported(&accept).call1((self.lender, start, end))?.is_truthy()?;
-        let real =
-            Some(guard.getattr(pyo3::intern!(guard.py(), "dtype"))?).filter(|it| !it.is_none());
+        let real = Some(guard.getattr(intern!(guard.py(), "dtype")?)?).filter(|it| !it.is_none());
         let dtype = real.map_or(Ok(self.dtype), |real| dtype::parse(&real))?;
         assert_eq!(dtype.itemsize(), self.layout.itemsize());
         Ok(Self { writable: self.writable && writable, dtype, lender: guard, ..self })

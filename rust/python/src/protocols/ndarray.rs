@@ -11,11 +11,8 @@ use strideview::{
 
 use super::Loan;
 use crate::{
-    base::{
-        args::Any,
-        error::Result,
-        glue::{cached, imported},
-    },
+    base::{args::Any, error::Result, glue::imported},
+    capi::objects::cached,
     classes::dtype,
 };
 

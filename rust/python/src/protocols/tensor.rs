@@ -9,7 +9,7 @@ use std::{
     slice,
 };
 
-use pyo3::{ffi, intern, prelude::*, sync::PyOnceLock, types::PyType};
+use pyo3::{ffi, prelude::*, sync::PyOnceLock, types::PyType};
 use strideview::{DType, MAX_RANK};
 
 use super::{
@@ -19,9 +19,12 @@ use super::{
 use crate::{
     base::{
         args::{Any, Dims},
-        glue::{cached, imported},
+        glue::imported,
     },
-    capi::calls,
+    capi::{
+        calls,
+        objects::{cached, intern},
+    },
 };
 
 /// Fills in a tensor that borrows from the object, or raises and returns -1.
@@ -88,7 +91,9 @@ impl Class {
         let is_not =
             |name| calls::method(object, name).and_then(|is| is.is_truthy()).ok() == Some(false);
         // PyTorch negates and conjugates lazily, and exports neither fact.
-        if !is_not(intern!(py, "is_neg")) || object.get_type_ptr().cast() != self.class.as_ptr() {
+        if !is_not(intern!(py, "is_neg").ok()?)
+            || object.get_type_ptr().cast() != self.class.as_ptr()
+        {
             return None;
         }
         let mut tensor = MaybeUninit::uninit();
@@ -115,20 +120,21 @@ impl Class {
             (shape.iter().map(|&len| len as usize).collect(), strides.iter().map(bytes).collect());
         let first = tensor.data.wrapping_add(tensor.byte_offset as usize);
         let is_plain = tensor.device[0] == dlpack::CPU
-            && (code.code != dlpack::COMPLEX || is_not(intern!(py, "is_conj")));
+            && (code.code != dlpack::COMPLEX || is_not(intern!(py, "is_conj").ok()?));
         is_plain.then_some(Described { first, dtype, shape, strides })
     }
 }
 
 pub(super) fn storage<'py>(tensor: &Any<'py>) -> Option<Any<'py>> {
-    calls::method(tensor, intern!(tensor.py(), "untyped_storage")).ok()
+    calls::method(tensor, intern!(tensor.py(), "untyped_storage").ok()?).ok()
 }
 
 /// Whether the storage has these addresses now. This neither lets go of the GIL, nor makes an object
 /// to collect.
 #[inline]
 pub(super) fn holds(storage: &Any, bytes: &Range<usize>) -> bool {
-    let (py, number) = (storage.py(), |name| calls::method(storage, name).ok()?.extract().ok());
+    let (py, number) =
+        (storage.py(), |name: PyResult<_>| calls::method(storage, name.ok()?).ok()?.extract().ok());
     let extent: Option<(usize, usize)> =
         number(intern!(py, "data_ptr")).zip(number(intern!(py, "nbytes")));
     extent.is_some_and(|(start, len)| 0 < start && start <= bytes.start && bytes.end - start <= len)
@@ -138,7 +144,7 @@ pub(super) fn holds(storage: &Any, bytes: &Range<usize>) -> bool {
 /// than one call.
 pub(crate) fn tensor_loan<'py>(object: &Any<'py>, lasts: bool) -> Option<Loan<'py>> {
     let (py, class) = (object.py(), Class::of(object)?);
-    if object.getattr(intern!(py, "requires_grad")).ok()?.is_truthy().ok()? {
+    if object.getattr(intern!(py, "requires_grad").ok()?).ok()?.is_truthy().ok()? {
         return None;
     }
     let (Described { first, dtype, shape, strides }, storage) =

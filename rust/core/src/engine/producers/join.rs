@@ -39,6 +39,8 @@ pub(crate) struct Join<'a, M> {
     pub dtype: Option<&'a DType>,
     /// One item of the output's type, if any source does not fill its slot.
     pub padding: Option<Operand<'a>>,
+    /// The output's shape, if a short source ends its slot, with the padding before it.
+    pub ends: Option<&'a [usize]>,
 }
 
 /// One visit to the slots of a chunk.
@@ -61,7 +63,7 @@ struct Passes {
     origin: isize,
 }
 
-/// A piece that needs no plan: `bytes` from `origin` in its source, and then padding up to `slot`.
+/// A piece that needs no plan: `bytes` from `origin` in its source, and padding in the rest of `slot`.
 #[derive(Clone, Copy)]
 struct Run {
     origin: isize,
@@ -186,12 +188,17 @@ impl<M: Members> Visit<'_, M> {
             let further = skipped as isize * src.layout.strides()[axis];
             if let Some(Run { origin, bytes, slot }) = run {
                 let non_temporal = non_temporal && slot >= JOINED_RUN;
-                task.runner.copy_run([dst, (src.span, origin + further)], bytes, non_temporal);
+                let (place, gap) = match self.join.ends {
+                    Some(_) => (slot - bytes, 0..slot - bytes),
+                    None => (0, bytes..slot),
+                };
+                let ends = [(out, dst.1 + place as isize), (src.span, origin + further)];
+                task.runner.copy_run(ends, bytes, non_temporal);
                 if let Some(item) = self.padding.filter(|_| bytes < slot) {
                     let row = Span::of(filler.of(item));
-                    for at in (bytes..slot).step_by(row.len()) {
+                    for at in gap.clone().step_by(row.len()) {
                         let ends = [(out, dst.1 + at as isize), (row, 0)];
-                        task.runner.copy_run(ends, row.len().min(slot - at), non_temporal);
+                        task.runner.copy_run(ends, row.len().min(gap.end - at), non_temporal);
                     }
                 }
             } else if is_planned {
@@ -206,7 +213,7 @@ impl<M: Members> Visit<'_, M> {
         Ok(())
     }
 
-    /// A plain piece of `len` on the joined axis, if it is one run at the start of a slot that is one.
+    /// A plain piece of `len` on the joined axis, if it is one run at an end of a slot that is one.
     #[inline]
     fn as_run(&self, src: Operand, len: usize) -> Option<Run> {
         let (to, from, chunk) = (self.target.dst.layout, src.layout, self.chunk);
@@ -216,12 +223,10 @@ impl<M: Members> Visit<'_, M> {
         let mut run =
             Run { origin: from.offset() as isize, bytes: to.itemsize(), slot: to.itemsize() };
         for (i, (whole, stride)) in from.axes().enumerate().rev() {
-            let (start, room) = if i == self.join.axis {
-                (0, len)
-            } else {
-                (chunk.starts[i].min(whole), chunk.lens[i])
+            let (room, (start, has)) = match i == self.join.axis {
+                true => (len, (0, len)),
+                false => (chunk.lens[i], self.overlap(i, whole)),
             };
-            let has = room.min(whole - start);
             if (room > 1 && to.strides()[i] != run.slot as isize)
                 || (has > 1 && (run.bytes != run.slot || stride != run.slot as isize))
             {
@@ -233,13 +238,30 @@ impl<M: Members> Visit<'_, M> {
         Some(run)
     }
 
+    /// The start and the length of what the chunk has of a source's axis `i`, of length `whole`.
+    #[inline]
+    fn overlap(&self, i: usize, whole: usize) -> (usize, usize) {
+        let before = self.join.ends.map_or(0, |ends| ends[i] - whole);
+        let [start, end] = [self.chunk.starts[i], self.chunk.starts[i] + self.chunk.lens[i]]
+            .map(|at| at.saturating_sub(before).min(whole));
+        (start, end - start)
+    }
+
+    /// Where a box goes in its slot, given where it would if the padding came last.
+    #[inline]
+    fn placed(&self, part: Chunk) -> Chunk {
+        let mut part =
+            if self.join.ends.is_some() { part.mirrored(&self.chunk.lens) } else { part };
+        part.starts[self.join.axis] = 0;
+        part
+    }
+
     /// The part of `src` in `chunk`, from the source's start on the joined axis.
     #[inline]
     fn piece(&self, src: &Layout, len: usize) -> Chunk {
-        let (chunk, mut piece) = (self.chunk, Chunk::whole(&self.chunk.lens));
+        let mut piece = Chunk::whole(&self.chunk.lens);
         for (i, &whole) in src.shape().iter().enumerate() {
-            piece.starts[i] = chunk.starts[i].min(whole);
-            piece.lens[i] = chunk.lens[i].min(whole - piece.starts[i]);
+            (piece.starts[i], piece.lens[i]) = self.overlap(i, whole);
         }
         (piece.starts[self.join.axis], piece.lens[self.join.axis]) = (0, len);
         piece
@@ -255,7 +277,7 @@ impl<M: Members> Visit<'_, M> {
             gap.lens[..i].copy_from_slice(&lens[..i]);
             (gap.starts[i], gap.lens[i]) = (lens[i], chunk.lens[i] - lens[i]);
             gap.lens[axis] = lens[axis];
-            gap
+            self.placed(gap)
         })
     }
 
@@ -288,7 +310,7 @@ impl<M: Members> Visit<'_, M> {
         };
         let has_piece = self.pieces && bytes > 0;
         if has_piece {
-            push(&piece.lens, 0, false);
+            push(&piece.lens, offset(&self.placed(Chunk::whole(&piece.lens)).starts, to), false);
         }
         if self.padding.is_some() {
             self.gaps(&piece.lens).for_each(|gap| push(&gap.lens, offset(&gap.starts, to), true));
@@ -316,7 +338,7 @@ impl<M: Members> Visit<'_, M> {
         };
         if self.pieces {
             let layout = &src.layout.cut(&piece.starts, &piece.lens);
-            let place = in_slot(Chunk::whole(&piece.lens));
+            let place = in_slot(self.placed(Chunk::whole(&piece.lens)));
             target.cut(&place, |target| target.write(Operand { layout, ..src }, remember))?;
         }
         let Some(item) = self.padding else { return Ok(()) };

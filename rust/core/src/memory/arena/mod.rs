@@ -30,7 +30,7 @@ use std::{
 
 pub use linger::stop_lingering;
 pub(crate) use store::{Company, Held, Store};
-pub(crate) use words::{EventCount, Purpose, Settings};
+pub(crate) use words::{Purpose, Settings};
 
 use super::{Handle, Memory};
 use crate::error::Result;

@@ -6,7 +6,6 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering::SeqCst},
     },
-    time::Duration,
 };
 
 use crate::{
@@ -14,14 +13,14 @@ use crate::{
     lease::Ledger,
     memory::{
         control::{
-            Blocks, Feed, Fifo, Seats,
+            Blocks, EventCount, Feed, Fifo, Seats,
             format::{self, GROWN, MAGIC, MOST_BYTES, MOST_MESSAGES, PURPOSE, damaged},
         },
         segment::Segment,
     },
     raw::{
         Words,
-        sys::{self, Kept, futex, locks},
+        sys::{self, Kept, locks},
     },
 };
 
@@ -165,35 +164,5 @@ impl Shared {
     #[inline]
     pub fn vacancies(&self) -> EventCount<'_> {
         EventCount { word: &self.words[format::VACANCIES], segment: &self.id }
-    }
-}
-
-/// An event count: a word that waiters sleep on, and that a notifier changes.
-///
-/// It is odd while anyone may be asleep on it. A sleeper that dies costs one idle wake.
-#[derive(Clone, Copy)]
-pub(crate) struct EventCount<'a> {
-    word: &'a AtomicU64,
-    segment: &'a u128,
-}
-
-impl EventCount<'_> {
-    /// Call it, then look once more for what is awaited, and only then sleep.
-    pub fn prepare_wait(self) -> u64 {
-        self.word.fetch_or(1, SeqCst) | 1
-    }
-
-    pub fn sleep(self, seen: u64, time: Duration) {
-        futex::sleep(self.word, *self.segment, seen, time);
-    }
-
-    #[inline]
-    pub fn notify(self) {
-        let word = self.word.load(SeqCst);
-        if word & 1 == 1
-            && self.word.compare_exchange(word, word.wrapping_add(1), SeqCst, SeqCst).is_ok()
-        {
-            futex::wake_all(self.word, *self.segment, word);
-        }
     }
 }

@@ -14,15 +14,18 @@
 //! | `seats` | Which processes hold anything |
 //! | `blocks` | Who holds which block, and which may be reused |
 //! | `cell`, `fifo`, `feed` | The rings of a queue and of a topic |
+//! | `event` | What waiters sleep on |
 
 mod blocks;
 mod cell;
+mod event;
 mod feed;
 mod fifo;
 pub(crate) mod format;
 mod seats;
 
 pub(crate) use blocks::{Blocks, Idle, Ref};
+pub(crate) use event::EventCount;
 pub(crate) use feed::{Feed, Subscriber};
 pub(crate) use fifo::Fifo;
 pub(crate) use seats::{Seat, Seats};

@@ -120,16 +120,16 @@ const _: (Wait, Wake) =
     (libc::os_sync_wait_on_address_with_timeout, libc::os_sync_wake_by_address_all);
 
 /// Sleeps for at most `time` if the word still has `seen`. Returns false if the system cannot.
-pub(super) fn wait(word: &AtomicU64, seen: u64, time: Duration) -> bool {
+pub(super) fn wait(word: *mut u64, seen: u64, time: Duration) -> bool {
     static WAIT: Newer = Newer::new(c"os_sync_wait_on_address_with_timeout");
     let Some(address) = WAIT.find() else { return false };
     let (shared, clock) = (libc::OS_SYNC_WAIT_ON_ADDRESS_SHARED, libc::OS_CLOCK_MACH_ABSOLUTE_TIME);
     // A time of zero is refused.
     let nanoseconds = time.as_nanos().clamp(1, u64::MAX.into()) as u64;
-    // SAFETY: the function has that type, and only reads the word, which is aligned and 8 bytes long.
+    // SAFETY: the function has that type, and only has the kernel read the word, whose address that checks.
     let result = unsafe {
         let wait = std::mem::transmute::<*mut c_void, Wait>(address);
-        wait(word.as_ptr().cast(), seen, 8, shared, clock, nanoseconds)
+        wait(word.cast(), seen, 8, shared, clock, nanoseconds)
     };
     result >= 0
         || matches!(io::Error::last_os_error().raw_os_error(), Some(libc::ETIMEDOUT | libc::EINTR))

@@ -32,7 +32,7 @@ pub(super) fn punch_hole(file: &File, start: u64, len: u64) -> io::Result<()> {
 }
 
 /// As before macOS 14.4.
-pub(super) fn wait(_: &AtomicU64, _seen: u64, _: Duration) -> bool {
+pub(super) fn wait(_: *mut u64, _seen: u64, _: Duration) -> bool {
     false
 }
 

@@ -6,14 +6,14 @@
 //! reset, and ends with its last handle, so a death leaves nothing to mend.
 
 use std::{
-    os::windows::io::AsRawHandle,
+    os::windows::io::{AsRawHandle, OwnedHandle},
     ptr,
     sync::atomic::{AtomicU64, Ordering::SeqCst},
     time::Duration,
 };
 
 use windows_sys::Win32::System::Threading::{
-    CreateEventW, EVENT_MODIFY_STATE, INFINITE, OpenEventW, SetEvent, WaitForSingleObject,
+    CreateEventW, EVENT_MODIFY_STATE, INFINITE, OpenEventW, SetEvent, WaitForMultipleObjects,
 };
 
 use super::{call::owned, machine::page_size};
@@ -25,16 +25,46 @@ fn name(word: &AtomicU64, segment: u128, seen: u64) -> Vec<u16> {
 }
 
 pub(crate) fn sleep(word: &AtomicU64, segment: u128, seen: u64, time: Duration) {
-    let (name, stays_set, starts_set) = (name(word, segment, seen), 1, 0);
-    // SAFETY: the name ends with a zero, and the result is null or a new handle.
-    let event = unsafe { owned(CreateEventW(ptr::null(), stays_set, starts_set, name.as_ptr())) };
-    if word.load(SeqCst) != seen {
-        return;
+    let mut set = Set::default();
+    set.add(word, segment, seen);
+    set.sleep(time);
+}
+
+/// Words to sleep on together.
+#[derive(Default)]
+pub(crate) struct Set {
+    events: Vec<OwnedHandle>,
+    has_changed: bool,
+    /// Set if the system refused an event, so that the caller must look again soon.
+    is_incomplete: bool,
+}
+
+impl Set {
+    /// `MAXIMUM_WAIT_OBJECTS`
+    pub fn capacity() -> usize {
+        64
     }
-    let Ok(event) = event else { return std::thread::sleep(time.min(Duration::from_millis(1))) };
-    let milliseconds = time.as_micros().div_ceil(1000).min((INFINITE - 1).into()) as u32;
-    // SAFETY: the handle is open.
-    unsafe { WaitForSingleObject(event.as_raw_handle(), milliseconds) };
+
+    pub fn add(&mut self, word: &AtomicU64, segment: u128, seen: u64) {
+        let (name, stays_set, starts_set) = (name(word, segment, seen), 1, 0);
+        // SAFETY: the name ends with a zero, and the result is null or a new handle.
+        let event =
+            unsafe { owned(CreateEventW(ptr::null(), stays_set, starts_set, name.as_ptr())) };
+        self.has_changed |= word.load(SeqCst) != seen;
+        self.is_incomplete |= event.map(|event| self.events.push(event)).is_err();
+    }
+
+    pub fn sleep(self, time: Duration) {
+        if self.has_changed {
+            return;
+        } else if self.is_incomplete {
+            return std::thread::sleep(time.min(Duration::from_millis(1)));
+        }
+        let handles = Vec::from_iter(self.events.iter().map(AsRawHandle::as_raw_handle));
+        let milliseconds = time.as_micros().div_ceil(1000).min((INFINITE - 1).into()) as u32;
+        // SAFETY: there are that many handles, and they are open.
+        unsafe { WaitForMultipleObjects(handles.len() as u32, handles.as_ptr(), 0, milliseconds) };
+    }
 }
 
 pub(crate) fn wake_all(word: &AtomicU64, segment: u128, seen: u64) {
