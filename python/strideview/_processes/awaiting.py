@@ -16,7 +16,7 @@ from time import perf_counter
 from typing import Any
 
 from strideview._errors import ClosedError
-from strideview._native import WakeupSocket, Queue, Subscription
+from strideview._native import Queue, Subscription, WakeupSocket
 
 # As a blocking waiter does, a task spins before it sleeps, unless its last wait was long. It spins
 # by letting the loop's other tasks run.
