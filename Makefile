@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: build test test-rust test-folder test-interop test-cuda lint ptx demo soak fuzz bench bench-cuda bench-rust
+.PHONY: build test test-rust test-folder test-interop test-cuda lint docs ptx demo soak fuzz bench bench-cuda bench-rust
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
@@ -50,6 +50,10 @@ lint: build .venv/lint.installed .venv/ptx.installed
 	$(BIN)/python -m mypy.stubtest strideview --mypy-config-file pyproject.toml \
 		--allowlist tests/stubtest-allowlist.txt
 
+# Open target/site/index.html.
+docs: build .venv/docs.installed
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
+
 # make demo PHOTO=yours.jpg
 demo: build .venv/demo.installed
 	$(BIN)/python docs/examples/photo.py $(if $(PHOTO),"$(PHOTO)")
@@ -66,9 +70,9 @@ fuzz:
 
 # Peers that are installed in .venv take part; make test-interop installs most.
 bench: build .venv/demo.installed .venv/peers.installed
-	$(BIN)/python benches/copies.py --chart docs/copies.svg
+	$(BIN)/python benches/copies.py --chart docs/pictures/copies.svg
 	$(BIN)/python benches/copies.py --cold
-	$(BIN)/python benches/cliffs.py --chart docs/cliffs.svg
+	$(BIN)/python benches/cliffs.py --chart docs/pictures/cliffs.svg
 	$(BIN)/python benches/conversions.py
 	$(BIN)/python benches/batches.py
 	$(BIN)/python benches/frames.py

@@ -2,9 +2,11 @@
 
 import contextlib
 import ctypes
+import doctest
 import multiprocessing
 import os
 import pathlib
+import re
 import subprocess
 import sys
 import textwrap
@@ -115,6 +117,15 @@ def eventually(is_so):
     while not (result := is_so()) and time.monotonic() < deadline:
         time.sleep(0.01)
     return result
+
+
+def run_page(page):
+    """Runs the examples of a page of the manual, and gives the names that they leave."""
+    code = "\n".join(re.findall(r"```pycon\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
+    test = doctest.DocTestParser().get_doctest(code, {}, page.name, str(page), 0)
+    runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
+    assert runner.run(test, clear_globs=False).failed == 0
+    return test.globs
 
 
 def example(name, *args):

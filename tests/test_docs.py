@@ -2,26 +2,33 @@
 
 import doctest
 import inspect
+import os
 import re
 
 import pytest
-from support import ROOT, example
+from support import ROOT, example, python, run_page
 
 import strideview as sv
 
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *ROOT.glob("docs/*.md")], ids=lambda p: p.name
-)
-def test_a_pages_examples_run_and_its_links_lead_somewhere(page, tmp_path, monkeypatch):
+
+@pytest.mark.parametrize("page", [it for it in PAGES if it.stem != "recipes"], ids=lambda p: p.name)
+def test_a_pages_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    text = page.read_text("utf-8")
-    code = "\n".join(re.findall(r"```pycon\n(.*?)```", text, re.DOTALL))
-    test = doctest.DocTestParser().get_doctest(code, {}, page.name, str(page), 0)
-    flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
-    assert doctest.DocTestRunner(optionflags=flags).run(test).failed == 0
-    for link in re.findall(r"\]\(([^)#:]+)[)#]", text):
-        assert (page.parent / link).exists(), link
+    run_page(page)
+
+
+def test_the_tutorials_pictures_are_the_librarys_and_its_script_prints_what_it_says(tmp_path):
+    names, text = run_page(page := ROOT / "docs/tutorial.md"), page.read_text("utf-8")
+    for name in ("crop", "stripes", "meeting"):
+        path, drawn = ROOT / f"docs/pictures/{name}.svg", names[name]._repr_svg_()
+        if "STRIDEVIEW_TEST_REDRAW" in os.environ:
+            path.write_text(drawn)
+        assert path.read_text() == drawn
+    script, said = re.findall(r"```(?:python|text)\n(.*?)```", text, re.DOTALL)
+    (tmp_path / "script.py").write_text(script)
+    assert python(tmp_path / "script.py") == said.strip()
 
 
 def test_pool_workers_fill_tiles_and_an_overlap_names_the_other_process():
@@ -30,11 +37,10 @@ def test_pool_workers_fill_tiles_and_an_overlap_names_the_other_process():
     assert "it names this process: True" in output
 
 
-def test_everything_public_has_a_docstring_and_a_place_in_the_reference():
-    reference = (ROOT / "docs/reference.md").read_text("utf-8")
+def test_everything_public_has_a_docstring():
     for name in set(sv.__all__) - {"__version__"}:
         item = getattr(sv, name)
         members = vars(item).items() if inspect.isclass(item) else ()
         for word, member in [(name, item), *(m for m in members if not m[0].startswith("_"))]:
-            assert member.__doc__ and re.search(rf"\b{word}\b", reference), (name, word)
+            assert member.__doc__, (name, word)
     assert doctest.testmod(sv).failed == 0

@@ -54,7 +54,7 @@ class ReadOnlyError(Error, ValueError):
 
 
 class ClosedError(Error, ValueError):
-    """Access through an unmapped window, or to memory that its holder let go of."""
+    """An unmapped window, a closed stream, a stale handle, or memory lost in transit."""
 
 
 class ClosedBufferError(ClosedError, BufferError):
@@ -62,7 +62,7 @@ class ClosedBufferError(ClosedError, BufferError):
 
 
 class FormatError(Error, ValueError):
-    """A file that is not what it should be."""
+    """A file, a pickle or an arena's shared state that is not what it should be."""
 
 
 class NotHostError(Error, TypeError):
@@ -74,7 +74,7 @@ class NotHostBufferError(NotHostError, BufferError):
 
 
 class AliasError(Error, RuntimeError):
-    """Other leases hold the bytes; `conflicts` lists them."""
+    """Other leases hold the bytes, and `conflicts` lists them. Or the table of leases is full."""
 
     def __init__(self, message: str, conflicts: Sequence[Conflict] = ()) -> None:
         super().__init__(message)

@@ -1,7 +1,7 @@
 """The examples in docs/ that need other packages. One downloads a 91 MB checkpoint."""
 
 from PIL import Image
-from support import example
+from support import ROOT, example, run_page
 
 
 def test_a_photograph_is_packed_as_numpy_packs_it(tmp_path):
@@ -42,3 +42,8 @@ def test_subscribers_outlast_a_killed_publisher():
 
 def test_a_rust_producer_feeds_a_python_consumer_by_name():
     assert "100 frames from Rust, in order: True" in example("consumer.py")
+
+
+def test_the_recipes_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "canvas" in run_page(ROOT / "docs/recipes.md")
