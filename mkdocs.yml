@@ -12,7 +12,7 @@ validation:
 theme:
   name: material
   font: false
-  features: [navigation.sections, navigation.footer, content.code.copy]
+  features: [navigation.sections, navigation.footer, content.code.copy, toc.integrate]
   palette:
     - { media: "(prefers-color-scheme: light)", scheme: default, primary: blue grey }
     - { media: "(prefers-color-scheme: dark)", scheme: slate, primary: blue grey }
@@ -21,7 +21,7 @@ markdown_extensions:
   - pymdownx.superfences
   - toc: { permalink: true }
 nav:
-  - strideview: README.md
+  - Overview: README.md
   - Tutorial: docs/tutorial.md
   - Recipes: docs/recipes.md
   - Topics:

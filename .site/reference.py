@@ -25,10 +25,9 @@ SOURCE = {k: v for path in PACKAGE.glob("_*/*.py") for k, v in _definitions(path
 
 
 def _members(node: ast.ClassDef) -> Iterator[ast.FunctionDef]:
-    """With those of a base that exists only in the stubs."""
-    for base in node.bases:
-        if (name := ast.unparse(base).partition("[")[0]).startswith("_") and name in STUBS:
-            yield from _members(STUBS[name])
+    """The geometry that View shares with Layout is listed once."""
+    if node.name == "View":
+        yield from _members(STUBS["_Geometry"])
     yield from (it for it in node.body if isinstance(it, ast.FunctionDef))
 
 

@@ -119,6 +119,43 @@ def test_waiters_are_served_in_their_order(go):
     assert go(main(sv.Queue(2))) == list(range(50))
 
 
+def test_a_task_that_was_just_served_goes_to_the_back(go):
+    async def main(q):
+        async def work(name):
+            return [(name, await q.aget()) for _ in range(2)]
+
+        workers = await asleep(*map(work, "abc"))
+        for number in range(6):
+            q.put(number)
+        return await asyncio.gather(*workers)
+
+    assert go(main(sv.Queue())) == [[(name, i), (name, i + 3)] for i, name in enumerate("abc")]
+
+
+def test_a_put_that_waits_pickles_once_and_lets_go_if_it_is_cancelled():
+    class Counted:
+        pickles = 0
+
+        def __reduce__(self):
+            self.pickles += 1
+            return int, ()
+
+    async def main(q, counted, frame):
+        inner = sv.Queue(name=(name := str(uuid.uuid4())))
+        inner.put("held")
+        q.put(frame)
+        (task,) = await asleep(q.aput((counted, inner, frame)))
+        for number in range(5):
+            sv.empty(1, memory=q.arena).fill(number)
+            await asyncio.sleep(0.01)
+        task.cancel()
+        await asyncio.wait([task])
+        inner.close()
+        assert counted.pickles == 1 and sv.Queue(name=name).empty()
+
+    complete(main(sv.Queue(nbytes=1 << 20), Counted(), np.ones(600_000, "u1")))
+
+
 @pytest.mark.parametrize("kind", ["queue", "subscription"])
 def test_iteration_ends_when_this_end_is_closed_and_other_waits_raise(go, kind):
     topic = sv.Topic()

@@ -47,6 +47,18 @@ def test_collate_keeps_the_type_of_tokens_beside_an_empty_list():
     assert sv.collate([{"ids": [1, 2]}, {"ids": []}], {"ids": {"pad": 0}})["ids"].dtype == "int64"
 
 
+def test_an_empty_list_has_the_others_rank_and_the_paddings_type():
+    boxes = sv.collate([[], [[1, 2]]], {(): dict(pad=0)})
+    assert (boxes.tolist(), boxes.dtype) == ([[[0, 0]], [[1, 2]]], "int64")
+    assert sv.collate([[], []], {(): dict(pad=0)}).dtype == "int64"
+    assert sv.collate([[[1, 2]]], {(): dict(axes=(1, 0))}).tolist() == [[[1], [2]]]
+
+
+def test_a_resize_does_not_wrap_labels():
+    with pytest.raises(OverflowError, match="sample 0"):
+        sv.collate([np.full((2, 2), 300, "u2")], {(): dict(size=(4, 4), dtype="u1")})
+
+
 @pytest.mark.parametrize("side", ["left", "right"])
 def test_a_mask_is_one_where_its_field_is_not_padding(rng, side):
     samples = [

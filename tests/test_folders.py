@@ -80,6 +80,13 @@ def test_nothing_is_written_if_anything_is_in_the_way(folder, tmp_path, name):
     assert contents(out.parent) == {name: b"mine"}
 
 
+def test_a_config_that_was_copied_beforehand_is_not_in_the_way(folder, tmp_path):
+    (out := tmp_path / "out").mkdir()
+    (out / "config.json").write_bytes((folder / "config.json").read_bytes())
+    convert(folder, out, "--dtype", "bfloat16")
+    assert "quant" not in (out / "config.json").read_text()
+
+
 def test_nothing_is_written_if_any_checkpoint_is_bad(folder, tmp_path):
     (folder / "unet/diffusion_pytorch_model.safetensors").write_bytes(
         b"version https://git-lfs.github.com/"

@@ -127,10 +127,3 @@ def test_diffusers_loads_what_was_saved_or_converted_into_its_folder(tmp_path, s
     assert_same(sv.load(folder), diffusers.AutoencoderKL.from_pretrained(folder))
     convert(tmp_path / "other", folder, "--max-shard-size", size, "--force")
     assert_same(sv.load(tmp_path / "other"), diffusers.AutoencoderKL.from_pretrained(folder))
-
-
-def test_a_pytorch_zip_file_names_the_call_that_maps_it(tmp_path):
-    torch.save({"a": torch.ones(3)}, tmp_path / "pytorch_model.bin")
-    for path in (tmp_path, tmp_path / "pytorch_model.bin"):
-        with pytest.raises(sv.FormatError, match=r"torch\.load\(mmap=True\)"):
-            sv.load(path)

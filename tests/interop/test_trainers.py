@@ -50,6 +50,7 @@ KINDS = {
         collections.UserDict(a=i),
         {"a": i} | {f"more {i}": 0 for _ in range(i)},
         {},
+        collections.Counter("a" * (not i)),
     ),
     "sequences": lambda i: (
         Point(i, Point("a", 0.5)),
@@ -129,6 +130,12 @@ def test_a_worker_may_go_on_with_the_batch_and_its_tensors_cross_by_reference(me
         assert batch["x"][:, -1].tolist() == (2 * batch["y"]).tolist()
         batch["half"].fill_(-1)
         assert batch["again"][0, 1] == batch["x"][3, 3] == -1
+
+
+def test_a_batch_may_have_thousands_of_fields():
+    samples = [(list(range(i, i + 2500)), list(np.full((2500, 1), i))) for i in range(6)]
+    loader = DataLoader(samples, 2, num_workers=1, collate_fn=collate, timeout=100)
+    assert_same(list(loader), list(DataLoader(samples, 2)))
 
 
 def add_one(tensor):

@@ -14,11 +14,15 @@ import numpy as np
 
 from strideview._collate.fields import batch_of
 from strideview._errors import Error, LayoutError
-from strideview._native import Arena, View, stack
+from strideview._frameworks import sharing
+from strideview._native import Arena, View
 
 Path = tuple[Any, ...]
 Options = Mapping[Any, Mapping[str, Any] | None]
 REFUSALS = (Error, TypeError, ValueError, BufferError, OverflowError)
+
+MOST_REFERENCES = 256
+"""The tensors of a batch that go by reference. An arena can have only 4,094 on their way."""
 
 
 _arena: Callable[[], Arena] = functools.cache(Arena)
@@ -51,7 +55,7 @@ def collate(
     batch = walk.collate(samples, ())
     if walk.unused:
         raise LayoutError(
-            f"options names {walk.unused.pop()!r}, but the samples have no such field"
+            f"options names {walk.unused.pop()!r}, but the samples have no such field to stack"
         )
     return batch
 
@@ -69,7 +73,7 @@ class _ToViews:
     def collate(
         self, fields: Sequence[Any], path: Path, beside: dict[Any, Any] | None = None
     ) -> Any:
-        """A mask goes in `beside`, which is the batch of the mapping that has the field."""
+        """A mask is added to `beside`: the batch of the mapping that the field is in, if any."""
         for key in self.keys(path)[:1]:
             keywords = self.options[key]
             # A list that has options, such as one of tokens to pad, is an array.
@@ -146,12 +150,14 @@ class _ToTensors(_ToViews):
         from torch.utils.data._utils import collate
 
         super().__init__(options)
-        self.tensor, self.default = torch.Tensor, collate.default_collate
+        self.torch, self.default, self.references = torch, collate.default_collate, 0
         self.rules = collate.default_collate_fn_map
         self.stackers = collate.collate_tensor_fn, collate.collate_numpy_array_fn
 
     def finished(self, batch: View) -> Any:
-        return batch.torch(copy=None)
+        self.references += 1
+        tensor = batch.torch(copy=None)
+        return tensor if self.references <= MOST_REFERENCES else self.by_value(tensor)
 
     def plain(self, fields: Sequence[Any], path: Path) -> Any:
         first = fields[0]
@@ -160,15 +166,18 @@ class _ToTensors(_ToViews):
                 return self.stack(fields, path, {})
             except REFUSALS as error:
                 refusal = error
+            # That it requires grad is no fault here, so PyTorch's reason is the better one.
+            if getattr(first, "requires_grad", False):
+                return self.default(fields)
             with contextlib.suppress(Exception):
                 return self.default(fields)
             raise refusal
         if isinstance(first, tuple(self.rules)):
-            # What PyTorch refuses is either ours to stack, or gets an error that names the sample.
+            # If PyTorch refuses, `stack` below takes the samples, or names the one at fault.
             with contextlib.suppress(RuntimeError, *REFUSALS):
-                return self.shared(self.default(fields))
+                return self.by_value(self.default(fields))
         elif isinstance(first, Mapping):
-            _check(fields, path, lambda it: all(key in it for key in first))
+            _check(fields, path, lambda it: len([it[key] for key in first]) == len(first))
             return self.mapping(fields, path)
         elif isinstance(first, Sequence):
             _check(fields, path, lambda it: len(it) == len(first))
@@ -178,23 +187,20 @@ class _ToTensors(_ToViews):
     def is_uniform(self, fields: Sequence[Any]) -> bool:
         kind = type(first := fields[0])
         return (
-            (kind is np.ndarray or (kind is self.tensor and first.is_cpu))
+            (kind is np.ndarray or (kind is self.torch.Tensor and first.is_cpu))
             and self.rules.get(kind) in self.stackers
             and all(type(field) is kind and field.dtype == first.dtype for field in fields)
         )
 
-    def shared(self, batch: Any) -> Any:
-        """PyTorch takes far longer to send a tensor of labels than this takes to copy it."""
-        is_plain = type(batch) is self.tensor and batch.is_cpu and not batch.requires_grad
-        if self.memory is not None and is_plain and not batch.is_shared():
-            with contextlib.suppress(*REFUSALS):
-                return self.finished(stack([batch], memory=self.memory)[0, ...])
+    def by_value(self, batch: Any) -> Any:
+        if self.memory is not None and type(batch) is self.torch.Tensor and batch.is_cpu:
+            sharing.send_by_value(self.torch, batch)
         return batch
 
 
 def _check(fields: Sequence[Any], path: Path, is_alike: Callable[[Any], bool]) -> None:
     for number, field in enumerate(fields):
-        with contextlib.suppress(TypeError):
+        with contextlib.suppress(TypeError, LookupError):
             if is_alike(field):
                 continue
         raise LayoutError(

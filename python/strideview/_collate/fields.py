@@ -21,22 +21,31 @@ def batch_of(fields: Sequence[Any], keywords: dict[str, Any]) -> tuple[View, Vie
     if RESIZES & keywords.keys():
         if has_mask:
             raise LayoutError("a mask goes with pad, and not with a resize")
-        return resize(list(fields), **keywords), None
-    # NumPy makes floats of an empty list, which would spread to the others' tokens.
-    is_empty = [isinstance(field, list | tuple) and not field for field in fields]
-    if any(is_empty) and not all(is_empty):
-        fields = [
-            np.zeros(0, bool) if empty else field
-            for field, empty in zip(fields, is_empty, strict=True)
-        ]
-    batch = stack(fields, **keywords)
+        batch = resize(list(fields), **keywords)
+    else:
+        fields = _with_empty_arrays(fields, keywords.get("pad"))
+        batch = stack(fields, **keywords)
     exactness.check_kept(fields, batch, keywords)
     return batch, _mask(fields, batch, keywords) if has_mask else None
+
+
+def _with_empty_arrays(fields: Sequence[Any], pad: Any) -> Sequence[Any]:
+    """To NumPy an empty list is one axis of floats. Here it takes after the other samples."""
+    is_empty = [isinstance(field, list | tuple) and not field for field in fields]
+    if not any(is_empty):
+        return fields
+    if all(is_empty):
+        nothing = np.zeros(0, int if isinstance(pad, int) else float)
+    else:
+        nothing = np.zeros((0,) * max(1, stack([fields[is_empty.index(False)]]).ndim - 1), bool)
+    return [nothing if empty else field for field, empty in zip(fields, is_empty, strict=True)]
 
 
 def _permuted(field: Any, axes: Sequence[int]) -> Any:
     if hasattr(field, "permute"):
         return field.permute(*axes)
+    if isinstance(field, list | tuple):
+        return stack([field])[0].transpose(axes)
     return (field if isinstance(field, np.ndarray | Encoded) else view(field)).transpose(axes)
 
 

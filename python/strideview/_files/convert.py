@@ -1,6 +1,7 @@
 """`strideview convert`. It opens and checks all that it can before it writes anything."""
 
 import contextlib
+import filecmp
 import io
 import itertools
 import json
@@ -51,6 +52,10 @@ def _is_named_as_file(target: str) -> bool:
 
 def _is_same(a: str, b: str) -> bool:
     return os.path.exists(a) and os.path.exists(b) and os.path.samefile(a, b)
+
+
+def _is_copy(path: str, original: str) -> bool:
+    return not os.path.islink(path) and filecmp.cmp(path, original, shallow=False)
 
 
 def _check_is_checkpoint(target: str) -> None:
@@ -259,9 +264,11 @@ def convert(
         _check_spares_source(source, target, found)
     files, outdated = _other_files(source, found, checkpoints, dtype, is_in_place)
     if not force:
-        for path in (os.path.join(target, it) for it in files):
-            if os.path.lexists(path):
-                raise _exists(path)
+        for path in files:
+            # Nothing is lost with a copy of the source's own file.
+            theirs, ours = os.path.join(target, path), os.path.join(source, path)
+            if os.path.lexists(theirs) and (is_in_place or not _is_copy(theirs, ours)):
+                raise _exists(theirs)
         for own in checkpoints[1:]:
             own.check_is_new()
 

@@ -19,6 +19,8 @@ from strideview._processes.tokens import SENDERS, attached, beyond_picklers, mod
 EXIT_WAIT_SECONDS = 5
 """How long a process that exits normally waits for the views it sent to be received."""
 
+WAITER = "strideview: waiting for receivers"
+
 Geometry = tuple[DType, tuple[int, ...], tuple[int, ...], int, bool]
 
 
@@ -62,7 +64,7 @@ class _Parcel:
         if util.is_exiting():
             # A thread that outlasts its process's target has missed the usual wait.
             with contextlib.suppress(RuntimeError):
-                threading.Thread(target=_wait, daemon=False).start()
+                threading.Thread(target=_wait, name=WAITER, daemon=False).start()
         return reduced_with("sent memory", token)
 
 
@@ -113,9 +115,10 @@ def _wait() -> None:
 
 
 def _other_threads() -> list[threading.Thread]:
-    """Those that the process will wait for."""
+    """Those of the program's that the process will wait for."""
     own = threading.main_thread(), threading.current_thread()
-    return [t for t in threading.enumerate() if t.is_alive() and not (t.daemon or t in own)]
+    alive = (t for t in threading.enumerate() if t.is_alive() and t.name != WAITER)
+    return [t for t in alive if not (t.daemon or t in own)]
 
 
 def _finish() -> None:

@@ -17,6 +17,7 @@ from typing import Any
 
 from strideview._errors import ClosedError
 from strideview._native import Queue, Subscription, WakeupSocket
+from strideview._processes.messages import PackedOnce
 
 # As a blocking waiter does, a task spins before it sleeps, unless its last wait was long. It spins
 # by letting the loop's other tasks run.
@@ -33,13 +34,15 @@ NOTHING = object()
 class _Line:
     """A loop's tasks that wait for one thing. Only the first watches, so an item wakes one task."""
 
-    def __init__(self, on_death: weakref.ref[End]) -> None:
-        self.on_death, self.turn = on_death, asyncio.Lock()
-        self.is_patient, self.slice_ends = False, 0.0
+    def __init__(self, stream: weakref.ref[End]) -> None:
+        self.stream = stream
+        """Its callback removes this line."""
+        self.turn, self.tasks = asyncio.Lock(), 0
+        self.spins, self.slice_ends = True, 0.0
 
 
 class _Waiters:
-    """One loop's. The loop's reader holds it, so its sockets close when the loop does."""
+    """The tasks of one loop. Only its callback for the socket holds this, so both close with it."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.reader, writer = socket.socketpair()
@@ -59,8 +62,8 @@ class _Waiters:
             self.reader.close()
 
     def listen(self, last: asyncio.Future[bytes] | None = None) -> None:
-        """For Windows' loop, whose public way to read needs a task that would outlast users'."""
-        if last is None or not last.cancelled():
+        """Windows' loop has no `add_reader`, and `sock_recv` would leave a task pending at exit."""
+        if last is None or (not last.cancelled() and last.result()):
             self.loop._proactor.recv(self.reader, 64).add_done_callback(self.listen)  # type: ignore[attr-defined]
             self.wake()
 
@@ -102,23 +105,27 @@ async def _until(end: End, for_room: bool, attempt: Callable[[], Any]) -> Any:
     if (waiters := _by_loop.get(id(loop))) is None:
         waiters = _by_loop[id(loop)] = _Waiters(loop)
     line = waiters.line(end, for_room)
-    if perf_counter() > line.slice_ends:
-        await asyncio.sleep(0)
-        line.slice_ends = perf_counter() + SLICE
-    if not line.turn.locked() and (result := attempt()) is not NOTHING:
+    may_go_on = not line.tasks and perf_counter() < line.slice_ends
+    if may_go_on and (result := attempt()) is not NOTHING:
         return result
-    async with line.turn:
-        start = perf_counter()
-        try:
+    line.tasks += 1
+    try:
+        async with line.turn:
+            start = perf_counter()
+            await asyncio.sleep(0)
+            has_waited = False
             while (result := attempt()) is NOTHING:
-                if not line.is_patient and perf_counter() - start < SPIN:
+                has_waited = True
+                if line.spins and perf_counter() - start < SPIN:
                     await asyncio.sleep(0)
                 elif (result := await waiters.sleep(end, for_room, attempt)) is not NOTHING:
                     break
+            if has_waited:
+                line.spins = perf_counter() - start < LONG_WAIT
+            line.slice_ends = perf_counter() + SLICE
             return result
-        finally:
-            now = perf_counter()
-            line.is_patient, line.slice_ends = now - start > LONG_WAIT, now + SLICE
+    finally:
+        line.tasks -= 1
 
 
 async def aget(end: End) -> Any:
@@ -134,12 +141,16 @@ async def aget(end: End) -> Any:
 async def aput(end: Queue[Any], item: Any) -> None:
     def attempt() -> Any:
         try:
-            # Asking first saves pickling the item in vain.
-            return NOTHING if end.full() else end.put_nowait(item)
+            return once.call(end.put_nowait)
         except queue.Full:
             return NOTHING
 
-    await _until(end, True, attempt)
+    once = PackedOnce(item)
+    try:
+        await _until(end, True, attempt)
+    except BaseException:
+        once.unsend()
+        raise
 
 
 async def anext(end: End) -> Any:

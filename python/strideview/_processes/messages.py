@@ -4,11 +4,13 @@ Each array becomes an out-of-band buffer of protocol 5, in whose place the recei
 """
 
 import contextlib
+import contextvars
 import errno
 import io
 import pickle
 import sys
 import traceback
+from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
 from types import FrameType
 from typing import Any
@@ -154,8 +156,40 @@ def _shared_tensor(storage: Any, dtype: Any, geometry: tuple[Any, ...], *flags: 
     return _flagged(empty.set_(storage, *geometry), *flags)
 
 
-def pack(item: object, for_many: bool) -> tuple[list[tuple[Any, int]], bytes, list[bytes]]:
-    """The arrays, the pickle, and the tokens in it, which must be unsent if it is never put."""
+Packed = tuple[list[tuple[Any, int]], bytes, list[bytes]]
+"""The arrays, the pickle, and the tokens in it, which must be unsent if it is never put."""
+
+
+class PackedOnce:
+    """An item that `put` is tried with many times. Pickling can be slow, or duplicate a socket."""
+
+    current: contextvars.ContextVar["PackedOnce | None"]
+    current = contextvars.ContextVar("current", default=None)
+
+    def __init__(self, item: object) -> None:
+        self.item = item
+        self.packed: Packed | None = None
+
+    def call(self, put: Callable[[Any], None]) -> None:
+        before = self.current.set(self)
+        try:
+            put(self.item)
+        finally:
+            self.current.reset(before)
+
+    def unsend(self) -> None:
+        for token in self.packed[2] if self.packed else ():
+            _native.unsend(token)
+
+
+def pack(item: object, for_many: bool) -> Packed:
+    if (once := PackedOnce.current.get()) is None or once.item is not item or for_many:
+        return _pack(item, for_many)
+    once.packed = once.packed or _pack(item, for_many)
+    return *once.packed[:2], []
+
+
+def _pack(item: object, for_many: bool) -> Packed:
     file = io.BytesIO()
     pickler = _Pickler(file, for_many)
     try:

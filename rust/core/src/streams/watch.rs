@@ -7,6 +7,7 @@
 use std::{
     collections::BTreeMap,
     future::poll_fn,
+    panic::{AssertUnwindSafe, catch_unwind},
     sync::{Arc, Weak},
     task::{Poll, Waker},
     time::Duration,
@@ -36,8 +37,8 @@ pub(crate) trait Awaited: Send + Sync {
     fn may_have_come(&self) -> bool;
 }
 
-/// An event count's segment and address.
-type Word = (u128, usize);
+/// Tells one event count's word from another: its segment, and its address.
+type WordId = (u128, usize);
 
 struct Entry {
     /// Its [`Watch`] has the strong reference, so nothing is dropped under the lock or kept by a sleep.
@@ -58,12 +59,13 @@ impl Wakeup {
 struct Watcher {
     wakeup: Arc<Wakeup>,
     /// Only the watcher removes a word, so those that it is asleep on are all here.
-    words: BTreeMap<Word, BTreeMap<u64, Entry>>,
+    words: BTreeMap<WordId, BTreeMap<u64, Entry>>,
 }
 
-/// Watchers and watches have numbers. No waker is called or dropped under this lock.
+/// No waker is called or dropped under this lock.
 struct Watchers {
     all: BTreeMap<u64, Watcher>,
+    /// The last number that was given to a watch, and perhaps to a watcher that it started.
     count: u64,
 }
 
@@ -82,7 +84,8 @@ pub struct Watch {
     number: u64,
 }
 
-/// Repeats `attempt` until it gives something. It is only ever called by a poll, which then returns that.
+/// Repeats `attempt` until it gives something. A poll that gets something returns it at once, so
+/// dropping the future loses nothing.
 pub(crate) async fn until<T>(
     watch: impl Fn(Waker) -> Result<Watch>,
     attempt: impl Fn() -> Result<Option<T>>,
@@ -99,7 +102,7 @@ pub(crate) async fn until<T>(
     .await
 }
 
-fn word_of(event: EventCount) -> Word {
+fn word_of(event: EventCount) -> WordId {
     (*event.segment, std::ptr::from_ref(event.word).addr())
 }
 
@@ -157,8 +160,9 @@ impl Watchers {
 }
 
 impl Watcher {
-    /// Takes out the wakers that are due, and gives what to sleep on for the rest.
-    fn sort(&mut self, looks: bool) -> (Vec<Waker>, futex::Set) {
+    /// Takes out the wakers that are due, and gives what to sleep on for the rest. If it `looks`, those whose
+    /// message has come without a notification are due too.
+    fn take_due(&mut self, looks: bool) -> (Vec<Waker>, futex::Set) {
         let (mut due, mut set) = (Vec::new(), futex::Set::default());
         let awaited = |entry: &Entry| entry.awaited.upgrade().expect("its watch holds it");
         self.words.retain(|_, entries| {
@@ -191,13 +195,14 @@ fn keep_watch(number: u64) {
         }
         let mut watchers = Watchers::lock();
         let own = watchers.all.get_mut(&number).expect("only its thread removes a watcher");
-        let (due, set) = own.sort(looks);
+        let (due, set) = own.take_due(looks);
         let ends = looks && own.words.is_empty();
         if ends {
             watchers.all.remove(&number);
         }
         drop(watchers);
-        due.into_iter().for_each(Waker::wake);
+        // A waker that panics must not strand this thread's other watches.
+        due.into_iter().for_each(|waker| drop(catch_unwind(AssertUnwindSafe(|| waker.wake()))));
         if ends {
             return;
         }

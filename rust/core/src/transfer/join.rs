@@ -75,8 +75,8 @@ impl Slots {
                 }
                 let axis = if let Along::Axis(axis) = self.along { axis } else { 0 };
                 let join = |target: Target| {
-                    let ends = self.pads_left.then(|| target.dst.layout.shape());
-                    Join { members, axis, edges: &self.edges, dtype: common, padding, ends }
+                    let pads_left_in = self.pads_left.then(|| target.dst.layout.shape());
+                    Join { members, axis, edges: &self.edges, dtype: common, padding, pads_left_in }
                         .run(target)
                 };
                 match self.along {

@@ -17,7 +17,7 @@ struct WakeupSocket {
     due: Mutex<Vec<u64>>,
 }
 
-/// It holds the socket weakly, so that it closes with its loop.
+/// A waker. Its hold is weak, so that a watch does not keep the socket open after the loop has closed.
 struct Caller(Weak<WakeupSocket>, u64);
 
 impl Wake for Caller {
@@ -54,7 +54,7 @@ impl PyWakeupSocket {
         Ok(Self(Arc::new(WakeupSocket { socket, due: Mutex::default() })))
     }
 
-    /// Take the numbers. Read the socket first.
+    /// Take the numbers. Read the socket before this, or the byte for a later number could be swallowed.
     fn take_due(&self) -> Vec<u64> {
         std::mem::take(&mut self.0.due.lock().unwrap_or_else(PoisonError::into_inner))
     }

@@ -40,7 +40,7 @@ pub(crate) struct Join<'a, M> {
     /// One item of the output's type, if any source does not fill its slot.
     pub padding: Option<Operand<'a>>,
     /// The output's shape, if a short source ends its slot, with the padding before it.
-    pub ends: Option<&'a [usize]>,
+    pub pads_left_in: Option<&'a [usize]>,
 }
 
 /// One visit to the slots of a chunk.
@@ -188,7 +188,7 @@ impl<M: Members> Visit<'_, M> {
             let further = skipped as isize * src.layout.strides()[axis];
             if let Some(Run { origin, bytes, slot }) = run {
                 let non_temporal = non_temporal && slot >= JOINED_RUN;
-                let (place, gap) = match self.join.ends {
+                let (place, gap) = match self.join.pads_left_in {
                     Some(_) => (slot - bytes, 0..slot - bytes),
                     None => (0, bytes..slot),
                 };
@@ -213,7 +213,7 @@ impl<M: Members> Visit<'_, M> {
         Ok(())
     }
 
-    /// A plain piece of `len` on the joined axis, if it is one run at an end of a slot that is one.
+    /// A plain piece of `len` on the joined axis, if both it and its slot are single runs.
     #[inline]
     fn as_run(&self, src: Operand, len: usize) -> Option<Run> {
         let (to, from, chunk) = (self.target.dst.layout, src.layout, self.chunk);
@@ -241,7 +241,7 @@ impl<M: Members> Visit<'_, M> {
     /// The start and the length of what the chunk has of a source's axis `i`, of length `whole`.
     #[inline]
     fn overlap(&self, i: usize, whole: usize) -> (usize, usize) {
-        let before = self.join.ends.map_or(0, |ends| ends[i] - whole);
+        let before = self.join.pads_left_in.map_or(0, |shape| shape[i] - whole);
         let [start, end] = [self.chunk.starts[i], self.chunk.starts[i] + self.chunk.lens[i]]
             .map(|at| at.saturating_sub(before).min(whole));
         (start, end - start)
@@ -251,7 +251,7 @@ impl<M: Members> Visit<'_, M> {
     #[inline]
     fn placed(&self, part: Chunk) -> Chunk {
         let mut part =
-            if self.join.ends.is_some() { part.mirrored(&self.chunk.lens) } else { part };
+            if self.join.pads_left_in.is_some() { part.mirrored(&self.chunk.lens) } else { part };
         part.starts[self.join.axis] = 0;
         part
     }

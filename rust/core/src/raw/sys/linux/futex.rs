@@ -22,8 +22,7 @@ fn low_half(word: &AtomicU64) -> &AtomicU32 {
     }
 }
 
-/// Sleeps for at most `time`, unless the word's low half is no longer that of `seen`. A segment's
-/// words that are slept on lie in one page.
+/// Sleeps for at most `time`, unless the word's low half is no longer that of `seen`.
 pub(crate) fn sleep(word: &AtomicU64, _segment: u128, seen: u64, time: Duration) {
     // However it ends, the caller looks again.
     let _ = futex::wait(low_half(word), Flags::empty(), seen as u32, Some(&timespec(time)));
@@ -67,7 +66,11 @@ impl Set {
             };
         } else {
             let end = timespec(crate::raw::sys::family::now() + time);
-            let _ = futex::waitv(&self.0, WaitvFlags::empty(), Some(&end), ClockId::Monotonic);
+            match futex::waitv(&self.0, WaitvFlags::empty(), Some(&end), ClockId::Monotonic) {
+                Ok(_) | Err(Errno::AGAIN | Errno::TIMEDOUT | Errno::INTR | Errno::FAULT) => {}
+                // A sandbox may begin to refuse the call. The caller then polls, and must not spin.
+                Err(_) => std::thread::sleep(time.min(Duration::from_millis(2))),
+            }
         }
     }
 }

@@ -18,7 +18,8 @@ use windows_sys::Win32::System::Threading::{
 
 use super::{call::owned, machine::page_size};
 
-/// It ends with a zero. A word's place in its page is the same in every process.
+/// It ends with a zero. A word's place in its page is the same in every process, and a segment's words
+/// that are slept on lie in one page.
 fn name(word: &AtomicU64, segment: u128, seen: u64) -> Vec<u16> {
     let place = word.as_ptr().addr() % page_size();
     format!("Local\\strideview-{segment:032x}-{place}-{seen}\0").encode_utf16().collect()
