@@ -152,6 +152,23 @@ def test_the_scales_that_are_left_out_are_named(rng, tmp_path):
     assert "left out 'l.input_scale', which" in said
 
 
+def test_a_models_folder_in_the_hubs_cache_stands_for_its_current_snapshot(tmp_path):
+    cache = tmp_path / "models--someone--tiny"
+    (cache / "snapshots").mkdir(parents=True)
+    for name in ("old", "new"):
+        sv.save(cache / "snapshots" / name, {name: W["w"]}, max_shard_size="1GB")
+    assert "give one of the folders" in convert(cache, tmp_path / "out", fails=True)
+    (cache / "refs").mkdir()
+    (cache / "refs/main").write_text("new")
+    convert(cache, tmp_path / "out", "--dtype", "bf16")
+    assert list(contents(tmp_path / "out")) == ["model.safetensors"]
+    assert list(sv.load(cache)) == ["new"] and sv.load(tmp_path / "out")["new"].dtype == "bfloat16"
+
+
+def test_a_config_that_stays_behind_is_mentioned(folder, tmp_path):
+    assert "For the config too" in convert(folder / "model.safetensors", f"{tmp_path}/out/")
+
+
 def test_the_bar_has_a_rate_and_the_time_left(capsys):
     bar = Bar()
     bar.start = bar.shown = bar.start - 100

@@ -328,3 +328,10 @@ def test_bare_yuv_needs_a_matrix_and_yuvj_is_full_range():
         sv.frame([Y, UV], "nv12", matrix="srgb")
     assert sv.frame([Y] * 3, "yuvj444p", matrix="bt601").encoding == "yuvj444p bt601 full"
     assert python("-c", "import sys, strideview; print('av' in sys.modules)") == "False"
+
+
+def test_an_encoded_array_says_how_to_get_what_only_a_view_has():
+    frame = sv.frame(sv.planes(bytes(6), "nv12", 2, 2), "nv12", matrix="bt709")
+    with pytest.raises(AttributeError, match=r"\.copy\(\)\.torch\(\)"):
+        frame.torch()
+    assert not hasattr(frame, "strides")

@@ -285,3 +285,9 @@ def test_a_hundred_megapixels_need_a_few_rows():
         print(probes.peak_kib() - before)
     """
     assert int(run(code)) < 24 << 10
+
+
+@pytest.mark.parametrize("shape", [(3, 100, 120), (1, 28, 28), (2, 4, 30, 40)])
+def test_an_image_with_its_channels_first_is_refused(shape):
+    with pytest.raises(sv.LayoutError, match=r"channels first.*permute\(1, 2, 0\)"):
+        sv.resize(np.zeros(shape, "u1"), (8, 8), channels_first=True)

@@ -59,7 +59,7 @@ def main() -> None:
     converter = commands.add_parser("convert", help="write a checkpoint or a folder as safetensors")
     converter.add_argument("source", help="a file or a folder")
     converter.add_argument("target", help="a folder, or a .safetensors, .npy or .npz file")
-    converter.add_argument("--dtype", help="a float type for the float and quantised tensors")
+    converter.add_argument("--dtype", help="such as bfloat16, for the float and quantised tensors")
     converter.add_argument(
         "--keep", metavar="GLOB", action="append", default=[], help="tensors that are not cast"
     )

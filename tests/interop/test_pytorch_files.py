@@ -8,7 +8,7 @@ import zipfile
 import numpy as np
 import pytest
 import torch
-from support import run
+from support import convert, run
 
 import strideview as sv
 
@@ -165,3 +165,9 @@ def test_a_folder_gives_its_shards_its_variant_or_else_its_safetensors(tmp_path)
         sv.load(tmp_path)
     sv.save(tmp_path / "model.safetensors", {"c": np.ones(1)})
     assert list(sv.load(tmp_path)) == ["c"]
+
+
+def test_convert_says_that_a_tied_weight_is_written_twice(tmp_path):
+    weight = torch.ones(2, 3)
+    torch.save({"embed": weight, "head": weight, "row": weight[0]}, tmp_path / "a.bin")
+    assert "for the tied 'head':" in convert(tmp_path / "a.bin", tmp_path / "a.safetensors")

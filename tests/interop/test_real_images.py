@@ -205,3 +205,10 @@ def test_a_frame_is_kept_alive_and_may_be_upside_down(rng, name):
         av.VideoFrame.from_ndarray(noise(rng, (32, 54, 3))).reformat(format=name) for _ in range(9)
     ]
     np.testing.assert_array_equal(ours.copy(), expected, str(others))
+
+
+def test_a_frame_that_was_not_wrapped_names_the_call_that_does_it():
+    frame = av.VideoFrame(32, 32, "yuv420p")
+    for images in (frame, [frame]):
+        with pytest.raises(sv.DTypeError, match=r"sv\.frame"):
+            sv.resize(images, (8, 8))

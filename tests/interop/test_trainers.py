@@ -107,7 +107,7 @@ def test_what_pytorch_refuses_is_stacked_or_names_its_sample():
     ]:
         with pytest.raises(error, match="sample 1"):
             collate(samples)
-    with pytest.raises(sv.DTypeError, match=r"samples\['when'\]"):
+    with pytest.raises(sv.DTypeError, match=r"field \['when'\]"):
         collate([{"when": np.array(["a"])}])
 
 

@@ -130,9 +130,8 @@ class _ToViews:
         if "out" not in keywords:
             keywords.setdefault("memory", self.memory)
         with _naming(path):
-            if (name := keywords.get("mask")) is not None and (beside is None or name in beside):
-                why = "only a field of a dict has one" if beside is None else "that field exists"
-                raise LayoutError(f"cannot add the mask {name!r}: {why}")
+            if (name := keywords.get("mask")) is not None:
+                _check_mask(name, beside)
             batch, mask = batch_of(fields, keywords)
             if mask is not None and beside is not None:
                 beside[name] = self.finished(mask)
@@ -203,8 +202,21 @@ def _check(fields: Sequence[Any], path: Path, is_alike: Callable[[Any], bool]) -
         with contextlib.suppress(TypeError, LookupError):
             if is_alike(field):
                 continue
+        is_list = isinstance(fields[0], list) and isinstance(field, list)
+        hint = f". To pad it, pass {_option(path, 'pad=0')}." * is_list
         raise LayoutError(
-            f"{_where(path)}: sample {number} differs from sample 0 in keys or length"
+            f"{_where(path)}: sample {number} differs from sample 0 in keys or length{hint}"
+        )
+
+
+def _check_mask(name: Any, beside: dict[Any, Any] | None) -> None:
+    if not isinstance(name, str):
+        raise TypeError(f"mask must be the name of a new field, not {name!r}")
+    if beside is None:
+        raise LayoutError(f"cannot add the mask {name!r}: only a field of a dict has one")
+    if name in beside:
+        raise LayoutError(
+            f"cannot add the mask {name!r}: that field exists. Pad it too, with dict(pad=0)."
         )
 
 
@@ -222,7 +234,12 @@ def _same_sequence(sample: Sequence[Any], columns: Any) -> Any:
 
 
 def _where(path: Path) -> str:
-    return "cannot collate the samples" + "".join(f"[{key!r}]" for key in path)
+    keys = "".join(f"[{key!r}]" for key in path)
+    return f"cannot collate the field {keys}" if path else "cannot collate the samples"
+
+
+def _option(path: Path, keyword: str) -> str:
+    return f"options={{{path[0] if len(path) == 1 else path!r}: dict({keyword})}}"
 
 
 @contextlib.contextmanager
@@ -232,5 +249,10 @@ def _naming(path: Path) -> Iterator[None]:
     except REFUSALS as error:
         if len(error.args) == 1:
             cause = re.sub(r"\b(source|image) (?=\d)", "sample ", str(error.args[0]))
+            # The remedies that `stack` and `resize` give are not in collate's terms.
+            sizes = f"Pass {_option(path, 'pad=0')}, or dict(size=(height, width)) to resize."
+            cause = re.sub(r"Pass pad=.*", lambda _: sizes, cause)
+            cause = re.sub(r"Use \.permute.*", "Add axes=(1, 2, 0) to its options.", cause)
+            cause = re.sub(r"(?<=needs a size),.*", ". To only permute, use axes=(2, 0, 1).", cause)
             error.args = (f"{_where(path)}: {cause}",)
         raise

@@ -122,6 +122,21 @@ def _naming(path: str) -> Iterator[None]:
         raise FormatError(f"cannot load {path!r}: {error}") from None
 
 
+def snapshot_of(path: Any) -> Any:
+    """`path`, or if that is a model's folder in the Hugging Face cache, its current files."""
+    folder = os.fsdecode(path) if isinstance(path, str | bytes | os.PathLike) else ""
+    snapshots = os.path.join(folder, "snapshots")
+    is_cache = os.path.basename(os.path.normpath(folder)).startswith("models--")
+    if not (is_cache and os.path.isdir(snapshots)):
+        return path
+    names = sorted(os.listdir(snapshots))
+    with contextlib.suppress(FileNotFoundError), open(os.path.join(folder, "refs/main")) as main:
+        names = [name] if (name := main.read(100).strip()) in names else names
+    if len(names) != 1:
+        raise FormatError(f"cannot load {folder!r}: give one of the folders in {snapshots!r}")
+    return os.path.join(snapshots, names[0])
+
+
 def load(
     path: str | bytes | os.PathLike[Any],
     mode: str = "r",
@@ -140,7 +155,7 @@ def load(
     """
     if mode == "w+":
         raise LayoutError("load's mode must be 'r', 'r+' or 'c', not 'w+'")
-    path = _native.find_checkpoint(path, variant)
+    path = _native.find_checkpoint(snapshot_of(path), variant)
     with _naming(path):
         views, metadata, absent = _read(path, mode, copy is None or copy)
     return Tensors(views, metadata, path, bool(copy), absent)

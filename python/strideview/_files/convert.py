@@ -14,9 +14,10 @@ from typing import IO, Any, NamedTuple
 
 from strideview import _native
 from strideview._errors import FormatError
-from strideview._files import START, Tensors, load, npy_writing, progress, saving, tree
+from strideview._files import START, Tensors, load, npy_writing, progress, saving, snapshot_of, tree
 from strideview._native import DType, Encoded
 
+SHORT_NAMES: dict[str | None, str] = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
 QUANTISATION = ("quantization_config", "compression_config")
 # Some libraries find the same in a file of its own.
 QUANTISATION_FILES = (
@@ -90,6 +91,16 @@ class _Checkpoint(NamedTuple):
         views = (it for it in self.model._views.items() if isinstance(it[1], _native.View))
         return [name for name, it in views if name not in self.tensors and id(it) not in parts]
 
+    @property
+    def tied(self) -> list[str]:
+        """The tensors that are the very bytes of an earlier one, as only PyTorch's files allow."""
+        seen: dict[Any, str] = {}
+        entries = {name: self.model._entry(name) for name in self.model}
+        views = {
+            name: it for name, it in entries.items() if isinstance(it, _native.View) and it.size
+        }
+        return [n for n, it in views.items() if seen.setdefault((it.data_ptr, it.layout), n) != n]
+
     def check_is_new(self) -> None:
         """The save checks this too, but by then others may have been written."""
         stem = (_native.name_of_file(os.path.basename(self.first)) or ["model"])[0]
@@ -149,6 +160,10 @@ def _write(own: _Checkpoint, options: saving.Options, notes: list[str]) -> None:
         notes.append(f"the index lists {_some(model._absent)}, which no shard has")
     if dropped := own.dropped:
         notes.append(f"left out {_some(dropped)}, which only the quantised model uses")
+    if tied := own.tied:
+        notes.append(
+            f"wrote a second copy for the tied {_some(tied)}: the format cannot share bytes"
+        )
     if "general.architecture" in model.metadata:
         notes.append("the tensors' names, and the order of their rows, stay llama.cpp's")
     metadata = {k: as_text(v) for k, v in model.metadata.items() if not k.startswith("split.")}
@@ -238,6 +253,7 @@ def convert(
     max_shard_size: str | None,
     force: bool,
 ) -> None:
+    source, dtype = snapshot_of(source), SHORT_NAMES.get(dtype, dtype)
     is_folder = (
         max_shard_size is not None
         or os.path.isdir(target)
@@ -300,6 +316,10 @@ def convert(
     notes += [f"--keep {it!r} matches no tensor" for it in keep if not saving.matching(names, it)]
     if not found.checkpoints and checkpoints[0].is_decoded:
         notes.append("the weights are decoded, so their config.json must lose quantization_config")
+    folder = os.path.dirname(source) or os.curdir
+    is_alone = is_folder and not found.checkpoints and not _is_same(folder, target)
+    if is_alone and os.path.isfile(os.path.join(folder, "config.json")):
+        notes.append(f"only the weights were converted. For the config too, convert {folder!r}.")
     if is_in_place:
         notes += [f"{path!r} no longer applies, and can be deleted" for path in outdated]
     elif found.left_out or outdated:

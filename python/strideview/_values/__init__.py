@@ -23,6 +23,8 @@ LISTED_AT_ONCE = 1 << 17
 
 def as_array(value: Any, dtype: Any = None) -> NDArray[Any]:
     array = np.asanyarray(value, dtype)
+    if array.dtype.hasobject and hasattr(value, "planes"):
+        raise DTypeError("a video frame is not an array. Use sv.frame(frame).")
     is_nest = isinstance(value, Sequence) and not array.dtype.hasobject
     masks.check(value if is_nest else array)
     return np.asarray(array)

@@ -134,8 +134,18 @@ impl<'a> Resize<'a> {
             bail!(Layout, "its shape is {own}, not (height, width) or (height, width, channels)");
         } else if shape.contains(&0) {
             bail!(Layout, "it is empty, of shape {own}");
+        } else if let [1 | 3 | 4, (17..), (17..)] = shape {
+            // It would otherwise give nonsense with no error, and PyTorch's images are like this.
+            bail!(
+                Layout + PutChannelsLast,
+                "its shape {own} has the channels first, and they must be last"
+            );
         } else if shape[2..] != first[2..] {
-            bail!(Layout, "its shape {own} has other channels than image 0's {}", Tuple(first));
+            bail!(
+                Layout + RepeatGrey,
+                "its shape {own} has other channels than image 0's {}",
+                Tuple(first)
+            );
         }
         let is_number =
             matches!(dtype.scalar(), Some(Scalar::U8 | Scalar::U16)) || dtype.is_float();

@@ -17,6 +17,12 @@ pub(super) fn words(remedy: &Remedy) -> String {
         ReshapeToOne => ". Use .reshape(1) first.",
         ReadPlainly => ". Use .read() with a plain map.",
         Broadcast => ". Pass broadcast=True to repeat it.",
+        PutChannelsLast => {
+            ". Use .permute(1, 2, 0) on a tensor, or .transpose(1, 2, 0) on an array."
+        }
+        RepeatGrey => {
+            ". Make a grey image RGB, by Pillow's .convert('RGB') or sv.frame(array, 'gray')."
+        }
         PadSources => ". Pass pad= to fill out the shorter ones.",
         WaitForWindow => ". Unmap that first, or pass timeout= to wait.",
         GoThroughWindow => ". Unmap that first, or go through the window.",

@@ -1,7 +1,7 @@
 //! The methods of `Encoded`.
 
 use pyo3::{
-    exceptions::PyTypeError,
+    exceptions::{PyAttributeError, PyTypeError},
     prelude::*,
     types::{PyDict, PyTuple},
 };
@@ -114,6 +114,18 @@ impl PyEncoded {
     #[pyo3(signature = (*_args, **_keywords))]
     fn __dlpack__(&self, _args: &Bound<PyTuple>, _keywords: Option<&Bound<PyDict>>) -> Result<()> {
         Err(refusal(&self.inner, Purpose::Keep).into())
+    }
+
+    fn __getattr__(&self, name: &str) -> PyResult<()> {
+        let is_views = ["numpy", "torch", "jax", "cupy", "tolist", "tobytes"].contains(&name);
+        let hint = if is_views {
+            format!(". Its values are computed: use .copy().{name}().")
+        } else {
+            String::new()
+        };
+        Err(PyAttributeError::new_err(format!(
+            "'strideview.Encoded' object has no attribute '{name}'{hint}"
+        )))
     }
 
     fn __repr__(&self, py: Python) -> PyResult<String> {
