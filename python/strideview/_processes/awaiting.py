@@ -8,11 +8,12 @@ writes to a socket that its loop reads.
 import asyncio
 import contextlib
 import itertools
+import os
 import queue
 import socket
 import weakref
 from collections.abc import Callable
-from time import perf_counter
+from time import perf_counter, sleep
 from typing import Any
 
 from strideview._errors import ClosedError
@@ -20,7 +21,7 @@ from strideview._native import Queue, Subscription, WakeupSocket
 from strideview._processes.messages import PackedOnce
 
 # As a blocking waiter does, a task spins before it sleeps, unless its last wait was long. It spins
-# by letting the loop's other tasks run.
+# by letting the loop's other tasks run, and other processes: the one awaited may need this core.
 SPIN = 0.0003
 LONG_WAIT = 0.001
 
@@ -29,6 +30,7 @@ SLICE = 0.001
 
 End = Queue[Any] | Subscription[Any]
 NOTHING = object()
+yield_core: Callable[[], None] = getattr(os, "sched_yield", lambda: sleep(0))
 
 
 class _Line:
@@ -117,6 +119,7 @@ async def _until(end: End, for_room: bool, attempt: Callable[[], Any]) -> Any:
             while (result := attempt()) is NOTHING:
                 has_waited = True
                 if line.spins and perf_counter() - start < SPIN:
+                    yield_core()
                     await asyncio.sleep(0)
                 elif (result := await waiters.sleep(end, for_room, attempt)) is not NOTHING:
                     break
