@@ -16,7 +16,7 @@ use crate::{
     layout::{Dims, Layout, Selected},
     plan::{
         Caching, Side,
-        tuning::{DIRECT_CHUNK, FAR_COLUMNS, NEAR_CHUNK},
+        tuning::{CODES_AT_ONCE, DIRECT_CHUNK, FAR_COLUMNS, NEAR_CHUNK},
     },
     raw::kernel::{Band, Isa, Runner},
 };
@@ -88,8 +88,11 @@ impl Producer for Decoding<'_> {
         let ([_, columns, channels], size) = (inner(&all), self.written(target).itemsize());
         let widest =
             size * self.channels() / channels.len * columns.step.unsigned_abs().min(FAR_COLUMNS);
-        let room =
-            if self.as_it_is(&all, target).is_some() { DIRECT_CHUNK } else { 2 * NEAR_CHUNK };
+        let room = match self.1.scheme().codec {
+            _ if self.as_it_is(&all, target).is_some() => DIRECT_CHUNK,
+            Codec::Codes(_) => CODES_AT_ONCE * size,
+            _ => 2 * NEAR_CHUNK,
+        };
         let chunks = Chunks::Grown { source: Side::of(sample.layout), block: 1, widest, room };
         // Decoding costs about as much as reading the values would.
         let read = sample.layout.size().saturating_mul(widest);

@@ -2,11 +2,12 @@
 //!
 //! Those pixels may be far apart, so a row is gathered by loads of eight bytes. One load has all that a
 //! *group* of up to four output bytes needs: for RGB, a pixel and its neighbour. A shuffle then picks them.
+//! Where they are near enough, AVX-512 instead loads a whole vector for a group of up to sixteen, and permutes it.
 
 use super::{Like, Method, Resampling, Scaling, table};
 use crate::{
     error::{Result, bail, reserve},
-    plan::{LANE, Shuffle},
+    plan::{Caps, LANE, LINE, Shuffle},
 };
 
 /// A weight of 1 in OpenCV's fixed point.
@@ -88,9 +89,11 @@ impl Pixels {
     }
 }
 
-/// How a row is gathered. A *step* is four loads for each lane of a vector, which make neighbouring bytes.
+/// How a row is gathered. A *step* makes one vector of neighbouring bytes. It is four loads for each lane, or
+/// four in all if they are permuted.
 pub(crate) struct Samples {
     pub lanes: usize,
+    pub is_permuted: bool,
     /// The bytes of an output row, and of a group.
     pub len: usize,
     pub group: usize,
@@ -98,17 +101,18 @@ pub(crate) struct Samples {
     pub offsets: Vec<u32>,
     /// Four vectors for each step: one for each lane's first load, one for its second, and so on. A lane
     /// has two loads at a time. They put each pair of bytes in words, or else each byte in its place.
+    /// Permuted loads have a vector each for the former, and share one for the latter.
     pub masks: Vec<[u8; LANE]>,
     /// As many, unless nothing is blended.
     pub weights: Vec<[[i16; 2]; 4]>,
 }
 
 impl Samples {
-    /// The bytes of a load. A row that is shorter must be padded.
+    /// The bytes of a load that is shuffled. A row that is shorter must be padded.
     pub const LOAD: usize = 8;
 
     /// `row` starts with the first of the neighbours. A pixel that is blended has at most four bytes.
-    pub fn new(all: &[Neighbours], row: Pixels, blends: bool, lanes: usize) -> Result<Self> {
+    pub fn new(all: &[Neighbours], row: Pixels, blends: bool, caps: Caps) -> Result<Self> {
         if u32::try_from(row.count * row.size()).is_err() {
             bail!(Layout, "cannot resize rows of over 4 GiB, of items of {} bytes", row.itemsize);
         }
@@ -116,7 +120,7 @@ impl Samples {
         let (origin, len) = (all[0].at[0], all.len() * row.size());
         let byte = |i: usize| (row.channel(i / row.itemsize) + i % row.itemsize) as u32;
         let bytes = Vec::from_iter((0..row.size()).map(byte));
-        let mut sources = table::<Byte>(len + 3)?;
+        let mut sources = table::<Byte>(len + LANE)?;
         for (pixel, own) in all.iter().zip(sources.chunks_exact_mut(bytes.len())) {
             let starts = pixel.at.map(|at| row.start((at - origin) as usize) as u32);
             for (source, byte) in own.iter_mut().zip(&bytes) {
@@ -126,19 +130,31 @@ impl Samples {
         // The last group may be short.
         let end = sources[len - 1];
         sources[len..].fill(end);
-        let last = (row.count * row.size()).saturating_sub(Self::LOAD) as u32;
+        if let Some(last) = (row.count * row.size()).checked_sub(LINE).filter(|_| caps.braids) {
+            // Smaller groups would be slower than shuffles.
+            for group in (LANE / 2..=LANE).rev() {
+                let groups = sources[..len.next_multiple_of(group)].chunks(group);
+                if let Some(offsets) = groups.map(|it| start(it, LINE, last as u32)).collect() {
+                    return Self::permuted(&sources[..len], group, offsets, blends);
+                }
+            }
+        }
+        let (last, lanes) =
+            ((row.count * row.size()).saturating_sub(Self::LOAD) as u32, caps.lanes);
         let fills = [Self::fill::<4>, Self::fill::<3>, Self::fill::<2>, Self::fill::<1>];
         for (group, fill) in (1..=4).rev().zip(fills) {
             let sources = &sources[..len.next_multiple_of(group)];
             // Most sizes that are too large show it at once, before any table is made.
-            if !sources.chunks(group).take(4).all(|group| start(group, last).is_some()) {
+            if !sources.chunks(group).take(4).all(|group| start(group, Self::LOAD, last).is_some())
+            {
                 continue;
             }
             let loads = len.div_ceil(group).next_multiple_of(4 * lanes);
             let (offsets, mut masks) = (table(loads)?, table(loads)?);
             masks.fill([Shuffle::NOTHING; LANE]);
             let weights = table(if blends { loads } else { 0 })?;
-            let mut samples = Self { lanes, len, group, offsets, masks, weights };
+            let mut samples =
+                Self { lanes, is_permuted: false, len, group, offsets, masks, weights };
             if fill(&mut samples, sources, last) {
                 return Ok(samples);
             }
@@ -146,10 +162,53 @@ impl Samples {
         unreachable!("a load has any one byte and its neighbour")
     }
 
+    fn permuted(
+        sources: &[Byte],
+        group: usize,
+        mut offsets: Vec<u32>,
+        blends: bool,
+    ) -> Result<Self> {
+        offsets.resize(offsets.len().next_multiple_of(4), 0);
+        let entries = if blends { 4 * offsets.len() } else { offsets.len() };
+        let (mut masks, mut weights): (Vec<[u8; LANE]>, _) =
+            (table(entries)?, table(if blends { entries } else { 0 })?);
+        for (load, (own, first)) in sources.chunks(group).zip(&offsets).enumerate() {
+            let masks = masks.as_flattened_mut();
+            if blends {
+                let masks = masks[load * LINE..].as_chunks_mut().0;
+                let weights = weights[4 * load..].as_flattened_mut();
+                for ((mask, weights), &([a, b], parts)) in masks.iter_mut().zip(weights).zip(own) {
+                    (*mask, *weights) = ([(a - first) as u8, 0, (b - first) as u8, 0], parts);
+                }
+            } else {
+                for (mask, ([at, _], _)) in
+                    masks[load / 4 * LINE + load % 4 * group..].iter_mut().zip(own)
+                {
+                    *mask = (at - first) as u8;
+                }
+            }
+        }
+        Ok(Self {
+            lanes: LINE / LANE,
+            is_permuted: true,
+            len: sources.len(),
+            group,
+            offsets,
+            masks,
+            weights,
+        })
+    }
+
+    /// The bytes of a load, and the loads in a step.
+    #[inline(always)]
+    pub fn loads(&self) -> (usize, usize) {
+        if self.is_permuted { (LINE, 4) } else { (Self::LOAD, 4 * self.lanes) }
+    }
+
     /// Returns whether every group fits a load.
     fn fill<const GROUP: usize>(&mut self, sources: &[Byte], last: u32) -> bool {
         for (load, group) in sources.as_chunks::<GROUP>().0.iter().enumerate() {
-            let Some(first) = start(group, last) else { return false };
+            let Some(first) = start(group, Self::LOAD, last) else { return false };
             let (quarter, lane) = (load % 4, (load / 4) & (self.lanes - 1));
             let entry = (load & !(4 * self.lanes - 1)) + quarter * self.lanes + lane;
             let in_lane = |at: u32| (at - first) as u8 + (quarter % 2 * Self::LOAD) as u8;
@@ -171,10 +230,10 @@ impl Samples {
 /// Where an output byte's two sources are in their row, and their weights.
 type Byte = ([u32; 2], [i16; 2]);
 
-/// Where the load starts that has all of a group's sources, if one does. None starts after `last`.
+/// Where a load of `size` bytes starts that has all of a group's sources, if one does. None starts after `last`.
 #[inline(always)]
-fn start(group: &[Byte], last: u32) -> Option<u32> {
+fn start(group: &[Byte], size: usize, last: u32) -> Option<u32> {
     let all = || group.iter().flat_map(|byte| byte.0);
     let first = all().fold(last, u32::min);
-    (all().fold(0, u32::max) - first < Samples::LOAD as u32).then_some(first)
+    (all().fold(0, u32::max) - first < size as u32).then_some(first)
 }

@@ -302,6 +302,17 @@ struct Tables<V: Vector, D, const N: usize> {
     listed: Vec<[D; LANE]>,
 }
 
+#[inline(always)]
+fn key(scale: f32, zero: f32) -> u64 {
+    u64::from(scale.to_bits()) | u64::from(zero.to_bits()) << 32
+}
+
+/// Where a small group's table is kept. These bits tell apart all the 8-bit floats of sixteen octaves.
+#[inline(always)]
+fn small_slot(key: u64) -> usize {
+    (key >> 19) as usize % 256
+}
+
 /// # Safety
 ///
 /// The CPU has the instruction set, and `D` has `N` bytes. `row.to` has room for a `D` for each code, and is
@@ -312,6 +323,27 @@ impl<V: Integers, D: Number, const N: usize> Tables<V, D, N> {
         (self.largest + zero.abs()) * scale.abs() < self.limit
     }
 
+    /// Writes leading groups of `LEN` sixteens while their tables have been seen, and returns how many.
+    /// In groups this small, any further check would cost more than the values do.
+    #[inline(always)]
+    unsafe fn write_seen<const LEN: usize>(&self, row: Row) -> usize {
+        let Row { mut to, non_temporal, codes, scales, zeros } = row;
+        let groups = codes.as_chunks::<LEN>().0.iter().zip(scales.iter().zip(zeros));
+        let count = groups.len();
+        for (i, (group, (&scale, &zero))) in groups.enumerate() {
+            let key = key(scale, zero);
+            let (seen, planes) = self.seen[small_slot(key)];
+            if seen != Some(key) {
+                return i;
+            }
+            for codes in group {
+                // SAFETY: the caller's promise.
+                to = unsafe { store::<V, D>(to, looked_up(planes, codes), non_temporal) };
+            }
+        }
+        count
+    }
+
     #[inline(always)]
     unsafe fn write_runs(&mut self, row: Row, kind: &Numbers, len: usize, before: usize) {
         let Row { mut to, non_temporal, mut codes, scales, zeros } = row;
@@ -319,13 +351,27 @@ impl<V: Integers, D: Number, const N: usize> Tables<V, D, N> {
         let adds_exponents = is_e4m3
             && matches!(D::HALF, Some(Scalar::Bf16))
             && !codes.as_flattened().iter().fold(false, |nan, code| nan | (code & 0x7f == 0x7f));
-        let mut next = len - before;
-        for (i, (&scale, &zero)) in scales.iter().zip(zeros).enumerate() {
+        let (mut next, mut i) = (len - before, 0);
+        while !codes.is_empty() {
+            if !is_e4m3 && next == len && len <= 2 {
+                let rest =
+                    Row { to, non_temporal, codes, scales: &scales[i..], zeros: &zeros[i..] };
+                // SAFETY: the caller's promise, for what is left of the row.
+                let done = unsafe {
+                    if len == 1 { self.write_seen::<1>(rest) } else { self.write_seen::<2>(rest) }
+                };
+                (to, codes, i) =
+                    (to.wrapping_add(done * len * N * LANE), &codes[done * len..], i + done);
+                if codes.is_empty() {
+                    break;
+                }
+            }
+            let (scale, zero) = (scales[i], zeros[i]);
             let mut group;
             ((group, codes), next) = (codes.split_at(next.min(codes.len())), len);
-            let key = u64::from(scale.to_bits()) | u64::from(zero.to_bits()) << 32;
-            // These bits tell apart all the 8-bit floats of sixteen octaves.
-            let slot = if len <= 2 { key as usize >> 19 } else { i } % 256;
+            let key = key(scale, zero);
+            let slot = if len <= 2 { small_slot(key) } else { i % 256 };
+            i += 1;
             let is_seen = self.seen[slot].0 == Some(key);
             let has_table = match is_e4m3 {
                 true => {

@@ -2,9 +2,9 @@
 //!
 //! A vector's pixels are split into the even ones and the odd, each in words of 16 bits. Where two
 //! pixels share their chroma, its terms are so computed once, and added to both halves as they are.
-//! Three shuffles for each vector of output put the halves and the colours back in order.
+//! Three shuffles, or permutes, for each vector of output put the halves and the colours back in order.
 
-use super::{Cursor, Runner, integers::Integers, isa::with_vector};
+use super::{Cursor, Runner, integers::Integers, isa::with_vector, vector::WIDEST};
 use crate::plan::{
     LANE, Shuffle,
     colour::{FRACTION, Gains},
@@ -60,6 +60,17 @@ static MASKS: [[[[u8; 2 * LANE]; 3]; 3]; 2] = {
     masks
 };
 
+/// For permutes, and each of three vectors of output: where each byte's pixel is in a colour's vector.
+static PLACES: [[u8; WIDEST]; 3] = {
+    let (mut places, mut i) = ([[0; WIDEST]; 3], 0);
+    while i < 3 * WIDEST {
+        let (lane, pixel) = (i / 3 / LANE, i / 3 % LANE);
+        places[i / WIDEST][i % WIDEST] = (lane * LANE + pixel / 2 + pixel % 2 * 8) as u8;
+        i += 1;
+    }
+    places
+};
+
 impl Runner {
     /// Writes pixels `skipped..end` of a row, counted from where the runs start. `skipped` is 0 or 1.
     /// Panics if they would leave a span.
@@ -78,7 +89,7 @@ impl Runner {
             .map(|i| src[i].0.pointer(src[i].1, &(0..bytes[i] as i128), false).cast_const());
         // SAFETY: `Isa` proves the instruction set, and `pointer` has checked every run.
         unsafe {
-            with_vector!(self.isa, V => row::<V>(how, dst.wrapping_sub(3 * skipped), src, skipped, end))
+            with_vector!(self.isa, widest V => row::<V>(how, dst.wrapping_sub(3 * skipped), src, skipped, end))
         }
     }
 }
@@ -101,7 +112,7 @@ unsafe fn row<V: Integers>(
     unsafe {
         // Less than a vector, or one whose first pixel is not to be written, goes by way of the stack.
         let partly = |first: usize, skipped: usize| {
-            let (mut runs, mut rgb) = ([[0_u8; 4 * LANE]; 3], [0_u8; 6 * LANE]);
+            let (mut runs, mut rgb) = ([[0_u8; 2 * WIDEST]; 3], [0_u8; 3 * WIDEST]);
             let pixels = V::BYTES.min(end - first);
             for ((run, src), bytes) in runs.iter_mut().zip(from(first)).zip(how.bytes(pixels)) {
                 src.copy_to_nonoverlapping(run.as_mut_ptr(), bytes);
@@ -181,6 +192,37 @@ unsafe fn halved<V: Integers>(run: *const u8, first: usize, headroom: Option<u32
     }
 }
 
+/// Stores the pixels of a vector of each colour, in which each lane has its even pixels and then its odd ones.
+///
+/// # Safety
+///
+/// The CPU has the instruction set, and `at` has room for three vectors.
+#[inline(always)]
+unsafe fn store_pixels<V: Integers>(colours: [V; 3], is_reversed: bool, at: *mut u8) {
+    const EVERY_THIRD: u64 = 0x9249_2492_4924_9249;
+    let mut out = colours;
+    // SAFETY: the caller's promise. A vector that permutes is the size of a place, and no other is larger than a mask.
+    unsafe {
+        if V::PERMUTES {
+            for (i, places) in PLACES.iter().enumerate() {
+                let bytes_of = |sample: usize| EVERY_THIRD << ((sample + 2 * i) % 3);
+                let places = V::load(places.as_ptr());
+                let out = colours[1].permute(places, u64::MAX, places);
+                let out = colours[0].permute(places, bytes_of(2 * usize::from(is_reversed)), out);
+                let out = colours[2].permute(places, bytes_of(2 * usize::from(!is_reversed)), out);
+                out.store(at.add(i * WIDEST));
+            }
+            return;
+        }
+        for (out, masks) in out.iter_mut().zip(&MASKS[usize::from(is_reversed)]) {
+            *out = colours[0].shuffle(V::load(masks[0].as_ptr()));
+            *out = out.or(colours[1].shuffle(V::load(masks[1].as_ptr())));
+            *out = out.or(colours[2].shuffle(V::load(masks[2].as_ptr())));
+        }
+        V::store_run(out, at);
+    }
+}
+
 /// # Safety
 ///
 /// The CPU has the instruction set. Every side has `count` pixels: an even number, and at least a vector.
@@ -191,7 +233,6 @@ unsafe fn vectors<V: Integers>(
     count: usize,
 ) {
     let &Colours { runs, headroom, gains, is_reversed } = how;
-    let masks = &MASKS[usize::from(is_reversed)];
     // SAFETY: the caller's promise. The last vector steps back, to end with the row.
     unsafe {
         enter!(V, {
@@ -214,19 +255,14 @@ unsafe fn vectors<V: Integers>(
                     for next in (0..count).step_by(V::BYTES) {
                         let $at = next.min(count - V::BYTES);
                         let (lumas, terms): ([[V; 2]; 3], [[V; 3]; 2]) = $lumas_and_terms;
-                        let (mut colours, mut out) = ([luma; 3], [luma; 3]);
+                        let mut colours = [luma; 3];
                         for c in 0..3 {
                             let even = lumas[c][0].multiply_high16(luma).add16(terms[0][c]);
                             let odd = lumas[c][1].multiply_high16(luma).add16(terms[1][c]);
                             colours[c] =
                                 even.shift_signed16(FRACTION).pack16(odd.shift_signed16(FRACTION));
                         }
-                        for (out, masks) in out.iter_mut().zip(masks) {
-                            *out = colours[0].shuffle(V::load(masks[0].as_ptr()));
-                            *out = out.or(colours[1].shuffle(V::load(masks[1].as_ptr())));
-                            *out = out.or(colours[2].shuffle(V::load(masks[2].as_ptr())));
-                        }
-                        V::store_run(out, dst.add(3 * $at));
+                        store_pixels(colours, is_reversed, dst.add(3 * $at));
                     }
                 };
             }

@@ -1,6 +1,6 @@
 //! The integer arithmetic that the kernels for frames are written in, for each instruction set.
 
-use super::vector::{Portable, Vector};
+use super::vector::{Portable, Vector, WIDEST};
 
 /// A number in a name is the bits of the items that it reads. Every set gives the same bits.
 ///
@@ -11,15 +11,16 @@ pub(super) trait Integers: Vector {
     /// Has `word` in every four bytes.
     #[inline(always)]
     unsafe fn splat(word: [i16; 2]) -> Self {
-        // SAFETY: no vector has over 32 bytes.
-        unsafe { Self::load([u32::from_ne_bytes(bytemuck::must_cast(word)); 8].as_ptr().cast()) }
+        let words = [u32::from_ne_bytes(bytemuck::must_cast(word)); WIDEST / 4];
+        // SAFETY: no vector is larger than they are.
+        unsafe { Self::load(words.as_ptr().cast()) }
     }
 
     /// Loads the eight bytes of half lane `i` from `at(i)`.
     #[inline(always)]
     unsafe fn load_halves(at: impl Fn(usize) -> *const u8) -> Self {
-        let mut halves = [0_u64; 4];
-        // SAFETY: the caller's promise; no vector has over 32 bytes.
+        let mut halves = [0_u64; WIDEST / 8];
+        // SAFETY: the caller's promise; no vector is larger than `halves`.
         unsafe {
             for (i, half) in halves[..2 * Self::LANES].iter_mut().enumerate() {
                 *half = at(i).cast::<u64>().read_unaligned();
@@ -146,6 +147,22 @@ const _: () = {
         shift_right16: _mm256_srl_epi16(a, _mm_cvtsi32_si128(n)),
         shift_signed16: _mm256_sra_epi16(a, _mm_cvtsi32_si128(n)),
         shift_signed32: _mm256_srav_epi32(a, _mm256_set1_epi32(n)),
+    });
+
+    integers!([] super::zmm::Zmm, |a, b| {
+        and: _mm512_and_si512(a, b),
+        xor: _mm512_xor_si512(a, b),
+        add16: _mm512_add_epi16(a, b),
+        add32: _mm512_add_epi32(a, b),
+        multiply_high16: _mm512_mulhi_epi16(a, b),
+        multiply_add16: _mm512_madd_epi16(a, b),
+        pack16: _mm512_packus_epi16(a, b),
+        pack32: _mm512_packs_epi32(a, b),
+    } |a, n| {
+        shift_left16: _mm512_sll_epi16(a, _mm_cvtsi32_si128(n)),
+        shift_right16: _mm512_srl_epi16(a, _mm_cvtsi32_si128(n)),
+        shift_signed16: _mm512_sra_epi16(a, _mm_cvtsi32_si128(n)),
+        shift_signed32: _mm512_srav_epi32(a, _mm512_set1_epi32(n)),
     });
 };
 

@@ -34,12 +34,19 @@ const SETS: [(Set, &str, u8); 5] = [
 /// An index into [`SETS`] once the choice is made. A lock could be caught by a fork.
 static CHOSEN: AtomicUsize = AtomicUsize::new(usize::MAX);
 
-/// Evaluates `$body` with `$V` as the vector type of an [`Isa`].
+/// Evaluates `$body` with `$V` as the vector type of an [`Isa`]. For AVX-512 that has 32 bytes, or 64 if it
+/// is to be the `widest`.
 macro_rules! with_vector {
     ($isa:expr, $V:ident => $body:expr) => {
+        with_vector!(x86::Avx512: $isa, $V, $body)
+    };
+    ($isa:expr, widest $V:ident => $body:expr) => {
+        with_vector!(zmm::Zmm: $isa, $V, $body)
+    };
+    ($file:ident::$type:ident: $isa:expr, $V:ident, $body:expr) => {
         with_vector!(@ $isa, $V, $body, Scalar all() => vector::Portable,
             Sse2 target_arch = "x86_64" => x86::Sse2, Neon target_arch = "aarch64" => neon::Neon,
-            Avx2 target_arch = "x86_64" => x86::Avx2, Avx512 target_arch = "x86_64" => x86::Avx512)
+            Avx2 target_arch = "x86_64" => x86::Avx2, Avx512 target_arch = "x86_64" => $file::$type)
     };
     (@ $isa:expr, $V:ident, $body:expr, $($set:ident $on:meta => $file:ident::$type:ident),*) => {
         match $isa.0 {

@@ -56,6 +56,8 @@ mod weave;
 mod weigh;
 #[cfg(target_arch = "x86_64")]
 mod x86;
+#[cfg(target_arch = "x86_64")]
+mod zmm;
 
 pub(crate) use background::Background;
 pub(crate) use band::Band;

@@ -2,7 +2,12 @@
 
 use std::hint::black_box;
 
-use super::{Band, Runner, integers::Integers, isa::with_vector, vector::prefetch};
+use super::{
+    Band, Runner,
+    integers::Integers,
+    isa::with_vector,
+    vector::{Vector, WIDEST, prefetch},
+};
 use crate::{
     plan::{LANE, resample::Samples},
     raw::Span,
@@ -17,13 +22,14 @@ pub(crate) struct Sampler {
 
 impl Sampler {
     pub fn new(table: Samples) -> Self {
-        let Samples { lanes, len, group, offsets, masks, weights } = &table;
-        assert!(
-            (1..=4).contains(group)
-                && offsets.len() == len.div_ceil(*group).next_multiple_of(4 * lanes)
-        );
-        assert!(masks.len() == offsets.len() && [0, offsets.len()].contains(&weights.len()));
-        Self { reach: offsets.iter().max().map_or(0, |&last| last as usize) + Samples::LOAD, table }
+        let Samples { lanes, len, group, offsets, masks, weights, .. } = &table;
+        let (size, loads) = table.loads();
+        assert!((1..=lanes * LANE / loads).contains(group));
+        assert!(offsets.len() == len.div_ceil(*group).next_multiple_of(loads));
+        let vectors = if table.is_permuted && weights.is_empty() { 1 } else { 4 };
+        assert!(masks.len() == offsets.len() / loads * vectors * lanes);
+        assert!([0, masks.len()].contains(&weights.len()));
+        Self { reach: offsets.iter().max().map_or(0, |&last| last as usize) + size, table }
     }
 
     /// The bytes that a source row takes once it has been blended across.
@@ -41,22 +47,38 @@ pub(crate) struct Blended<'a> {
     pub weight: i16,
 }
 
+/// Evaluates `$body` with `$V` as the vector type that a table is for. Panics if the instruction set has none.
+macro_rules! with_vector_of {
+    ($table:ident, $isa:expr, $V:ident => $body:expr) => {{
+        macro_rules! checked {
+            () => {{
+                assert!(($table.lanes, $table.is_permuted) == ($V::LANES, $V::PERMUTES));
+                $body
+            }};
+        }
+        match $table.is_permuted {
+            true => with_vector!($isa, widest $V => checked!()),
+            false => with_vector!($isa, $V => checked!()),
+        }
+    }};
+}
+
 impl Runner {
     /// Writes a row of the nearest pixels. Panics if it would leave a span.
     pub fn nearest(&mut self, sampler: &Sampler, dst: Band, src: Band) {
         let (dst, src, table) = (dst.checked(true), src.checked(false), &sampler.table);
-        assert!(
-            dst.len == table.len && src.len >= sampler.reach && table.lanes == self.caps().lanes
-        );
+        assert!(dst.len == table.len && src.len >= sampler.reach);
         // SAFETY: `Isa` proves the instruction set, and the rest has just been checked.
-        unsafe { with_vector!(self.isa, V => nearest::<V>(table, dst.row(0), src.row(0))) }
+        unsafe {
+            with_vector_of!(table, self.isa, V => nearest::<V>(table, dst.row(0), src.row(0)))
+        }
     }
 
     /// Writes the blend of two rows, and leaves each one's sums in its room. It prefetches the bytes that are
     /// `ahead` of those it reads. Panics likewise.
     pub fn blend(&mut self, sampler: &Sampler, dst: Band, rows: [Blended; 2], ahead: isize) {
         let (dst, table) = (dst.checked(true), &sampler.table);
-        assert!(dst.len == table.len && sampler.room() > 0 && table.lanes == self.caps().lanes);
+        assert!(dst.len == table.len && sampler.room() > 0);
         let rows = rows.map(|Blended { row, room, weight }| {
             let row = row.map(|row| row.checked(false));
             assert!(row.is_none_or(|row| row.len >= sampler.reach));
@@ -66,7 +88,7 @@ impl Runner {
         let dst = dst.row(0);
         // SAFETY: `Isa` proves the instruction set, and the rest has just been checked.
         unsafe {
-            with_vector!(self.isa, V => match rows.map(|(row, ..)| row.is_some()) {
+            with_vector_of!(table, self.isa, V => match rows.map(|(row, ..)| row.is_some()) {
                 [true, true] => blend::<V, 2>(table, dst, rows, ahead),
                 [true, false] => blend::<V, 1>(table, dst, rows, ahead),
                 [false, true] => blend::<V, 1>(table, dst, [rows[1], rows[0]], ahead),
@@ -76,36 +98,42 @@ impl Runner {
     }
 }
 
-/// Stores the vector that `step` gives for each step's first entry, of which each lane starts with four groups.
+/// Stores the vector that `step` gives for each step's number. Each lane starts with four groups, or the whole
+/// vector does if it is permuted.
 ///
 /// # Safety
 ///
-/// The CPU has the instruction set, the table is for its lanes, and `dst` has the table's `len`.
+/// The CPU has the instruction set, the table is for this vector, and `dst` has the table's `len`.
 #[inline(always)]
 unsafe fn each_step<V: Integers>(table: &Samples, dst: *mut u8, step: impl Fn(usize) -> V) {
-    let (&Samples { len, group, .. }, mut tail) = (table, [0_u8; 6 * LANE]);
-    let (bytes, steps) = (4 * group * V::LANES, table.offsets.len() / (4 * V::LANES));
-    // The rest of a lane is junk, which the next overwrites. Near the row's end nothing would.
-    let whole = (len + 4 * group).saturating_sub(LANE) / bytes;
-    // SAFETY: the caller's promise. Under a step and a lane of bytes are left for the tail, and its
-    // stores reach under a step and a lane further.
+    let (&Samples { len, group, .. }, mut tail) = (table, [0_u8; 3 * WIDEST]);
+    let (stored, loads) = if V::PERMUTES { (V::BYTES, 4) } else { (LANE, 4 * V::LANES) };
+    let (bytes, steps) = (loads * group, table.offsets.len() / loads);
+    // The rest of a store is junk, which the next overwrites. Near the row's end nothing would.
+    let whole = (len + 4 * group).saturating_sub(stored) / bytes;
+    // SAFETY: the caller's promise. Under a step and a store of bytes are left for the tail, and its
+    // stores reach under a vector further.
     unsafe {
         let mut to = dst;
         for i in 0..steps {
             to = if i == whole { tail.as_mut_ptr() } else { to };
-            step(4 * V::LANES * i).store_lanes(|lane| to.wrapping_add(4 * group * lane));
+            match V::PERMUTES {
+                true => step(i).store(to),
+                false => step(i).store_lanes(|lane| to.wrapping_add(4 * group * lane)),
+            }
             to = to.wrapping_add(bytes);
         }
         dst.add(whole * bytes).copy_from_nonoverlapping(tail.as_ptr(), len - whole * bytes);
     }
 }
 
-/// Where two of each lane's loads are, from the one at `offsets`.
+/// Where two of each lane's loads are, from the one at `offsets`. If they are permuted, all lanes share them.
 #[inline(always)]
 unsafe fn places<V: Integers>(offsets: *const u32) -> [usize; 4] {
-    // SAFETY: the caller has a step's offsets, which are four for each lane.
+    let lanes = if V::PERMUTES { 1 } else { V::LANES };
+    // SAFETY: the caller has a step's offsets, which are four for each of those lanes.
     std::array::from_fn(|half| unsafe {
-        offsets.add(half / 2 % V::LANES * 4 + half % 2).read() as usize
+        offsets.add(half / 2 % lanes * 4 + half % 2).read() as usize
     })
 }
 
@@ -113,6 +141,22 @@ unsafe fn places<V: Integers>(offsets: *const u32) -> [usize; 4] {
 unsafe fn loaded<V: Integers>(row: *const u8, places: [usize; 4]) -> V {
     // SAFETY: the caller has the instruction set, and a row that the places reach into.
     unsafe { V::load_halves(|half| row.add(places[half])) }
+}
+
+/// The bytes that two loads have for blending, as words.
+#[inline(always)]
+unsafe fn pairs<V: Integers>(row: *const u8, places: [usize; 4], [a, b]: [V; 2]) -> [V; 2] {
+    const EVEN: u64 = u64::MAX / 3;
+    // SAFETY: as for `loaded`.
+    unsafe {
+        if V::PERMUTES {
+            let (first, second) = (V::load(row.add(places[0])), V::load(row.add(places[1])));
+            let zero = V::splat([0; 2]);
+            return [first.permute(a, EVEN, zero), second.permute(b, EVEN, zero)];
+        }
+        let bytes = loaded::<V>(row, places);
+        [bytes.shuffle(a), bytes.shuffle(b)]
+    }
 }
 
 /// # Safety
@@ -123,11 +167,22 @@ unsafe fn nearest<V: Integers>(table: &Samples, dst: *mut u8, src: *const u8) {
     // SAFETY: the caller's promise. Each table has an entry for every load of every step.
     unsafe {
         enter!(V, {
+            let group = table.group;
             each_step(
                 table,
                 dst,
                 #[inline(always)]
-                |entry| {
+                |step| {
+                    if V::PERMUTES {
+                        let mask = V::load(masks.add(step * V::BYTES));
+                        let mut bytes = mask;
+                        for i in 0..4 {
+                            let load = V::load(src.add(offsets.add(4 * step + i).read() as usize));
+                            bytes = load.permute(mask, u64::MAX << (i * group), bytes);
+                        }
+                        return bytes;
+                    }
+                    let entry = 4 * V::LANES * step;
                     let [a, b, c, d] = masks.add(entry * LANE).cast::<[V; 4]>().read_unaligned();
                     let first = loaded::<V>(src, places::<V>(offsets.add(entry)));
                     let second = loaded::<V>(src, places::<V>(offsets.add(entry + 2)));
@@ -160,8 +215,19 @@ unsafe fn blend<V: Integers, const NEW: usize>(
         }
         masks
     };
+    /// Likewise for permutes. Packing has put a quarter of each group in each lane.
+    static JOINED: [[u8; WIDEST]; LANE] = {
+        let (mut masks, mut i) = ([[0; WIDEST]; LANE], 0);
+        while i < LANE * WIDEST {
+            let (group, at) = (i / WIDEST + 1, i % WIDEST);
+            masks[group - 1][at] =
+                (at % group / 4 * LANE + at / group % 4 * 4 + at % group % 4) as u8;
+            i += 1;
+        }
+        masks
+    };
     let (offsets, masks) = (table.offsets.as_ptr(), table.masks.as_ptr().cast::<u8>());
-    let (weights, closed) = (table.weights.as_ptr().cast::<u8>(), &CLOSED[table.group - 1]);
+    let weights = table.weights.as_ptr().cast::<u8>();
     let (parts, rows) =
         (rows.map(|it| it.2), rows.map(|(row, room, _)| (row.unwrap_or(std::ptr::null()), room)));
     // SAFETY: the caller's promise. Each table has an entry for every load, and each room eight bytes.
@@ -170,29 +236,34 @@ unsafe fn blend<V: Integers, const NEW: usize>(
             // Knowing how these were made, the optimiser would make them again in every step.
             let (parts, closed) = (
                 black_box([V::splat([parts[0]; 2]), V::splat([parts[1]; 2])]),
-                V::broadcast(closed),
+                match V::PERMUTES {
+                    true => V::load(JOINED[table.group - 1].as_ptr()),
+                    false => V::broadcast(&CLOSED[table.group - 1]),
+                },
             );
             each_step(
                 table,
                 dst,
                 #[inline(always)]
-                |first| {
+                |step| {
+                    let first = if V::PERMUTES { 4 * step } else { 4 * V::LANES * step };
                     let mut halves = [V::splat([2; 2]); 2];
                     for (half, sum) in halves.iter_mut().enumerate() {
-                        let entry = (first + 2 * half * V::LANES) * LANE;
+                        let entry = (4 * step + 2 * half) * V::BYTES;
                         let at = places::<V>(offsets.add(first + 2 * half));
                         let [a, b] = masks.add(entry).cast::<[V; 2]>().read_unaligned();
                         let [c, d] = weights.add(entry).cast::<[V; 2]>().read_unaligned();
                         for (i, (row, room)) in rows.into_iter().enumerate() {
                             let kept = room.add(entry / 2);
                             let across = if i < NEW {
-                                prefetch::<2>(
-                                    row.wrapping_offset(ahead).wrapping_add(at[2 * half]),
-                                );
-                                let bytes = loaded::<V>(row, at);
-                                let low = bytes.shuffle(a).multiply_add16(c).shift_signed32(4);
-                                let high = bytes.shuffle(b).multiply_add16(d).shift_signed32(4);
-                                let both = low.pack32(high);
+                                let later = row.wrapping_offset(ahead);
+                                prefetch::<2>(later.wrapping_add(at[2 * half]));
+                                if V::PERMUTES {
+                                    prefetch::<2>(later.wrapping_add(at[1]));
+                                }
+                                let [low, high] = pairs(row, at, [a, b]);
+                                let low = low.multiply_add16(c).shift_signed32(4);
+                                let both = low.pack32(high.multiply_add16(d).shift_signed32(4));
                                 both.store(kept);
                                 both
                             } else {
@@ -202,7 +273,10 @@ unsafe fn blend<V: Integers, const NEW: usize>(
                         }
                     }
                     let bytes = halves[0].shift_signed16(2).pack16(halves[1].shift_signed16(2));
-                    bytes.shuffle(closed)
+                    match V::PERMUTES {
+                        true => bytes.permute(closed, u64::MAX, bytes),
+                        false => bytes.shuffle(closed),
+                    }
                 },
             )
         })

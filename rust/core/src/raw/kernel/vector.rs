@@ -2,7 +2,10 @@
 
 use crate::plan::{Caps, LANE};
 
-/// [`LANES`](Self::LANES) lanes of 16 bytes. Operations act on each lane apart.
+/// The bytes of the largest vector.
+pub(super) const WIDEST: usize = 4 * LANE;
+
+/// [`LANES`](Self::LANES) lanes of 16 bytes. Operations act on each lane apart, unless they say otherwise.
 ///
 /// # Safety
 ///
@@ -87,7 +90,7 @@ pub(super) trait Vector: Copy {
         unsafe { at.cast::<Self>().write_unaligned(self) }
     }
 
-    /// Stores the first lane of each of `vectors`, and then any second, back to back.
+    /// Stores the first lane of each of `vectors`, then any second and so on, back to back.
     #[inline(always)]
     unsafe fn store_run<const N: usize>(vectors: [Self; N], at: *mut u8) {
         const { assert!(Self::LANES == 1) };
@@ -114,6 +117,15 @@ pub(super) trait Vector: Copy {
 
     /// Byte `i` becomes byte `mask[i]` of its lane, or zero for `Shuffle::NOTHING`.
     unsafe fn shuffle(self, mask: Self) -> Self;
+
+    /// Whether [`permute`](Self::permute) may be used.
+    const PERMUTES: bool = false;
+
+    /// Byte `i` becomes byte `mask[i]` of the whole vector if bit `i` of `which` is set, and else that of `others`.
+    #[inline(always)]
+    unsafe fn permute(self, _mask: Self, _which: u64, _others: Self) -> Self {
+        unreachable!("it has no such instruction")
+    }
 
     unsafe fn or(self, other: Self) -> Self;
 

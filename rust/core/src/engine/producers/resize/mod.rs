@@ -116,7 +116,7 @@ impl Resizing<'_> {
         Ok(if !axes.iter().any(Scaling::changes) {
             Way::Unchanged(axes[1].wanted.clone())
         } else if resampling.method == Method::Nearest || resampling.is_sampled() && is_of_bytes {
-            Way::Sampled(Sampled::new(resampling, &axes, source, runner.caps().lanes)?)
+            Way::Sampled(Sampled::new(resampling, &axes, source, runner.caps())?)
         } else if is_of_bytes {
             Way::Filtered(Filtered::new(resampling, &axes)?)
         } else {

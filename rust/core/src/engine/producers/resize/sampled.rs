@@ -5,7 +5,10 @@ use std::{ops::Range, rc::Rc};
 use super::{Work, filtered::TURNED_BLOCK, recent, source::Source};
 use crate::{
     error::Result,
-    plan::resample::{Method, Neighbours, Pixels, Resampling, Samples, Scaling},
+    plan::{
+        Caps,
+        resample::{Method, Neighbours, Pixels, Resampling, Samples, Scaling},
+    },
     raw::kernel::{BLOCK, Band, Blended, Sampler},
 };
 
@@ -30,7 +33,7 @@ impl Sampled {
         resampling: Resampling,
         axes: &[Scaling; 2],
         source: &Source,
-        lanes: usize,
+        caps: Caps,
     ) -> Result<Self> {
         let neighbours = |i: usize| {
             recent::table((resampling, axes[i].clone(), i == 1, None), || {
@@ -41,8 +44,7 @@ impl Sampled {
         let columns = all[0].at[0] as usize..all[all.len() - 1].at[1] as usize + 1;
         let pixels = in_place(source, &columns).map_or(source.copied(columns.len()), |it| it.1);
         let across = recent::table((resampling, axes[1].clone(), true, Some(pixels)), || {
-            Samples::new(&all, pixels, resampling.method != Method::Nearest, lanes)
-                .map(Sampler::new)
+            Samples::new(&all, pixels, resampling.method != Method::Nearest, caps).map(Sampler::new)
         })?;
         let taps = 1 + usize::from(resampling.method != Method::Nearest);
         let block = match axes[0].from.div_ceil(axes[0].to) {
@@ -81,7 +83,7 @@ impl Sampled {
                 }
                 continue;
             }
-            let later = down.get(rows.start + i + 2).map_or(0, |later| later.at[0] - at[0]);
+            let later = down.get(rows.start + i + 4).map_or(0, |later| later.at[0] - at[0]);
             let ahead = image.map_or(0, |image| image.pitch.wrapping_mul(later as isize));
             // Each row goes to the room that may already have it.
             if summed[1] == Some(at[0]) || summed[0] == Some(at[1]) {
