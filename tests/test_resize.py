@@ -113,8 +113,14 @@ def test_every_instruction_set_gives_the_same_bits_and_stays_inside_the_image():
     code = """
         import hashlib, images
         rng, digest = np.random.default_rng(1), hashlib.sha256()
-        for like, method in images.RESAMPLINGS * 25:
-            own, size = (np.minimum(it, 90).tolist() for it in images.sizes(rng))
+        def small():
+            return (np.minimum(it, 90).tolist() for it in images.sizes(rng))
+        cases = [(*resampling, *small()) for resampling in images.RESAMPLINGS * 25]
+        # The ratio decides how many bytes a load serves, and the width how a row ends.
+        for ratio in np.geomspace(0.3, 12, 300):
+            width, method = int(rng.integers(1, 120)), rng.choice(["nearest", "bilinear"])
+            cases.append(("opencv", method, (3, int(width * ratio) + 1), (4, width)))
+        for like, method, own, size in cases:
             channels, dtype = int(rng.integers(1, 5)), rng.choice(["u1"] * 5 + ["u2"])
             image = images.guarded(rng, (*own, channels), dtype)
             image = np.flip(image, [axis for axis in range(3) if rng.random() < 0.3])

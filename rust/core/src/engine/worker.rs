@@ -97,15 +97,17 @@ impl<'a> Worker<'a> {
                 ),
             }
         };
-        let (base, lines) = next.map_or((0, &[][..]), |next| {
-            let (span, at) = start(operands, 1, next);
-            let distance = next.origin[1].abs_diff(tile.origin[1]);
-            (span.address().wrapping_add_signed(at), program.prefetch.lines(distance))
+        let ahead = [0, 1].map(|side| {
+            next.map_or((0, &[][..]), |next| {
+                let (span, at) = start(operands, side, next);
+                let distance = next.origin[side].abs_diff(tile.origin[side]);
+                (span.address().wrapping_add_signed(at), program.prefetch[side].lines(distance))
+            })
         });
         let deferred = self.waiting.take().map(|(last, at)| {
             (&program.steps[steps.len()].pass, [start(operands, 0, last), (scratch, at as isize)])
         });
-        let mut background = Background::new(base, lines, deferred, program.work);
+        let mut background = Background::new(ahead, deferred, program.work);
         let previous = self.previous.filter(|previous| previous.kind == tile.kind);
         for step in steps {
             let unchanged = |i: usize| previous.is_some_and(|p| p.origin[i] == tile.origin[i]);

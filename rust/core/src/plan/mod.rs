@@ -94,8 +94,8 @@ pub(crate) enum Effort {
 pub(crate) enum Caching {
     /// Plain loads and stores: the quickest while both sides stay in a cache.
     OnDemand,
-    /// Each tile prefetches the source of the next, where the hardware could not guess it.
+    /// Each tile prefetches both sides of the next, where the hardware could not guess them.
     Prefetched,
-    /// It also writes by non-temporal stores, which need not read the destination first.
+    /// It prefetches the source, and writes by non-temporal stores, which need not read the destination.
     NonTemporal,
 }

@@ -36,7 +36,8 @@ impl Job {
         let [dst, src] =
             [0, 1].map(|side| self.order(side).into_iter().find(|&i| near[i] < whole[i]));
         let crosses = dst != src;
-        let is_scattered = !is_small && (crosses || Runs::of(self, &near).count() > FOLLOWED_RUNS);
+        let is_scattered =
+            !is_small && (crosses || Runs::of(self, 1, &near).count() > FOLLOWED_RUNS);
 
         if wanted == Caching::Prefetched && is_scattered && !self.has_factors {
             let [dst_run, src_run] = BAND_RUNS;

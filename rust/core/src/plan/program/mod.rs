@@ -45,7 +45,8 @@ pub(crate) struct Step<P> {
 #[derive(Debug)]
 pub(crate) struct Program<P = Pass> {
     pub steps: Vec<Step<P>>,
-    pub prefetch: Prefetch,
+    /// Of the destination, and of the source.
+    pub prefetch: [Prefetch; 2],
     /// The bytes that the steps write, a deferred one excepted. Background work is spread over them.
     pub work: usize,
     /// Set if the last step is a non-temporal copy out of scratch. That step is deferred, to
@@ -112,7 +113,7 @@ impl Job {
     pub(super) fn compile(&self, lens: &[usize], seams: Seams, caching: Caching) -> Program {
         let program = Program {
             steps: Vec::new(),
-            prefetch: Prefetch::default(),
+            prefetch: Default::default(),
             work: 0,
             double_buffer: None,
             scratch: 0,
@@ -133,7 +134,11 @@ impl Job {
             compiler.write_out(&dst, &src, true);
         }
         if caching != Caching::OnDemand {
-            compiler.program.prefetch = Prefetch::new(Runs::of(self, lens));
+            compiler.program.prefetch[1] = Prefetch::new(Runs::of(self, 1, lens));
+        }
+        // A plain store must load its line too, and holds up the stores behind it until that comes.
+        if caching == Caching::Prefetched {
+            compiler.program.prefetch[0] = Prefetch::new(Runs::of(self, 0, lens));
         }
         compiler.program
     }

@@ -1,4 +1,4 @@
-//! Lists the cache lines of a tile's source, for the tile before it to prefetch.
+//! Lists the cache lines of one side of a tile, for the tile before it to prefetch.
 
 use crate::{
     layout::Dims,
@@ -15,7 +15,7 @@ pub(crate) struct Prefetch {
     run: usize,
 }
 
-/// How a tile's source lies in memory.
+/// How one side of a tile lies in memory.
 pub(in crate::plan) struct Runs {
     /// The offset of the first run, and the bytes in each, small gaps included.
     low: isize,
@@ -27,11 +27,11 @@ pub(in crate::plan) struct Runs {
 }
 
 impl Runs {
-    pub fn of(job: &Job, lens: &[usize]) -> Self {
-        let run = job.formats[1].scalar.size();
+    pub fn of(job: &Job, side: usize, lens: &[usize]) -> Self {
+        let run = job.formats[side].scalar.size();
         let mut runs = Self { low: 0, run, ascends: true, outer: Dims::new() };
-        for i in job.order(1).into_iter().filter(|&i| job.axes[i].strides[1] != 0) {
-            let (len, stride) = (lens[i], job.axes[i].strides[1]);
+        for i in job.order(side).into_iter().filter(|&i| job.axes[i].strides[side] != 0) {
+            let (len, stride) = (lens[i], job.axes[i].strides[side]);
             if runs.outer.is_empty() && stride.unsigned_abs() <= runs.run + LINE {
                 runs.low += stride.min(0) * (len - 1) as isize;
                 runs.run += stride.unsigned_abs() * (len - 1);
@@ -49,7 +49,7 @@ impl Runs {
 }
 
 impl Prefetch {
-    /// It is empty if the tile reads its lines too sparsely.
+    /// It is empty if the tile uses its lines too sparsely.
     pub(super) fn new(runs: Runs) -> Self {
         let (count, Runs { low, run, ascends, outer }) = (runs.count(), runs);
         if count * (run.div_ceil(LINE) + 1) > MAX_PREFETCHED_LINES {
@@ -66,7 +66,7 @@ impl Prefetch {
         Self { lines, inner, run }
     }
 
-    /// The lines to prefetch for a tile that is `distance` bytes from this one in the source. If it
+    /// The lines to prefetch for a tile that is `distance` bytes from this one on that side. If it
     /// continues this one's runs, the lines in which it starts are in the cache already.
     #[inline]
     pub fn lines(&self, distance: usize) -> &[isize] {

@@ -123,7 +123,7 @@ pub(super) const MARGINS_PER_TILE: usize = 6;
 /// Bytes in a run, below which runs are joined up in scratch before their non-temporal stores.
 pub(crate) const JOINED_RUN: usize = 32 * LINE;
 
-/// Cache lines of a tile's source, at most, that are prefetched. A tile with more uses so little
+/// Cache lines of one side of a tile, at most, that are prefetched. A tile with more uses so little
 /// of each that they would evict one another.
 pub(super) const MAX_PREFETCHED_LINES: usize = 6144;
 

@@ -2,7 +2,7 @@
 //!
 //! A core can have only a few cache lines in flight. Fetching a tile, rearranging it and writing it
 //! out in turn would leave the memory idle for much of the time. So as the kernels work, they prefetch
-//! the next tile's source and write out the last tile's result, past the cache.
+//! the next tile and write out the last tile's result, past the cache.
 //!
 //! For a tile of 64 KiB there are 1,024 lines to prefetch and as many to write. The kernels stop for a
 //! *turn* after each 2 KiB of their own output, and a turn does 32 of each.
@@ -18,12 +18,11 @@ use crate::plan::{
 
 #[derive(Default)]
 pub(crate) struct Background<'a> {
-    /// The address that `lines` count from.
-    base: usize,
-    lines: &'a [isize],
+    /// For each side, an address, and the offsets from it of the lines that are left to prefetch.
+    ahead: [(usize, &'a [isize]); 2],
     draining: Option<Draining<'a>>,
-    /// The lines to prefetch, and to write, for each 2^16 bytes of the kernels' output.
-    rates: [usize; 2],
+    /// The lines to prefetch on each side, and to write, for each 2^16 bytes of the kernels' output.
+    rates: [usize; 3],
     /// The output since the last turn.
     since_turn: usize,
 }
@@ -57,12 +56,10 @@ impl Position {
 }
 
 impl<'a> Background<'a> {
-    /// Spreads two tasks over `work` bytes of kernel output: prefetching `lines`, which are offsets
-    /// from address `base`, and the `deferred` non-temporal pass. That pass is complete only after
-    /// [`Runner::finish`](super::Runner).
+    /// Spreads two tasks over `work` bytes of kernel output: prefetching the lines `ahead`, and the
+    /// `deferred` non-temporal pass. That pass is complete only after [`Runner::finish`](super::Runner).
     pub fn new(
-        base: usize,
-        lines: &'a [isize],
+        ahead: [(usize, &'a [isize]); 2],
         deferred: Option<(&'a Measured, [Cursor<'a>; 2])>,
         work: usize,
     ) -> Self {
@@ -80,13 +77,14 @@ impl<'a> Background<'a> {
         let writes = draining
             .as_ref()
             .map_or(0, |draining| draining.places.walk.places() * draining.size.div_ceil(LINE));
-        let rates = [lines.len(), writes].map(|count| (count << 16).div_ceil(work.max(1)));
-        Self { base, lines, draining, rates, since_turn: 0 }
+        let rates = [ahead[0].1.len(), ahead[1].1.len(), writes]
+            .map(|count| (count << 16).div_ceil(work.max(1)));
+        Self { ahead, draining, rates, since_turn: 0 }
     }
 
     #[inline(always)]
     pub(super) fn is_idle(&self) -> bool {
-        self.lines.is_empty() && self.draining.is_none()
+        self.ahead.iter().all(|(_, lines)| lines.is_empty()) && self.draining.is_none()
     }
 
     /// Notes `bytes` of output.
@@ -98,31 +96,33 @@ impl<'a> Background<'a> {
     pub(super) unsafe fn advance<V: Vector>(&mut self, bytes: usize) {
         self.since_turn += bytes;
         if self.since_turn >= TURN && !self.is_idle() {
-            let [prefetch, write] =
+            let [dst, src, write] =
                 self.rates.map(|rate| (self.since_turn * rate).div_ceil(1 << 16));
             self.since_turn = 0;
             // SAFETY: the same contract.
-            unsafe { self.turn::<V>(prefetch, write) }
+            unsafe { self.turn::<V>([dst, src], write) }
         }
     }
 
-    /// Prefetches up to `prefetch` lines and writes up to `write`.
+    /// Prefetches up to `prefetch` lines of each side, and writes up to `write`.
     ///
     /// # Safety
     ///
     /// As for [`advance`](Self::advance).
     #[inline(always)]
-    pub(super) unsafe fn turn<V: Vector>(&mut self, prefetch: usize, write: usize) {
+    pub(super) unsafe fn turn<V: Vector>(&mut self, prefetch: [usize; 2], write: usize) {
         // SAFETY: the caller has the instruction set, and will fence.
         unsafe {
             enter!(V, {
-                let (now, later) = self.lines.split_at(prefetch.min(self.lines.len()));
-                for &line in now {
-                    vector::prefetch::<2>(std::ptr::without_provenance(
-                        self.base.wrapping_add_signed(line),
-                    ));
+                for ((base, lines), count) in self.ahead.iter_mut().zip(prefetch) {
+                    let (now, later) = lines.split_at(count.min(lines.len()));
+                    for &line in now {
+                        vector::prefetch::<2>(std::ptr::without_provenance(
+                            base.wrapping_add_signed(line),
+                        ));
+                    }
+                    *lines = later;
                 }
-                self.lines = later;
                 if self.draining.as_mut().is_some_and(
                     #[inline(always)]
                     |draining| !draining.write::<V>(write),

@@ -119,7 +119,7 @@ impl Runner {
         if !background.is_idle() {
             self.needs_fence = true;
             // SAFETY: as in `run`.
-            unsafe { with_vector!(self.isa, V => background.turn::<V>(0, usize::MAX)) }
+            unsafe { with_vector!(self.isa, V => background.turn::<V>([0; 2], usize::MAX)) }
         }
     }
 }
