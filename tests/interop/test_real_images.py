@@ -1,6 +1,7 @@
 """`resize` and `frame` against PyTorch, OpenCV, torchvision, FFmpeg and real models."""
 
 import gc
+import itertools
 import os
 from fractions import Fraction
 
@@ -38,6 +39,17 @@ def test_random_images_have_each_librarys_bits(rng, like, method):
         expected = pasted(resized(image, box[2:], method, like), size, box, 114)
         ours = sv.resize(laid_out(rng, image), size, method, like=like, fit=box, fill=114)
         np.testing.assert_array_equal(ours, expected, f"{image.shape} to {box}")
+
+
+@pytest.mark.parametrize(("like", "method"), RESAMPLINGS)
+def test_whole_ratios_have_them_though_the_libraries_take_short_cuts(rng, like, method):
+    for down, across, channels in itertools.product(range(1, 5), range(1, 5), range(1, 7)):
+        both = (6, 37), (6 * down, 37 * across)
+        for own, size in (both, both[::-1]):
+            image = noise(rng, (*own, channels))
+            ours = sv.resize(laid_out(rng, image), size, method, like=like)
+            expected = resized(image, size, method, like)
+            np.testing.assert_array_equal(ours, expected, f"{image.shape} to {size}")
 
 
 @pytest.mark.skipif("STRIDEVIEW_SIMD" in os.environ, reason="this is one of those runs")

@@ -70,7 +70,7 @@ use isa::with_vector;
 pub(crate) use measured::{Cursor, Measured};
 pub(crate) use pick::Pick;
 use places::{Lanes, Places};
-pub(crate) use sample::{Blended, Sampler};
+pub(crate) use sample::{Blended, Blending, Sampler};
 use vector::Vector;
 pub(crate) use weigh::FLOATS;
 

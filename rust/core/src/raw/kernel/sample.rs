@@ -47,6 +47,14 @@ pub(crate) struct Blended<'a> {
     pub weight: i16,
 }
 
+#[derive(Clone, Copy)]
+pub(crate) struct Blending {
+    /// How far the bytes to prefetch are from those that are read.
+    pub ahead: isize,
+    /// Otherwise a half rounds up.
+    pub ties_to_even: bool,
+}
+
 /// Evaluates `$body` with `$V` as the vector type that a table is for. Panics if the instruction set has none.
 macro_rules! with_vector_of {
     ($table:ident, $isa:expr, $V:ident => $body:expr) => {{
@@ -74,9 +82,8 @@ impl Runner {
         }
     }
 
-    /// Writes the blend of two rows, and leaves each one's sums in its room. It prefetches the bytes that are
-    /// `ahead` of those it reads. Panics likewise.
-    pub fn blend(&mut self, sampler: &Sampler, dst: Band, rows: [Blended; 2], ahead: isize) {
+    /// Writes the blend of two rows, and leaves each one's sums in its room. Panics likewise.
+    pub fn blend(&mut self, sampler: &Sampler, dst: Band, rows: [Blended; 2], how: Blending) {
         let (dst, table) = (dst.checked(true), &sampler.table);
         assert!(dst.len == table.len && sampler.room() > 0);
         let rows = rows.map(|Blended { row, room, weight }| {
@@ -89,10 +96,10 @@ impl Runner {
         // SAFETY: `Isa` proves the instruction set, and the rest has just been checked.
         unsafe {
             with_vector_of!(table, self.isa, V => match rows.map(|(row, ..)| row.is_some()) {
-                [true, true] => blend::<V, 2>(table, dst, rows, ahead),
-                [true, false] => blend::<V, 1>(table, dst, rows, ahead),
-                [false, true] => blend::<V, 1>(table, dst, [rows[1], rows[0]], ahead),
-                [false, false] => blend::<V, 0>(table, dst, rows, ahead),
+                [true, true] => blend::<V, 2>(table, dst, rows, how),
+                [true, false] => blend::<V, 1>(table, dst, rows, how),
+                [false, true] => blend::<V, 1>(table, dst, [rows[1], rows[0]], how),
+                [false, false] => blend::<V, 0>(table, dst, rows, how),
             })
         }
     }
@@ -203,7 +210,7 @@ unsafe fn blend<V: Integers, const NEW: usize>(
     table: &Samples,
     dst: *mut u8,
     rows: [(Option<*const u8>, *mut u8, i16); 2],
-    ahead: isize,
+    Blending { ahead, ties_to_even }: Blending,
 ) {
     /// For each size of a group, a mask that closes the gaps between four of them.
     const CLOSED: [[u8; LANE]; 4] = {
@@ -270,6 +277,13 @@ unsafe fn blend<V: Integers, const NEW: usize>(
                                 V::load(kept)
                             };
                             *sum = sum.add16(across.multiply_high16(parts[i]));
+                        }
+                    }
+                    if ties_to_even {
+                        // The sums have two bits of fraction, and a half added. An even one gets a quarter less.
+                        for sum in &mut halves {
+                            let whole = sum.add16(V::splat([-2; 2])).shift_signed16(2);
+                            *sum = sum.add16(whole.or(V::splat([-2; 2]))).add16(V::splat([1; 2]));
                         }
                     }
                     let bytes = halves[0].shift_signed16(2).pack16(halves[1].shift_signed16(2));

@@ -9,7 +9,7 @@ use crate::{
         Caps,
         resample::{Method, Neighbours, Pixels, Resampling, Samples, Scaling},
     },
-    raw::kernel::{BLOCK, Band, Blended, Sampler},
+    raw::kernel::{BLOCK, Band, Blended, Blending, Sampler},
 };
 
 pub(super) struct Sampled {
@@ -19,6 +19,7 @@ pub(super) struct Sampled {
     columns: Range<usize>,
     /// How many rows to copy at a time, where they cannot be read in place. With 0, only those needed.
     block: usize,
+    ties_to_even: bool,
     /// The rows whose copies are in scratch, and the two whose sums across are.
     copied: Range<usize>,
     summed: [Option<u32>; 2],
@@ -52,11 +53,14 @@ impl Sampled {
             step if step <= taps => BLOCK,
             _ => 0,
         };
-        Ok(Self { down, across, columns, block, copied: 0..0, summed: [None; 2] })
+        // OpenCV halves an image by another routine, which rounds so unless it has 1, 3 or 4 channels.
+        let ties_to_even = axes.iter().all(|axis| axis.from == 2 * axis.to)
+            && !matches!(source.image.layout.shape()[2], 1 | 3 | 4);
+        Ok(Self { down, across, columns, block, ties_to_even, copied: 0..0, summed: [None; 2] })
     }
 
     pub fn write(&mut self, Work { source, rows, dst, rooms, runner }: Work) -> Result<()> {
-        let Self { down, across, columns, block, copied, summed } = self;
+        let Self { down, across, columns, block, ties_to_even, copied, summed } = self;
         let ([for_copies, first, second], image) =
             (rooms, in_place(&source, columns).map(|it| it.0));
         let len = (columns.len() * source.copied(1).size()).max(Samples::LOAD);
@@ -103,7 +107,7 @@ impl Sampled {
                 summed[k] = row.map_or(summed[k], |_| Some(at[k]));
                 Blended { row, room: rooms[k], weight: weights[k] }
             });
-            runner.blend(across, to, both, ahead);
+            runner.blend(across, to, both, Blending { ahead, ties_to_even: *ties_to_even });
         }
         Ok(())
     }
