@@ -101,7 +101,7 @@ pub(crate) struct Samples {
     pub offsets: Vec<u32>,
     /// Four vectors for each step: one for each lane's first load, one for its second, and so on. A lane
     /// has two loads at a time. They put each pair of bytes in words, or else each byte in its place.
-    /// Permuted loads have a vector each for the former, and share one for the latter.
+    /// Permuted loads have a vector each if they are blended. Otherwise a step's four share one.
     pub masks: Vec<[u8; LANE]>,
     /// As many, unless nothing is blended.
     pub weights: Vec<[[i16; 2]; 4]>,

@@ -87,9 +87,10 @@ impl Runner {
         let bytes = how.bytes(end);
         let src = [0, 1, 2]
             .map(|i| src[i].0.pointer(src[i].1, &(0..bytes[i] as i128), false).cast_const());
+        let isa = self.isa.filling(end - skipped);
         // SAFETY: `Isa` proves the instruction set, and `pointer` has checked every run.
         unsafe {
-            with_vector!(self.isa, widest V => row::<V>(how, dst.wrapping_sub(3 * skipped), src, skipped, end))
+            with_vector!(isa, widest V => row::<V>(how, dst.wrapping_sub(3 * skipped), src, skipped, end))
         }
     }
 }
@@ -201,7 +202,7 @@ unsafe fn halved<V: Integers>(run: *const u8, first: usize, headroom: Option<u32
 unsafe fn store_pixels<V: Integers>(colours: [V; 3], is_reversed: bool, at: *mut u8) {
     const EVERY_THIRD: u64 = 0x9249_2492_4924_9249;
     let mut out = colours;
-    // SAFETY: the caller's promise. A vector that permutes is the size of a place, and no other is larger than a mask.
+    // SAFETY: the caller's promise. A row of `PLACES` fills a vector that permutes, and one of `MASKS` any other.
     unsafe {
         if V::PERMUTES {
             for (i, places) in PLACES.iter().enumerate() {

@@ -103,7 +103,7 @@ impl Runner {
             let (dst, taps) = ((dst.row(i), dst.len), (&rows[..], pairs.taps.of(first + i)));
             // SAFETY: `Isa` proves the instruction set, and every row has been checked.
             unsafe {
-                with_vector!(self.isa, widest V => match pairs.is_split {
+                with_vector!(self.isa.filling(dst.1), widest V => match pairs.is_split {
                     false => down::<V, false>(dst, taps, pairs.precision),
                     true => down::<V, true>(dst, taps, pairs.precision),
                 })

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::vector::Vector;
+use super::vector::{Vector, WIDEST};
 use crate::{
     error::{Result, bail},
     plan::{Caps, tuning},
@@ -102,6 +102,12 @@ impl Isa {
         }
         CHOSEN.store(best.0 as usize, Relaxed);
         Ok(best)
+    }
+
+    /// Itself, or AVX2 where `bytes` would not fill AVX-512's widest vector. A CPU with that has both.
+    #[inline]
+    pub(super) fn filling(self, bytes: usize) -> Self {
+        if self.0 == Set::Avx512 && bytes < WIDEST { Self(Set::Avx2) } else { self }
     }
 
     pub fn name(self) -> &'static str {

@@ -154,7 +154,7 @@ unsafe fn loaded<V: Integers>(row: *const u8, places: [usize; 4]) -> V {
 #[inline(always)]
 unsafe fn pairs<V: Integers>(row: *const u8, places: [usize; 4], [a, b]: [V; 2]) -> [V; 2] {
     const EVEN: u64 = u64::MAX / 3;
-    // SAFETY: as for `loaded`.
+    // SAFETY: as for `loaded`. A sampler's reach counts the whole vector of a permuted load.
     unsafe {
         if V::PERMUTES {
             let (first, second) = (V::load(row.add(places[0])), V::load(row.add(places[1])));
@@ -237,7 +237,7 @@ unsafe fn blend<V: Integers, const NEW: usize>(
     let weights = table.weights.as_ptr().cast::<u8>();
     let (parts, rows) =
         (rows.map(|it| it.2), rows.map(|(row, room, _)| (row.unwrap_or(std::ptr::null()), room)));
-    // SAFETY: the caller's promise. Each table has an entry for every load, and each room eight bytes.
+    // SAFETY: the caller's promise. Each table has four vectors for every step, and each room two.
     unsafe {
         enter!(V, {
             // Knowing how these were made, the optimiser would make them again in every step.
@@ -283,7 +283,9 @@ unsafe fn blend<V: Integers, const NEW: usize>(
                         // The sums have two bits of fraction, and a half added. An even one gets a quarter less.
                         for sum in &mut halves {
                             let whole = sum.add16(V::splat([-2; 2])).shift_signed16(2);
-                            *sum = sum.add16(whole.or(V::splat([-2; 2]))).add16(V::splat([1; 2]));
+                            let minus_one_if_even =
+                                whole.or(V::splat([-2; 2])).add16(V::splat([1; 2]));
+                            *sum = sum.add16(minus_one_if_even);
                         }
                     }
                     let bytes = halves[0].shift_signed16(2).pack16(halves[1].shift_signed16(2));

@@ -109,6 +109,7 @@ pub(super) trait Vector: Copy {
     /// The first lanes of both, and the second lanes of both if there are any.
     #[inline(always)]
     unsafe fn zip_lanes(self, other: Self) -> [Self; 2] {
+        const { assert!(Self::LANES == 1) };
         [self, other]
     }
 

@@ -16,7 +16,7 @@ use crate::plan::{Caps, LANE};
 pub(super) struct Zmm(__m512i);
 
 impl Vector for Zmm {
-    const CAPS: Caps = Caps { lanes: 4, ..Avx512::CAPS };
+    const CAPS: Caps = Caps { lanes: 4, non_temporal: false, ..Avx512::CAPS };
     const PERMUTES: bool = true;
     type Lane = Sse<true>;
 
