@@ -378,7 +378,8 @@ def test_a_loop_leaves_no_descriptor(go):
     try:
         for _ in range(5):
             go(main())
-        assert open_files() <= before
+        # The watcher may still be returning from its write to the last loop's socket.
+        assert eventually(lambda: open_files() <= before)
     finally:
         gc.enable()
 
