@@ -53,7 +53,7 @@ impl Sampled {
             step if step <= taps => BLOCK,
             _ => 0,
         };
-        // OpenCV halves an image by another routine, which rounds so unless it has 1, 3 or 4 channels.
+        // OpenCV halves an image by another routine, whose ties round up only for 1, 3 or 4 channels.
         let ties_to_even = axes.iter().all(|axis| axis.from == 2 * axis.to)
             && !matches!(source.image.layout.shape()[2], 1 | 3 | 4);
         Ok(Self { down, across, columns, block, ties_to_even, copied: 0..0, summed: [None; 2] })
